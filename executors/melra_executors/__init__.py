@@ -1,0 +1,1 @@
+"""Code that runs inside sandboxes. It imports the standard library and nothing else."""

@@ -1,0 +1,1 @@
+"""The one lifecycle: plan, approve, execute, verify, recover."""

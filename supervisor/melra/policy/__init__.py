@@ -1,0 +1,1 @@
+"""The policy file, and decisions as functions from values to values."""

@@ -1,0 +1,1 @@
+"""Redaction, signing, the hash chain and offline checking."""

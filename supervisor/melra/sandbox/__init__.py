@@ -1,0 +1,1 @@
+"""Backends, the warm pool and the pipe to an executor."""

@@ -1,0 +1,1 @@
+"""Paths in the workspace, change sets and the journal."""
