@@ -1,0 +1,146 @@
+"""Ed25519 signatures over the RFC 8785 form of a JSON object."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Any, Final, Self
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_der_public_key
+
+from melra.contract.canonical import JsonObject, canonical
+from melra.contract.errors import MelraError
+from melra.receipts.reading import encoding_of
+
+ALGORITHM: Final = "ed25519"
+DISTRUST: Final = "Do not rely on this copy. Get another from its source, or restore it from a backup."
+
+_SIGNATURE_FIELDS: Final = {
+    "algorithm": re.compile(ALGORITHM),
+    "keyId": re.compile("[0-9a-f]{16}"),
+    # 64 bytes leave four spare bits in the last digit. They must be zero, so a signature has one spelling.
+    "value": re.compile("[A-Za-z0-9+/]{85}[AQgw]=="),
+}
+_PEM_BEGIN: Final = re.compile("-----BEGIN ([A-Z0-9 ]{1,50})-----")
+_PEM_PUBLIC_KEY: Final = re.compile("-----BEGIN PUBLIC KEY-----([^-]*)-----END PUBLIC KEY-----")
+_GET_THE_KEY: Final = "Use the output of `melra key` from the host that signed."
+
+
+def key_id_of(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+
+
+def _pem_of(key: Ed25519PublicKey) -> str:
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+class Signer:
+    def __init__(self, private_key: Ed25519PrivateKey) -> None:
+        self._private_key = private_key
+        self.key_id = key_id_of(private_key.public_key())
+        self.public_pem = _pem_of(private_key.public_key())
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(Ed25519PrivateKey.generate())
+
+    def sign(self, document: JsonObject) -> JsonObject:
+        """A shallow copy of the document with its `signature`, in place of any that it had."""
+        return self.sign_and_encode(document)[0]
+
+    def sign_and_encode(self, document: JsonObject) -> tuple[JsonObject, bytes]:
+        """The signed document and its canonical form, for the price of encoding it once."""
+        before = _members({key: value for key, value in document.items() if key < "signature"})
+        after = _members({key: value for key, value in document.items() if key > "signature"})
+        value = base64.b64encode(self._private_key.sign(_object(before, after))).decode()
+        signature = {"signature": {"algorithm": ALGORITHM, "keyId": self.key_id, "value": value}}
+        return document | signature, _object(before, _members(signature), after)
+
+
+def _members(document: JsonObject) -> bytes:
+    return canonical(document)[1:-1]
+
+
+def _object(*members: bytes) -> bytes:
+    return b"{%b}" % b",".join(filter(None, members))
+
+
+class TrustedKeys:
+    def __init__(self, keys: Iterable[Ed25519PublicKey]) -> None:
+        self._keys = {key_id_of(key): key for key in keys}
+
+    @classmethod
+    def from_pem(cls, data: bytes) -> Self:
+        """Reads one or more PEM public keys, whatever text is around them."""
+        text = data.decode(encoding_of(data), errors="replace")
+        labels = _PEM_BEGIN.findall(text)
+        if any("PRIVATE" in label for label in labels):
+            cause = "The key file holds a private key. Checking needs only the public key."
+            raise MelraError("public_key_is_private", cause, f"Keep that file secret. {_GET_THE_KEY}")
+        if other := next((label for label in labels if label != "PUBLIC KEY"), None):
+            cause = f"The key file holds a PEM block of type {other}, not an Ed25519 public key."
+            raise MelraError("public_key_unsupported", cause, _GET_THE_KEY)
+        bodies = _PEM_PUBLIC_KEY.findall(text)
+        if not bodies or len(bodies) != len(labels):
+            cause = "The key file has no PEM public key, or one that is cut short."
+            raise MelraError("public_key_invalid", cause, _GET_THE_KEY)
+        return cls(map(_load_public_key, bodies))
+
+    @property
+    def key_ids(self) -> list[str]:
+        return sorted(self._keys)
+
+    @property
+    def pem(self) -> str:
+        return "".join(_pem_of(self._keys[key_id]) for key_id in self.key_ids)
+
+    def check(self, document: JsonObject, subject: str = "The document") -> None:
+        """Raises unless one of these keys signed the document. An error's cause starts with `subject`."""
+        if not isinstance(document, dict) or "signature" not in document:
+            raise MelraError("signature_missing", f"{subject} has no signature.", DISTRUST)
+        signature = document["signature"]
+        if not _is_well_formed(signature):
+            cause = f"{subject} has a signature that is not exactly an Ed25519 algorithm, keyId and value."
+            raise MelraError("signature_malformed", cause, DISTRUST)
+        key = self._keys.get(signature["keyId"])
+        if key is None:
+            raise MelraError(
+                "signature_key_unknown",
+                f"{subject} names the key {signature['keyId']}, which is not among the trusted keys "
+                f"({', '.join(self.key_ids)}).",
+                "If another host signed it, run `melra key` there and pass the output with --key.",
+            )
+        try:
+            signed = canonical({name: value for name, value in document.items() if name != "signature"})
+            key.verify(base64.b64decode(signature["value"]), signed)
+        except (InvalidSignature, ValueError, RecursionError):
+            # What has no canonical form cannot have been signed.
+            cause = f"{subject} does not match its signature: it was changed after it was signed."
+            raise MelraError("signature_invalid", cause, DISTRUST) from None
+
+
+def _is_well_formed(signature: Any) -> bool:
+    return (
+        isinstance(signature, dict)
+        and signature.keys() == _SIGNATURE_FIELDS.keys()
+        and all(
+            isinstance(value, str) and _SIGNATURE_FIELDS[name].fullmatch(value)
+            for name, value in signature.items()
+        )
+    )
+
+
+def _load_public_key(body: str) -> Ed25519PublicKey:
+    try:
+        key = load_der_public_key(base64.b64decode("".join(body.split()), validate=True))
+    except UnsupportedAlgorithm:
+        key = None
+    except ValueError:
+        cause = "A public key in the key file is damaged."
+        raise MelraError("public_key_invalid", cause, _GET_THE_KEY) from None
+    if not isinstance(key, Ed25519PublicKey):
+        cause = "A public key in the key file is not an Ed25519 key."
+        raise MelraError("public_key_unsupported", cause, _GET_THE_KEY)
+    return key

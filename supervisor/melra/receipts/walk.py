@@ -1,0 +1,127 @@
+"""Follows one chain, entry by entry, in constant memory. The steps are those listed in checking.py."""
+
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Final, Self
+
+from melra.contract.canonical import JsonObject, canonical
+from melra.contract.errors import MelraError
+from melra.receipts.chain import Head, head_before
+from melra.receipts.signing import DISTRUST, TrustedKeys
+
+# A forged id must not carry escape sequences to the terminal.
+_PRINTABLE_ID: Final = re.compile(r"[\w.:-]{1,100}", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    document: JsonObject
+    # How errors refer to it: "Entry 3 (receipt 5c1f…, line 3)".
+    name: str
+    line: bytes
+    before: Head
+
+    @classmethod
+    def checked(cls, document: JsonObject, place: str, trusted: TrustedKeys) -> Self:
+        # 2. A trusted key signed it.
+        trusted.check(document, _name(document, place))
+        return cls.unchecked(document, place)
+
+    @classmethod
+    def unchecked(cls, document: JsonObject, place: str) -> Self:
+        # 3. It has the fields of an entry.
+        name = _name(document, place)
+        before = head_before(document, name)
+        return cls(document, name, canonical(document), before)
+
+    @property
+    def sequence(self) -> int:
+        return self.before.sequence + 1
+
+
+def _name(document: JsonObject, place: str) -> str:
+    chain, receipt_id = document.get("chain"), document.get("receiptId")
+    sequence = chain.get("sequence") if isinstance(chain, dict) else None
+    if isinstance(receipt_id, str) and _PRINTABLE_ID.fullmatch(receipt_id):
+        place = f"receipt {receipt_id}, {place}"
+    return f"Entry {sequence} ({place})" if type(sequence) is int else f"An entry ({place})"
+
+
+class Tally:
+    """The count and running digest of the entries in an export."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._hash = hashlib.sha256()
+
+    def add(self, entry: Entry) -> None:
+        self.count += 1
+        self._hash.update(entry.line + b"\n")
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+
+class Walk:
+    def __init__(self, chain_id: str) -> None:
+        self.reached = Head.start(chain_id)
+        self.last_name = "The start of the chain"
+        self.tally = Tally()
+        self.counts: Counter[str] = Counter()
+        self.key_ids: set[str] = set()
+        # Whether a gap is damage or a filter's work is known only from the head, which comes last.
+        self._first_gap: MelraError | None = None
+
+    def step(self, entry: Entry) -> None:
+        # 4. It belongs to this chain, and comes later than the entry before it.
+        if entry.before.chain_id != self.reached.chain_id:
+            raise MelraError("chain_mixed", f"{entry.name} belongs to another chain.", DISTRUST)
+        if entry.sequence == self.reached.sequence:
+            cause = f"{entry.name} repeats the sequence of the entry before it."
+            raise MelraError("entry_duplicated", cause, DISTRUST)
+        if entry.sequence < self.reached.sequence:
+            cause = f"{entry.name} comes after entry {self.reached.sequence}: it was moved or copied."
+            raise MelraError("entry_out_of_order", cause, DISTRUST)
+
+        # 5. If it directly follows that entry, it holds that entry's digest.
+        if entry.before.sequence > self.reached.sequence:
+            cause = f"{entry.name} stands where entry {self.reached.sequence + 1} should be."
+            self._first_gap = self._first_gap or MelraError("entry_missing", cause, DISTRUST)
+        elif entry.before != self.reached:
+            cause = (
+                f"{self.last_name} is not what the next entry was chained to, so one of the two "
+                f"was replaced and signed again. {entry.name} is the next."
+            )
+            raise MelraError("chain_link_broken", cause, DISTRUST)
+
+        self.reached = entry.before.advance(entry.line)
+        self.last_name = entry.name
+        self.tally.add(entry)
+        self.counts[entry.document["type"]] += 1
+        self.key_ids.add(entry.document["signature"]["keyId"])
+
+    def refuse_gaps(self) -> None:
+        if self._first_gap is not None:
+            raise self._first_gap
+
+    def stay_within(self, head: Head) -> None:
+        # 7. No entry lies beyond the head, and the entry at the head's sequence has its digest.
+        if self.reached.sequence > head.sequence:
+            cause = f"{self.last_name} lies beyond the signed head, which ends at entry {head.sequence}."
+            raise MelraError("entry_after_head", cause, DISTRUST)
+        if self.reached.sequence == head.sequence and self.reached != head:
+            cause = f"{self.last_name} is not the one that the head was signed for."
+            raise MelraError("head_mismatch", cause, DISTRUST)
+
+    def require_all(self, head: Head) -> None:
+        # 8. Unless a selection was made, every entry from 1 to the head is there.
+        self.refuse_gaps()
+        if self.reached.sequence < head.sequence:
+            cause = (
+                f"Entry {self.reached.sequence + 1} is missing: the chain was cut off there, "
+                f"but its signed head is at entry {head.sequence}."
+            )
+            raise MelraError("chain_truncated", cause, DISTRUST)

@@ -1,0 +1,279 @@
+"""A home's identity and keys.
+
+    payload.key               seals payloads, unless MELRA_PAYLOAD_KEY is set
+    keys/host-id              names this host and its chain
+    keys/signing.pem          the private key that signs now
+    keys/public/<keyId>.pem   every key that has ever signed here
+
+A rotation adds a public key and then replaces signing.pem, so that old receipts still verify.
+"""
+
+import base64
+import errno
+import hmac
+import os
+import re
+import stat
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from cryptography.exceptions import InvalidTag, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
+
+from melra.contract.errors import MelraError
+from melra.receipts.signing import Signer, TrustedKeys
+
+PAYLOAD_KEY_VARIABLE: Final = "MELRA_PAYLOAD_KEY"
+
+_SEALED_FORMAT: Final = b"\x01"
+_KEY_ID_BYTES: Final = 8
+_NONCE_BYTES: Final = 12
+_TAG_BYTES: Final = 16
+_MAX_FILE_BYTES: Final = 4096
+_BASE64URL_256_BITS: Final = re.compile(r"\s*([A-Za-z0-9_-]{43})=?\s*")
+_UUID: Final = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# The permission bits that others must not have.
+_SECRET: Final = 0o077
+_PUBLIC: Final = 0o022
+_RESTORE: Final = "Restore it from a backup, or set MELRA_HOME to a new folder to start afresh."
+
+
+class Sealer:
+    """AES-256-GCM. A sealed payload is: format (1 byte), key id (8), nonce (12), ciphertext, tag (16)."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = AESGCM(key)
+        self._header = _SEALED_FORMAT + hmac.digest(key, b"melra payload key id", "sha256")[:_KEY_ID_BYTES]
+
+    def seal(self, plain: bytes, context: str) -> bytes:
+        """`context` names the record, so that a payload copied into another does not open there."""
+        nonce = os.urandom(_NONCE_BYTES)
+        return self._header + nonce + self._cipher.encrypt(nonce, plain, context.encode())
+
+    def unseal(self, sealed: bytes, context: str) -> bytes:
+        header, rest = sealed[: len(self._header)], sealed[len(self._header) :]
+        if header[:1] != _SEALED_FORMAT or len(rest) < _NONCE_BYTES + _TAG_BYTES:
+            raise _corrupt(context)
+        try:
+            plain = self._cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], context.encode())
+        except InvalidTag:
+            if header == self._header:
+                raise _corrupt(context) from None
+            raise MelraError(
+                "payload_key_mismatch",
+                f"The payload of {context} was sealed with another key.",
+                f"Set {PAYLOAD_KEY_VARIABLE} to the key this store was made with, or restore payload.key.",
+            ) from None
+        if header != self._header:
+            raise _corrupt(context)  # The key is right, so it is the key id that was damaged.
+        return plain
+
+
+def _corrupt(context: str) -> MelraError:
+    cause = f"The sealed payload of {context} is damaged, or belongs to another record."
+    return MelraError("payload_corrupt", cause, "Restore the database from a backup, or plan the task again.")
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    host_id: str
+    signer: Signer
+    trusted: TrustedKeys
+    sealer: Sealer
+
+
+def open_keys(home: Path, environment: Mapping[str, str], *, create: bool) -> Keys:
+    """Pass `create=False` once a database exists, so that a lost key is never silently replaced."""
+    sealer = _sealer_from_environment(environment)
+    folder = home / "keys"
+    with _explaining_os_errors(home):
+        if create:
+            for path in (home, folder, folder / "public"):
+                _make_folder(path)
+        _check_keyring_folders(home)
+
+        def load(path: Path, closed_bits: int, make: Callable[[], str]) -> str:
+            if create:
+                _create_once(path, make)
+            return _read(path, closed_bits)
+
+        path = folder / "host-id"
+        host_id = load(path, _PUBLIC, lambda: f"{uuid.uuid4()}\n").strip()
+        if not _UUID.fullmatch(host_id):
+            raise _damaged(path, "a UUID")
+
+        path = folder / "signing.pem"
+        signer = _signer(path, load(path, _SECRET, _new_signing_key))
+        public_path = folder / "public" / f"{signer.key_id}.pem"
+        if not create and not os.path.lexists(public_path):
+            cause = f"{public_path} is missing: either it was lost, or {path} is not this home's key."
+            raise MelraError("key_missing", cause, _RESTORE)
+        load(public_path, _PUBLIC, lambda: signer.public_pem)
+
+        if sealer is None:
+            path = home / "payload.key"
+            sealer = _sealer(load(path, _SECRET, _new_payload_key))
+            if sealer is None:
+                raise _damaged(path, "256 bits in base64url")
+    return Keys(host_id, signer, trusted_keys(home), sealer)
+
+
+def trusted_keys(home: Path) -> TrustedKeys:
+    """Every public key of the keyring. Reads no private key, and creates nothing."""
+    folder = home / "keys" / "public"
+    with _explaining_os_errors(home):
+        _check_keyring_folders(home)
+        pems = [_read_public_key(path) for path in sorted(folder.iterdir()) if path.suffix == ".pem"]
+    if not pems:
+        raise _missing(folder / "*.pem")
+    return TrustedKeys.from_pem("".join(pems).encode())
+
+
+def _sealer_from_environment(environment: Mapping[str, str]) -> Sealer | None:
+    text = environment.get(PAYLOAD_KEY_VARIABLE)
+    if not text:
+        return None
+    sealer = _sealer(text)
+    if sealer is None:
+        raise MelraError(
+            "payload_key_invalid",
+            f"{PAYLOAD_KEY_VARIABLE} is not 256 bits in base64url (43 characters).",
+            "Correct it, or unset it. `openssl rand -base64 32 | tr '+/' '-_'` makes a new key.",
+        )
+    return sealer
+
+
+def _sealer(text: str) -> Sealer | None:
+    match = _BASE64URL_256_BITS.fullmatch(text)
+    return Sealer(base64.urlsafe_b64decode(match[1] + "=")) if match else None
+
+
+def _signer(path: Path, pem: str) -> Signer:
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        key = load_pem_private_key(pem.encode(), password=None)
+        if isinstance(key, Ed25519PrivateKey):
+            return Signer(key)
+    raise _damaged(path, "an unencrypted Ed25519 private key in PEM")
+
+
+def _read_public_key(path: Path) -> str:
+    pem = _read(path, _PUBLIC)
+    with suppress(MelraError):
+        # Nearly any 32 bytes load as a key, so only the name can show damage.
+        if TrustedKeys.from_pem(pem.encode()).key_ids == [path.stem]:
+            return pem
+    raise _damaged(path, "the Ed25519 public key that it is named after")
+
+
+def _new_signing_key() -> str:
+    key = Ed25519PrivateKey.generate()
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
+
+def _new_payload_key() -> str:
+    return base64.urlsafe_b64encode(os.urandom(32)).decode().rstrip("=") + "\n"
+
+
+def _make_folder(path: Path) -> None:
+    if not path.exists():
+        if not path.parent.exists():
+            _make_folder(path.parent)
+        with suppress(FileExistsError):
+            path.mkdir(mode=0o700)
+        _sync_folder(path.parent)
+
+
+def _create_once(path: Path, make: Callable[[], str]) -> None:
+    """The file appears whole or not at all. A link never replaces, so of racing processes the first wins."""
+    if not os.path.lexists(path):
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp") as draft:
+            draft.write(make().encode())
+            draft.flush()
+            os.fsync(draft.fileno())
+            with suppress(FileExistsError):
+                os.link(draft.name, path)
+    # Even if another process made it: that one may not have got this far.
+    _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _read(path: Path, closed_bits: int) -> str:
+    try:
+        # O_NONBLOCK, or a FIFO in the key's place would hang the open.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise _wrong_kind(path, "regular file") from None
+        raise
+    try:
+        mode = os.fstat(descriptor).st_mode
+        if not stat.S_ISREG(mode):
+            raise _wrong_kind(path, "regular file")
+        if mode & closed_bits:
+            raise _too_open(path, mode, "600")
+        return os.read(descriptor, _MAX_FILE_BYTES).decode(errors="replace")
+    finally:
+        os.close(descriptor)
+
+
+def _check_keyring_folders(home: Path) -> None:
+    for path in (home / "keys", home / "keys" / "public"):
+        mode = path.lstat().st_mode
+        if not stat.S_ISDIR(mode):
+            raise _wrong_kind(path, "folder")
+        if mode & _SECRET:
+            raise _too_open(path, mode, "700")
+
+
+@contextmanager
+def _explaining_os_errors(home: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise _missing(Path(error.filename or home)) from None
+    except OSError as error:
+        raise MelraError(
+            "key_storage_failed",
+            f"The keys in {home} could not be read or written: {error.strerror or error}.",
+            "Check that MELRA_HOME is a folder of this user's, on a disk with free space and hard links.",
+        ) from error
+
+
+def _missing(path: Path) -> MelraError:
+    fix = _RESTORE
+    if path.name == "payload.key":
+        fix = f"If this store was made with {PAYLOAD_KEY_VARIABLE}, set it again. Otherwise: {_RESTORE}"
+    return MelraError("key_missing", f"{path} is missing, and no new key was made in its place.", fix)
+
+
+def _damaged(path: Path, expected: str) -> MelraError:
+    return MelraError("key_damaged", f"{path} does not hold {expected}.", _RESTORE)
+
+
+def _wrong_kind(path: Path, kind: str) -> MelraError:
+    cause = f"{path} is a symbolic link, or is otherwise not a {kind}."
+    return MelraError("key_not_regular", cause, f"Put the {kind} itself there.")
+
+
+def _too_open(path: Path, mode: int, wanted: str) -> MelraError:
+    cause = f"{path} is open to other users (mode {stat.S_IMODE(mode):03o})."
+    return MelraError("key_too_open", cause, f"Run `chmod {wanted} {path}`.")
