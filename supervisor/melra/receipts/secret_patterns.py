@@ -42,7 +42,7 @@ TEXT_RULES: Final = (
         r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----.*?(?:-----END [A-Z0-9 ]{1,50}-----|\Z)",
     ),
     _rule("url_credentials", "@", r"""[^\s/:"']*:[^\s/"']*(?=@)""", after="://"),
-    _rule("url_credentials", "@", r"""[^\s/?#"']+(?=@)""", after="https?://"),
+    _rule("url_credentials", "@", r"""(?!\[REDACTED_[A-Z_]{1,40}\]@)[^\s/?#"']+(?=@)""", after="https?://"),
     _rule("github_token", "ghp_ gho_ ghu_ ghs_ ghr_ _pat_", r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}"),
     _rule("slack_token", "xox xapp-", r"(?:xox[a-z]|xapp-\d)-[A-Za-z0-9-]{10,}"),
     # The long unbroken run tells a key from a name such as sk-learn-notes.
@@ -79,7 +79,7 @@ TEXT_RULES: Final = (
 )
 
 _ARGUMENT_NAME: Final = rf"(?:{CREDENTIAL_NAME}|(?<![a-z])(?:pass|auth|bearer|cookie|authorization))"
-_CREDENTIAL_FLAG: Final = rf"--?(?!no-)[\w.-]{{0,40}}{_ARGUMENT_NAME}"
+_CREDENTIAL_FLAG: Final = rf"-(?!-?no-)[\w.-]{{0,40}}{_ARGUMENT_NAME}"
 _USER: Final = r"(?!\d+:\d+(?!\S))[^\s:]*:(?!//)"  # 1000:1000 is a uid and a gid
 
 # Flags whose value is the next word.
