@@ -89,7 +89,8 @@ def test_the_form_suits_every_client(model):
     assert "properties" in schema
     assert "developers" not in json.dumps(schema)
     for node in nodes(schema):
-        assert not node.keys() & {"$ref", "$defs", "$id", "oneOf", "anyOf", "allOf", "const", "title"}
+        assert not node.keys() & {"oneOf", "anyOf", "allOf", "const", "title", "discriminator"}
+        assert not any(keyword.startswith("$") for keyword in node)
         assert node.get("type") in ("object", "array", "string", "integer", "number", "boolean", None)
         assert "type" in node or "description" in node
         assert ("items" in node) == (node.get("type") == "array")

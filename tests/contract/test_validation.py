@@ -134,6 +134,32 @@ def test_a_fault_is_explained_by_its_wire_path(fields, cause):
     assert refusal({"goal": "g", **fields}).cause == cause
 
 
+class Search(Wire):
+    kind: Literal["file"]
+    action: Literal["search"]
+    limit: int = 1
+
+
+class Step(Wire):
+    operation: Annotated[
+        Annotated[File | Search, Field(discriminator="action")] | Terminal, Field(discriminator="kind")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (file(action="search", limit=[]), "`operation.limit` must be a whole number, not a list."),
+        (file(action="rm"), '`operation.action` must be "read", "write" or "search", not "rm".'),
+        (file(kind="sh"), '`operation.kind` must be "file" or "terminal", not "sh".'),
+    ],
+)
+def test_a_union_inside_a_union_is_followed(data, cause):
+    with pytest.raises(MelraError) as caught:
+        validate(Step, data, code="step_invalid")
+    assert caught.value.cause == cause
+
+
 def test_the_root_must_be_an_object():
     assert refusal([]).cause == "The input must be an object, not a list."
 

@@ -42,7 +42,10 @@ def flat_schema(model: type[BaseModel]) -> JsonObject:
 
 
 def alternatives(node: JsonObject, definitions: JsonObject) -> list[JsonObject]:
-    """The members of a union in pydantic's schema, with references followed; else just the node."""
+    """The members of a union in pydantic's schema, with references followed; else just the node.
+
+    A member's `$id` names its model, and its `$tagKeys` are the keys that select it, outermost first.
+    """
     if "$ref" in node:
         target = definitions[node["$ref"].rpartition("/")[2]]
         members = [_without(target, "description") | {"$id": node["$ref"]}]
@@ -52,8 +55,13 @@ def alternatives(node: JsonObject, definitions: JsonObject) -> list[JsonObject]:
         members = node.get("anyOf") or node.get("oneOf") or []
     if not members:
         return [node]
-    shared = _without(node, "$ref", "anyOf", "oneOf", "type")
-    return [option | shared for member in members for option in alternatives(member, definitions)]
+    shared = _without(node, "$ref", "anyOf", "oneOf", "type", "discriminator")
+    tag_keys = [node["discriminator"]["propertyName"]] if "discriminator" in node else []
+    return [
+        option | shared | {"$tagKeys": tag_keys + option.get("$tagKeys", [])}
+        for member in members
+        for option in alternatives(member, definitions)
+    ]
 
 
 def allowed_values(option: JsonObject) -> list[Any]:
@@ -159,7 +167,7 @@ def extra_schemas(option: JsonObject) -> list[JsonObject]:
 
 def _requires(option: JsonObject, name: str) -> bool:
     # A union needs its tag even where the member has a default for it.
-    return name in option.get("required", ()) or name == option.get("discriminator", {}).get("propertyName")
+    return name in option.get("required", ()) or name in option.get("$tagKeys", ())
 
 
 def _item_schemas(option: JsonObject) -> list[JsonObject]:

@@ -158,8 +158,10 @@ class _Schema:
         expected = remaining = self._root
         for step in error["loc"]:
             members = [option for option in remaining if option.get("type") != "null"]
-            if len(members) > 1 or any("discriminator" in option for option in members):
+            if len(members) > 1 or any(map(_tag_key, members)):
                 remaining = _choose_members(members, str(step))
+                if any(map(_tag_key, remaining)):
+                    expected = remaining
             elif step != "[key]":
                 path.append(step)
                 holder = remaining
@@ -198,16 +200,16 @@ class _Schema:
 
 
 def _choose_members(members: Sequence[JsonObject], label: str) -> list[JsonObject]:
-    """The one member that a tag or a label such as `Budget` or `list[str]` stands for, if it is known."""
+    """The members that a tag, or a label such as `Budget` or `list[str]`, stands for."""
+    if tagged := [member for member in members if label in _tags(member)]:
+        return [member | {"$tagKeys": member["$tagKeys"][1:]} for member in tagged]
     container = {"list": "array", "dict": "object"}.get(label.partition("[")[0], "")
-    for member in members:
-        if label in _tags(member) or label == member.get("title") or container == member.get("type"):
-            return [{keyword: value for keyword, value in member.items() if keyword != "discriminator"}]
-    return []
+    named = [member for member in members if label == member.get("title") or container == member.get("type")]
+    return named[:1]
 
 
 def _tag_key(option: JsonObject) -> str:
-    return str(option.get("discriminator", {}).get("propertyName", ""))
+    return next(iter(option.get("$tagKeys", ())), "")
 
 
 def _tags(option: JsonObject) -> list[str]:
