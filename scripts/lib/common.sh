@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# What every script starts from: the checkout's path, messages, and uv's environment.
+
+CHECKOUT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd -P)
+
+# Set-up puts a uv here only when the one on PATH will not do.
+export PATH="$CHECKOUT/.tools/bin:$PATH"
+export UV_PYTHON_DOWNLOADS=never
+
+# A TLS-inspecting proxy's CA is in the system's store, not in uv's or Node's own.
+CA_STORE=/etc/ssl/certs/ca-certificates.crt
+export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-true}
+# Older uvs know only this variable.
+if [[ -s $CA_STORE ]]; then export SSL_CERT_FILE=${SSL_CERT_FILE:-$CA_STORE}; fi
+
+say() { printf '%s\n' "$@" >&2; }
+
+die() {
+    say "$@"
+    exit 1
+}
+
+has_program() { command -v "$1" >/dev/null; }
+
+# Debian leaves sbin off an ordinary user's PATH.
+with_sbin() { PATH="$PATH:/usr/sbin:/sbin" "$@"; }
