@@ -1,0 +1,123 @@
+"""What one effect costs with the sandbox, verification and signing on, against peers that do less."""
+
+import itertools
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.support import machine, npm
+from benchmarks.support.failure import expect, run_benchmark
+from benchmarks.support.mcp_servers import FILESYSTEM_SERVER, Server, filesystem_server, melra_server
+from benchmarks.support.report import Comparison, markdown
+from benchmarks.support.sandbox_runtime import SANDBOX_RUNTIME, SandboxRuntime, sandbox_runtime
+from benchmarks.support.timing import Schedule, interleave
+
+FILE_BYTES = 4096
+FILE_TO_READ = "read.txt"
+FILE_TO_WRITE = "written.txt"
+
+FILE_CALLS = Schedule(warm_up_trials=50, blocks=6, trials_per_block=50)
+PACED_COMMANDS = Schedule(warm_up_trials=5, blocks=4, trials_per_block=8, gap_s=0.2)
+# Blocks are long enough to drain a warm pool, so that the median is the sustained cost.
+BACK_TO_BACK_COMMANDS = Schedule(warm_up_trials=5, blocks=2, trials_per_block=30)
+
+_serial_numbers = itertools.count()
+
+
+def new_content() -> str:
+    line = f"Version {next(_serial_numbers)} of a plain text file, with lines of an ordinary length.\n"
+    return (line * (FILE_BYTES // len(line) + 1))[:FILE_BYTES]
+
+
+def text_on_disk(path: Path) -> str | None:
+    return path.read_text() if path.exists() else None
+
+
+async def melra_read(melra: Server, content: str) -> float:
+    reply = await melra.call("read_file", path=FILE_TO_READ)
+    expect("MELRA's read", reply.with_status("verified_success")["result"]["content"], content)
+    return reply.elapsed_ms
+
+
+async def peer_read(peer: Server, content: str) -> float:
+    reply = await peer.call("read_text_file", path=str(peer.workspace / FILE_TO_READ))
+    expect("The filesystem server's read", reply.text, content)
+    return reply.elapsed_ms
+
+
+async def melra_write(melra: Server) -> float:
+    content = new_content()
+    held = await melra.call("write_file", path=FILE_TO_WRITE, content=content)
+    challenge = held.with_status("approval_required")
+    approved = await melra.call("approve", taskId=challenge["taskId"], phrase=challenge["phrase"])
+    approved.with_status("verified_success")
+    expect("MELRA's write", text_on_disk(melra.workspace / FILE_TO_WRITE), content)
+    return held.elapsed_ms + approved.elapsed_ms
+
+
+async def peer_write(peer: Server) -> float:
+    content = new_content()
+    path = peer.workspace / FILE_TO_WRITE
+    reply = await peer.call("write_file", path=str(path), content=content)
+    expect("The filesystem server's write", text_on_disk(path), content)
+    return reply.elapsed_ms
+
+
+async def melra_pwd(melra: Server) -> float:
+    reply = await melra.call("run_command", command="pwd")
+    result = reply.with_status("verified_success")["result"]
+    expect("MELRA's pwd", (result["exitCode"], result["stdout"]), (0, f"{melra.workspace}\n"))
+    return reply.elapsed_ms
+
+
+async def peer_pwd(peer: SandboxRuntime) -> float:
+    outcome = await peer.run("pwd")
+    expect(
+        f"sandbox-runtime's pwd (stderr: {outcome.stderr!r})",
+        (outcome.exit_code, outcome.stdout),
+        (0, f"{peer.workspace}\n"),
+    )
+    return outcome.elapsed_ms
+
+
+async def compare_files(melra: Server, peer: Server) -> list[Comparison]:
+    expect("The servers' protocol versions", melra.client.protocol_version, peer.client.protocol_version)
+    content = new_content()
+    for server in (melra, peer):
+        (server.workspace / FILE_TO_READ).write_text(content)
+    reads = await interleave(
+        partial(melra_read, melra, content), partial(peer_read, peer, content), FILE_CALLS
+    )
+    writes = await interleave(partial(melra_write, melra), partial(peer_write, peer), FILE_CALLS)
+    return [
+        Comparison("Read 4 KB", "server-filesystem", *reads, target_ratio=3),
+        Comparison("Approved write of 4 KB (two calls)", "server-filesystem", *writes, target_ratio=3.5),
+    ]
+
+
+async def compare_commands(melra: Server, peer: SandboxRuntime) -> list[Comparison]:
+    trials = partial(melra_pwd, melra), partial(peer_pwd, peer)
+    paced = await interleave(*trials, PACED_COMMANDS)
+    back_to_back = await interleave(*trials, BACK_TO_BACK_COMMANDS)
+    return [
+        Comparison("`pwd`, 200 ms apart", "sandbox-runtime", *paced, target_ratio=0.3),
+        Comparison("`pwd`, back to back", "sandbox-runtime", *back_to_back, target_ratio=1),
+    ]
+
+
+async def main() -> None:
+    with machine.scratch_folder() as scratch:
+        conditions = machine.describe(scratch)
+        async with melra_server(scratch) as melra:
+            conditions["Client"] = f"mcp {version('mcp')} on stdio, protocol {melra.client.protocol_version}"
+            async with filesystem_server(scratch) as peer:
+                comparisons = await compare_files(melra, peer)
+            async with sandbox_runtime(scratch) as runtime:
+                comparisons += await compare_commands(melra, runtime)
+    peers = (FILESYSTEM_SERVER, SANDBOX_RUNTIME)
+    conditions["Peers"] = ", ".join(f"{package} {npm.installed_version(package)}" for package in peers)
+    print(markdown(comparisons, conditions))
+
+
+if __name__ == "__main__":
+    run_benchmark(main)

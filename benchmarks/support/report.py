@@ -1,0 +1,46 @@
+"""Results as Markdown."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from benchmarks.support.timing import Timings
+
+COLUMNS = ("Case", "Peer", "Samples", "MELRA median / p90", "Peer median / p90", "Ratio", "Target", "Result")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    case: str
+    peer_name: str
+    melra: Timings
+    peer: Timings
+    target_ratio: float
+
+    @property
+    def ratio(self) -> float:
+        return self.melra.median_ms / self.peer.median_ms
+
+
+def markdown(comparisons: Iterable[Comparison], conditions: Mapping[str, str]) -> str:
+    rows = [COLUMNS, ("-",) * len(COLUMNS), *map(_cells, comparisons)]
+    return "\n".join(
+        [
+            *(f"| {' | '.join(row)} |" for row in rows),
+            "",
+            "Times are in milliseconds. The ratio is MELRA's median over the peer's.",
+            "",
+            *(f"- {name}: {value}" for name, value in conditions.items()),
+        ]
+    )
+
+
+def _cells(comparison: Comparison) -> tuple[str, ...]:
+    return (
+        comparison.case,
+        comparison.peer_name,
+        str(len(comparison.melra.samples_ms)),
+        *(f"{side.median_ms:.2f} / {side.p90_ms:.2f}" for side in (comparison.melra, comparison.peer)),
+        f"{comparison.ratio:.2f}x",
+        f"at most {comparison.target_ratio:g}x",
+        "met" if comparison.ratio <= comparison.target_ratio else "missed",
+    )
