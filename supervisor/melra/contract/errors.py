@@ -1,5 +1,13 @@
 """The one error type that users see."""
 
+from typing import Protocol, Self
+
+
+class Explained(Protocol):
+    code: str
+    cause: str
+    fix: str
+
 
 class MelraError(Exception):
     """An expected failure: a stable code, what went wrong, and what to do about it.
@@ -12,6 +20,10 @@ class MelraError(Exception):
         self.code = code
         self.cause = cause
         self.fix = fix
+
+    @classmethod
+    def of(cls, other: Explained) -> Self:
+        return cls(other.code, other.cause, other.fix)
 
     def __str__(self) -> str:
         return f"{self.code}: {self.advice}"

@@ -1,0 +1,30 @@
+"""What planning learns about an operation: its class, its target and its footprint."""
+
+from melra.contract.wire import EffectClass, Record, Risk, Trait
+
+
+class Footprint(Record):
+    """All that an effect may touch. The approval shows it, the sandbox enforces it, the receipt keeps it.
+
+    Paths are relative to the workspace and free of links; `.` is the whole workspace.
+    """
+
+    read: list[str] = []
+    # Changed through a change set.
+    write: list[str] = []
+    # Changed as the command runs, with no change set and so no undo.
+    direct: list[str] = []
+    limits: dict[str, int] | None = None
+
+
+class Effect(Record):
+    capability: str
+    effect: EffectClass
+    risk: Risk
+    target: str
+    traits: list[Trait] = []
+    footprint: Footprint = Footprint()
+
+    @property
+    def mutates(self) -> bool:
+        return self.effect != "read"

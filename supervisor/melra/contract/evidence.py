@@ -1,0 +1,86 @@
+"""Predicates that a request declares, and the items that record whether they held."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+
+from melra.contract.wire import PathText, Record, Sha256, Wire
+
+_SAFE_INTEGER = 2**53 - 1
+Integer = Annotated[int, Field(ge=-_SAFE_INTEGER, le=_SAFE_INTEGER)]
+Text = Annotated[str, Field(max_length=10_000)]
+Needle = Annotated[str, Field(min_length=1, max_length=10_000)]
+Scalar = Text | bool | Integer | Annotated[float, Field(allow_inf_nan=False)] | None
+ResultPath = Annotated[str, Field(min_length=1, max_length=512)]
+
+
+class ResultEquals(Wire):
+    type: Literal["result_equals"]
+    path: ResultPath
+    value: Scalar
+
+    @model_serializer(mode="wrap")
+    def _keep_null(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        # The one field on the wire where null is a value.
+        return {**serialize(self), "value": self.value}
+
+
+class ResultContains(Wire):
+    type: Literal["result_contains"]
+    path: ResultPath
+    value: Text
+
+
+class ExitCode(Wire):
+    type: Literal["exit_code"]
+    value: Integer
+
+
+class UrlMatches(Wire):
+    type: Literal["url_matches"]
+    pattern: Annotated[str, Field(min_length=1, max_length=2000)]
+
+
+class PageContains(Wire):
+    type: Literal["page_contains"]
+    text: Needle
+    path: ClassVar[str] = "text"
+
+
+class FileExists(Wire):
+    type: Literal["file_exists"]
+    path: PathText
+
+
+class FileAbsent(Wire):
+    type: Literal["file_absent"]
+    path: PathText
+
+
+class FileHash(Wire):
+    type: Literal["file_hash"]
+    path: PathText
+    sha256: Sha256
+
+
+class FileContains(Wire):
+    type: Literal["file_contains"]
+    path: PathText
+    text: Needle
+
+
+ResultPredicate = ResultEquals | ResultContains | ExitCode | UrlMatches | PageContains
+FilePredicate = FileExists | FileAbsent | FileHash | FileContains
+Predicate = Annotated[ResultPredicate | FilePredicate, Field(discriminator="type")]
+
+
+class EvidenceItem(Record):
+    type: str
+    passed: bool
+    summary: str
+    # execution: the executor's own word. state: a second executor looked at the world.
+    # independent: another system confirmed it. attested: an operator said so.
+    strength: Literal["execution", "state", "independent", "attested"]
+    inconclusive: bool | None = None
+    source: str | None = None
+    digest: str | None = None
