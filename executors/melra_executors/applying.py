@@ -1,0 +1,216 @@
+"""Land a change set in the workspace.
+
+1. Check that every path is still as the set found it.
+2. Write all new content beside where it belongs, and sync it. A full disk stops here.
+3. Check again, quickly, that nobody touched those paths during step 2.
+4. Rename it into place.
+
+A failure before step 4 changes nothing. Every step can be done again, which is how recovery rolls
+a begun apply forward.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import time
+from contextlib import suppress
+
+from melra_executors import linux
+from melra_executors.changes import (
+    DIRECTORY,
+    Change,
+    Entry,
+    ancestors,
+    child,
+    is_folder,
+    parent,
+    same_content,
+    same_state,
+    within,
+)
+from melra_executors.drafts import SYNC_SINGLY_UP_TO, Drafts, name_of
+from melra_executors.failure import Failure, os_failure
+from melra_executors.job import Job
+from melra_executors.staging import conflict
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from melra_executors.pipe import Message
+
+HALF_APPLIED = "changes_half_applied"
+_LOCK_SECONDS = 600
+
+
+def apply(job: Job) -> None:
+    """An applier for a set that another executor staged."""
+    changes = [Change.from_row(row) for row in job.request["changes"]]
+    # An earlier applier may have left drafts in any folder above these paths.
+    paths = ["."] if job.request["recovering"] else [change.path for change in changes]
+    job.confine(write=paths, past_permissions=True)
+    _Applier(job, job.request, changes).run()
+
+
+def apply_when_told(job: Job) -> None:
+    order, _ = job.pipe.receive()
+    _Applier(job, order, [Change.from_row(row) for row in order["changes"]]).run()
+
+
+class _Applier:
+    def __init__(self, job: Job, order: Message, changes: list[Change]) -> None:
+        self._job = job
+        self._tree = job.tree
+        self._changes = changes
+        self._rename: list[str] | None = order["rename"]
+        self._recovering: bool = order["recovering"]
+        self._drafts = Drafts(job.tree, order["id"], changes)
+        self._seen: dict[str, os.stat_result | None] = {}
+
+    def run(self) -> None:
+        self._lock()
+        torn = self._drafts.clear_leftovers() if self._recovering else set()
+        pending = self._check(torn)
+        self._drafts.clear_markers(torn - {change.path for change in pending})
+        try:
+            self._drafts.receive(self._job.pipe, pending, self._seen)
+            self._require_content(pending)
+            if touched := [change.path for change in pending if self._was_touched(change)]:
+                raise conflict(touched)
+        except BaseException:
+            self._drafts.discard()
+            raise
+        try:
+            self._land(pending)
+        except OSError as error:
+            failure = os_failure(error.errno, str(error.filename))
+            raise Failure(HALF_APPLIED, f"Only some changes landed. {failure.cause}", failure.fix) from None
+        fcntl.flock(self._tree.root, fcntl.LOCK_UN)
+        self._job.answer({})
+
+    def _lock(self) -> None:
+        """One applier at a time in a workspace, whichever supervisor started it."""
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(self._tree.root, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except BlockingIOError:
+                self._tree.pulse()
+                time.sleep(0.002)
+        raise Failure(
+            "workspace_locked",
+            "Another program holds a lock on the workspace folder, so nothing was applied.",
+            "End that program (`lslocks` names it), then ask again.",
+        )
+
+    def _check(self, torn: set[str]) -> list[Change]:
+        """The changes that are still to be made."""
+        named = {change.path: change for change in self._changes}
+        pending, conflicts = [], []
+        for change in self._changes:
+            path, before, after = change
+            status = self._seen[path] = self._tree.status(path)
+            current = status and self._tree.entry_of(path, status)
+            if same_state(current, after) and not same_state(before, after):
+                continue
+            pending.append(change)
+            if not (path in torn or self._may_change(change, current)):
+                conflicts.append(path)
+            elif is_folder(current) and not is_folder(after):
+                held = (child(path, name) for name, _ in self._tree.names(path))
+                conflicts += [below for below in held if below not in named]
+        folders = {parent(change.path) for change in pending}
+        conflicts += [name for name in folders - named.keys() if not self._tree.is_folder(name)]
+        if conflicts:
+            raise conflict(conflicts)
+        for folder in folders:
+            self._require_writable(folder)
+        return pending
+
+    def _may_change(self, change: Change, current: Entry | None) -> bool:
+        if same_state(current, change.before) or (is_folder(current) and is_folder(change.after)):
+            return True
+        if not self._recovering:
+            return False
+        # States that a landing passes through.
+        if current is None:
+            swapped = is_folder(change.before) != is_folder(change.after)
+            return swapped or bool(self._rename and change.path == self._rename[0])
+        return same_content(current, change.after)
+
+    def _require_writable(self, folder: str) -> None:
+        # Removals need no draft, so nothing else would find this out before step 4.
+        if self._tree.is_folder(folder):
+            with self._tree.folder(folder) as fd:
+                if not os.access(".", os.W_OK, dir_fd=fd, effective_ids=True):
+                    raise os_failure(errno.EACCES, folder)
+
+    def _require_content(self, pending: list[Change]) -> None:
+        carried = self._rename[1] if self._rename else ""
+        for change in pending:
+            has_content = change.after is not None and change.after.sha256 and not change.keeps_content
+            if has_content and change.path not in self._drafts and not within(change.path, carried):
+                raise Failure(
+                    "journal_incomplete",
+                    f"The journal lacks the content of {change.path!r}, so nothing was applied.",
+                    "Ask for the change again.",
+                )
+
+    def _was_touched(self, change: Change) -> bool:
+        def mark(status: os.stat_result | None) -> tuple[int, int] | None:
+            return status and (status.st_ino, status.st_ctime_ns)
+
+        if is_folder(change.before) or is_folder(change.after):
+            return False
+        return mark(self._seen[change.path]) != mark(self._tree.status(change.path))
+
+    def _land(self, pending: list[Change]) -> None:
+        if self._rename and any(change.path == self._rename[1] for change in pending):
+            self._move(*self._rename)
+        for path, before, after in reversed(pending):
+            if before and (after is None or is_folder(before) != is_folder(after)):
+                self._remove(path, before)
+        for path, _, after in pending:
+            self._tree.pulse()
+            if is_folder(after):
+                self._make_folder(path)
+            elif path in self._drafts:
+                self._drafts.put_in_place(path)
+            elif after and after.sha256:
+                self._drafts.set_attributes(path, after)
+        for path, _, after in reversed(pending):
+            if after and after.type == DIRECTORY:
+                self._set_folder_mode(path, after.mode)
+        self._sync({parent(change.path) for change in pending})
+
+    def _move(self, source: str, destination: str) -> None:
+        for folder in reversed(ancestors(destination)[:-1]):
+            if not self._tree.is_folder(folder):
+                self._make_folder(folder)
+        with self._tree.folder(parent(source)) as old, self._tree.folder(parent(destination)) as new:
+            os.rename(name_of(source), name_of(destination), src_dir_fd=old, dst_dir_fd=new)
+
+    def _remove(self, path: str, before: Entry) -> None:
+        self._tree.pulse()
+        if self._tree.status(path) and self._tree.is_folder(path) == is_folder(before):
+            with self._tree.folder(parent(path)) as fd:
+                (os.rmdir if is_folder(before) else os.unlink)(name_of(path), dir_fd=fd)
+
+    def _make_folder(self, path: str) -> None:
+        with self._tree.folder(parent(path)) as fd, suppress(FileExistsError):
+            os.mkdir(name_of(path), 0o700, dir_fd=fd)
+
+    def _set_folder_mode(self, path: str, mode: int) -> None:
+        with self._tree.open(path, os.O_RDONLY | os.O_DIRECTORY) as fd:
+            current = os.fstat(fd).st_mode & 0o7777
+            if current & 0o777 != mode:
+                os.fchmod(fd, current & ~0o777 | mode)
+
+    def _sync(self, folders: set[str]) -> None:
+        if len(folders) > SYNC_SINGLY_UP_TO:
+            linux.sync_filesystem(self._tree.root)
+            return
+        for folder in filter(self._tree.is_folder, folders):
+            with self._tree.open(folder, os.O_RDONLY | os.O_DIRECTORY) as fd:
+                os.fsync(fd)

@@ -1,0 +1,119 @@
+"""Read an overlay's upper layer as a change set.
+
+The layer was written by foreign code. It is read after that code has ended, through no link, and
+only files, folders and links are taken from it.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+
+from melra_executors.changes import (
+    DIRECTORY,
+    OTHER,
+    Change,
+    ancestors,
+    child,
+    is_folder,
+    parent,
+    same_state,
+)
+from melra_executors.job import Job
+from melra_executors.staging import bounded, conflict, stage
+from melra_executors.tree import Tree, checked_length
+
+
+def collect(job: Job) -> None:
+    upper = Tree(f"{job.setup['layers']}/{job.request['layer']}/upper", pulse=job.pipe.pulse)
+    job.confine(read=["."], also_read=upper, past_permissions=True)
+    layer = _Layer(job.tree, upper, job.request["startedNs"])
+    changes = bounded(layer.changes())
+    if stale := layer.changed_meanwhile(changes):
+        raise conflict(stale)
+    # A file that differs only in its time, and that someone else touched too, is theirs.
+    changes = [c for c in changes if not (same_state(c.before, c.after) and layer.is_newer(c.path))]
+    stage(job, changes, lambda path, entry: upper.content(path, entry.type))
+
+
+class _Layer:
+    def __init__(self, lower: Tree, upper: Tree, started_ns: int) -> None:
+        self._lower = lower
+        self._upper = upper
+        self._started_ns = started_ns
+
+    def changes(self) -> Iterator[Change]:
+        # An opaque folder was removed and made again: nothing of the old one shows through it.
+        waiting = [(".", False)]
+        while waiting:
+            folder, opaque = waiting.pop()
+            names = self._upper.names(folder)
+            if opaque and self._lower.is_folder(folder):
+                remade = {name for name, _ in names}
+                for name, _ in self._lower.names(folder):
+                    if name not in remade:
+                        yield from self._removal(child(folder, name))
+            for name, kind in names:
+                path = checked_length(child(folder, name))
+                if kind == OTHER:
+                    # A whiteout. A socket or FIFO ends with its sandbox, which comes to the same.
+                    yield from self._removal(path)
+                    continue
+                before, after = self._lower.entry(path), self._upper.entry(path)
+                if before != after:
+                    yield Change(path, before, after)
+                if kind == DIRECTORY:
+                    waiting.append((path, opaque or self._attribute(path, "opaque") == b"y"))
+                elif is_folder(before):
+                    yield from self._emptying(path)
+
+    def _removal(self, path: str) -> Iterator[Change]:
+        if before := self._lower.entry(path):
+            yield Change(path, before, None)
+            if is_folder(before):
+                yield from self._emptying(path)
+
+    def _emptying(self, folder: str) -> Iterator[Change]:
+        for path, _ in self._lower.walk(folder):
+            if before := self._lower.entry(path):
+                yield Change(path, before, None)
+
+    def _attribute(self, path: str, name: str) -> bytes | None:
+        with self._upper.open(path, os.O_RDONLY) as fd:
+            try:
+                return os.getxattr(fd, f"user.overlay.{name}")
+            except OSError as error:
+                if error.errno != errno.ENODATA:
+                    raise
+                return None
+
+    def is_newer(self, path: str) -> bool:
+        status = self._lower.status(path)
+        return status is not None and status.st_ctime_ns >= self._started_ns
+
+    def changed_meanwhile(self, changes: list[Change]) -> list[str]:
+        """Paths where the command's view of the workspace was out of date."""
+        real = [change for change in changes if not same_state(change.before, change.after)]
+        stale = [c.path for c in real if c.before and not is_folder(c.before) and self.is_newer(c.path)]
+        # A rename in the sandbox leaves the same trace as a deletion outside it.
+        if all(change.after for change in real):
+            stale += [c.path for c in real if not c.before and self._deleted_meanwhile(c.path)]
+        folders = {folder for change in real if change.before for folder in ancestors(change.path)[:-1]}
+        return stale + [folder for folder in sorted(folders) if self._swapped_meanwhile(folder)]
+
+    def _deleted_meanwhile(self, path: str) -> bool:
+        copy = self._upper.status(path)
+        return (
+            copy is not None
+            and not stat.S_ISLNK(copy.st_mode)
+            and (stat.S_ISDIR(copy.st_mode) or copy.st_nlink == 1)
+            and self.is_newer(parent(path))
+            and self._attribute(path, "origin") is not None
+        )
+
+    def _swapped_meanwhile(self, folder: str) -> bool:
+        # Renaming a folder moves its change time alone; adding a name to it moves both times.
+        status = self._lower.status(folder)
+        return status is not None and status.st_mtime_ns < self._started_ns <= status.st_ctime_ns

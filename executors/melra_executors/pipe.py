@@ -1,0 +1,83 @@
+"""The pipe between the supervisor and an executor, from the executor's end.
+
+A frame is two big-endian 32-bit lengths, a JSON object with a `type`, and raw bytes.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from melra_executors import lean_json
+from melra_executors.failure import Failure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Message = dict[str, Any]
+
+HEADER_BYTES = 8
+CHUNK_BYTES = 1 << 20
+_PULSE_SECONDS = 2.0
+
+
+def frame(message: Message, blob: bytes = b"") -> bytes:
+    text = lean_json.dumps(message).encode()
+    return len(text).to_bytes(4, "big") + len(blob).to_bytes(4, "big") + text + blob
+
+
+class Pipe:
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._last_frame = time.monotonic()
+
+    @classmethod
+    def from_stdin(cls) -> Pipe:
+        """Move the pipe to a descriptor that closes on exec, so that no command inherits it."""
+        fd = os.dup(0)
+        null = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(null, 0)
+        os.close(null)
+        return cls(fd)
+
+    def send(self, message: Message, blob: bytes = b"") -> None:
+        data = memoryview(frame(message, blob))
+        try:
+            while data:
+                data = data[os.write(self.fd, data) :]
+        except OSError:
+            raise SupervisorGone from None
+        self._last_frame = time.monotonic()
+
+    def fail(self, failure: Failure) -> None:
+        self.send({"type": "error", "code": failure.code, "cause": failure.cause, "fix": failure.fix})
+
+    def pulse(self) -> None:
+        """Long work calls this often, so that the supervisor can tell it from a hang."""
+        if time.monotonic() - self._last_frame > _PULSE_SECONDS:
+            self.send({"type": "pulse"})
+
+    def receive(self) -> tuple[Message, bytes]:
+        header = self._read(HEADER_BYTES)
+        text_bytes = int.from_bytes(header[:4], "big")
+        body = self._read(text_bytes + int.from_bytes(header[4:], "big"))
+        self._last_frame = time.monotonic()
+        return lean_json.loads(body[:text_bytes].decode()), body[text_bytes:]
+
+    def _read(self, count: int) -> bytes:
+        pieces = []
+        while count:
+            try:
+                piece = os.read(self.fd, count)
+            except OSError:
+                raise SupervisorGone from None
+            if not piece:
+                raise SupervisorGone
+            pieces.append(piece)
+            count -= len(piece)
+        return b"".join(pieces)
+
+
+class SupervisorGone(BaseException):
+    """The other end closed. Nothing catches this but an executor's `main`, which exits."""

@@ -1,0 +1,199 @@
+"""Which paths something outside the sandbox will later run or obey, unasked.
+
+Policy names most of them with patterns. The rest depend on the workspace: Git's own files, what
+its configuration points to, and the targets of protected links.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+
+from melra_executors import gitconfig
+from melra_executors.changes import (
+    DIRECTORY,
+    FILE,
+    SYMLINK,
+    Change,
+    Entry,
+    ancestors,
+    child,
+    is_folder,
+    parent,
+)
+from melra_executors.failure import Failure
+from melra_executors.patterns import Patterns
+from melra_executors.tree import Tree
+
+_GIT_CONFIGS = ("config", "config.worktree")
+_GIT_CONTROLS = (*_GIT_CONFIGS, "commondir", "hooks")
+_MAX_CONFIG_BYTES = 1 << 20
+_MAX_HOPS = 40
+_LINK_SEARCH_DEPTH = 3
+
+
+@lru_cache(maxsize=4)
+def compiled(lines: tuple[str, ...]) -> Patterns:
+    # Some filesystems fold case, and there `.ENVRC` is `.envrc`.
+    return Patterns(lines, ignore_case=True)
+
+
+class Protection:
+    def __init__(self, tree: Tree, patterns: Iterable[str], arriving: Iterable[str] = ()) -> None:
+        """`arriving` are paths that do not exist yet, and are about to."""
+        self._tree = tree
+        self._patterns = compiled(tuple(patterns))
+        self._arriving = set(arriving)
+        self._obeyed: set[str] = set()
+        self._links_on_the_way: set[str] = set()
+
+    def learn(self, folders: Iterable[str]) -> None:
+        """Take in what the repositories at these folders, and the workspace's own links, point to."""
+        for folder in {".", *folders}:
+            repository = self._tree.status(child(folder, ".git")) is not None
+            if repository:
+                self._learn_repository(folder)
+            if repository or folder == ".":
+                for name, kind in self._names(folder):
+                    if self._patterns.covers(child(folder, name), folder=kind != FILE):
+                        self._learn_links(child(folder, name), kind, _LINK_SEARCH_DEPTH)
+
+    def covers(self, path: str, *, folder: bool) -> bool:
+        above = ancestors(path)[:-1]
+        name = posixpath.basename(path).lower()
+        return (
+            self._patterns.covers(path, folder=folder)
+            or (name == ".git" and not folder)
+            or path in self._links_on_the_way
+            or not self._obeyed.isdisjoint((path, *above))
+            or any(self._is_git_control(each) for each in (path, *above))
+        )
+
+    def is_git_config(self, path: str) -> bool:
+        return posixpath.basename(path) in _GIT_CONFIGS and self._is_git_control(path)
+
+    def wakes_a_repository(self, change: Change) -> bool:
+        """A new HEAD turns the folder that holds it into a repository, with whatever is there already."""
+        if change.before or posixpath.basename(change.path).upper() != "HEAD":
+            return False
+        return any(self._tree.status(child(parent(change.path), name)) for name in _GIT_CONTROLS)
+
+    def _is_git_control(self, path: str) -> bool:
+        if posixpath.basename(path).lower() not in _GIT_CONTROLS:
+            return False
+        folder = parent(path)
+        head = child(folder, "HEAD")
+        is_named_git = posixpath.basename(folder).lower() == ".git"
+        return is_named_git or head in self._arriving or self._tree.status(head) is not None
+
+    def _learn_repository(self, top: str) -> None:
+        git = self._follow(".", child(top, ".git"))
+        if git and not self._tree.is_folder(git):
+            pointer = os.fsdecode(self._read(git)).removeprefix("gitdir:").strip()
+            git = self._follow(top, pointer)
+        if git is None:
+            return
+        if common := os.fsdecode(self._read(child(git, "commondir"))).strip():
+            git = self._follow(git, common) or git
+        self._obey(git, "hooks", only_if_elsewhere=True)
+        waiting = [self._obey(git, name, only_if_elsewhere=True) for name in _GIT_CONFIGS]
+        for _ in range(_MAX_HOPS):
+            if not waiting:
+                break
+            if config := waiting.pop():
+                for key, value in gitconfig.settings(self._read(config)) or ():
+                    if key == "core.hookspath":
+                        self._obey(top, value)
+                    elif key.startswith(("include.", "includeif.")) and key.endswith(".path"):
+                        waiting.append(self._obey(parent(config), value))
+
+    def _obey(self, folder: str, name: str, *, only_if_elsewhere: bool = False) -> str | None:
+        target = self._follow(folder, name)
+        if target is not None:
+            if not (only_if_elsewhere and target == child(folder, name)):
+                self._obeyed.add(target)
+            if self._tree.is_folder(target):
+                self._learn_links(target, DIRECTORY, 1)
+        return target
+
+    def _learn_links(self, path: str, kind: str, depth: int) -> None:
+        if kind == SYMLINK:
+            if target := self._follow(".", path):
+                self._obeyed.add(target)
+        elif kind == DIRECTORY and depth:
+            for name, inner in self._names(path):
+                self._learn_links(child(path, name), inner, depth - 1)
+
+    def _follow(self, folder: str, name: str) -> str | None:
+        """Where a name leads, through any links, or None if that is outside the workspace."""
+        root = self._tree.host_path
+        current = "/" if name.startswith("/") else posixpath.normpath(posixpath.join(root, folder))
+        rest, hops = name.split("/")[::-1], 0
+        while rest and hops < _MAX_HOPS:
+            step = posixpath.normpath(posixpath.join(current, rest.pop()))
+            inside = step[len(root) + 1 :] if step.startswith(root + "/") else None
+            target = self._link_target(inside) if inside else None
+            if inside is None or target is None:
+                current = step
+                continue
+            self._links_on_the_way.add(inside)
+            hops += 1
+            current = "/" if target.startswith("/") else current
+            rest += target.split("/")[::-1]
+        return current[len(root) + 1 :] if current.startswith(root + "/") else None
+
+    def _link_target(self, path: str) -> str | None:
+        with suppress(OSError):
+            return os.fsdecode(self._tree.link_target(path))
+        return None
+
+    def _names(self, folder: str) -> list[tuple[str, str]]:
+        with suppress(OSError):
+            return self._tree.names(folder)
+        return []
+
+    def _read(self, path: str) -> bytes:
+        with suppress(OSError, Failure):
+            return self._tree.read(path, _MAX_CONFIG_BYTES) or b""
+        return b""
+
+
+def protected_changes(
+    tree: Tree,
+    patterns: list[str],
+    changes: list[Change],
+    new_content: Callable[[str, Entry], Iterable[bytes]],
+) -> list[str]:
+    protection = Protection(tree, patterns, (change.path for change in changes if change.after))
+    protection.learn(folder for change in changes for folder in ancestors(change.path))
+
+    def is_harmless(change: Change) -> bool:
+        path, before, after = change
+        if before and after and change.keeps_content and before.mode == after.mode:
+            return True
+        # An empty folder runs nothing, and neither do the samples that `git init` writes.
+        if before is None and (is_folder(after) or (path.endswith(".sample") and ".git/hooks/" in path)):
+            return True
+        sides = [entry for entry in (before, after) if entry]
+        if not protection.is_git_config(path) or after is None:
+            return False
+        if any(entry.type != FILE or entry.size > _MAX_CONFIG_BYTES for entry in sides):
+            return False
+        old = b"".join(tree.content(path)) if before else b""
+        return gitconfig.is_harmless_change(old, b"".join(new_content(path, after)))
+
+    def is_covered(change: Change) -> bool:
+        # A link can stand for a folder, so a pattern for folders covers it too.
+        kinds = {entry.type for entry in (change.before, change.after) if entry}
+        return (bool(kinds - {FILE}) and protection.covers(change.path, folder=True)) or (
+            kinds != {DIRECTORY} and protection.covers(change.path, folder=False)
+        )
+
+    return [
+        change.path
+        for change in changes
+        if protection.wakes_a_repository(change) or (is_covered(change) and not is_harmless(change))
+    ]

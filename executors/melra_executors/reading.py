@@ -1,0 +1,97 @@
+"""File effects that change nothing, and the verifier's look at the world."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+
+from melra_executors.changes import FILE, Change, same_state
+from melra_executors.failure import Failure, os_failure, printable
+from melra_executors.job import Job
+from melra_executors.pipe import CHUNK_BYTES
+from melra_executors.tree import Tree, type_of
+
+MAX_LISTED = 1000
+
+
+def list_folder(job: Job) -> None:
+    folder = job.request["path"]
+    job.confine(read=[folder])
+    entries = [{"name": printable(name), "type": kind} for name, kind in job.tree.names(folder)]
+    job.answer({"entries": entries[:MAX_LISTED], "truncated": len(entries) > MAX_LISTED})
+
+
+def read(job: Job) -> None:
+    path, limit = job.request["path"], job.request["maxBytes"]
+    job.confine(read=[path])
+    data = job.tree.read(path, limit)
+    if data is None:
+        raise Failure(
+            "file_size_limit_exceeded",
+            f"{path!r} is larger than the {limit} bytes that policy lets one read return.",
+            "Raise `maxFileBytes` in the policy, or read a part with `head` or `tail`.",
+        )
+    start = 0
+    while len(data) - start > CHUNK_BYTES:
+        job.pipe.send({"type": "data"}, data[start : start + CHUNK_BYTES])
+        start += CHUNK_BYTES
+    job.answer({"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}, data[start:])
+
+
+def stat(job: Job) -> None:
+    job.confine()
+    status = job.tree.status(job.request["path"])
+    if status is None:
+        job.answer({})
+    else:
+        job.answer({"kind": type_of(status), "size": status.st_size, "mtimeNs": status.st_mtime_ns})
+
+
+def hash_file(job: Job) -> None:
+    path = job.request["path"]
+    job.confine(read=[path])
+    digest, size = hashlib.sha256(), 0
+    for chunk in job.tree.content(path):
+        digest.update(chunk)
+        size += len(chunk)
+    job.answer({"size": size, "sha256": digest.hexdigest()})
+
+
+def observe(job: Job) -> None:
+    """Report facts. Whether they satisfy a predicate is the supervisor's to say."""
+    changes = [Change.from_row(row) for row in job.request["changes"]]
+    probes = job.request["probes"]
+    paths = [probe["path"] for probe in probes] + [change.path for change in changes]
+    job.confine(read=paths, past_permissions=True)
+    astray = [change.path for change in changes if not same_state(job.tree.entry(change.path), change.after)]
+    job.answer(
+        {
+            "seen": [_look(job.tree, probe["path"], probe["hash"], probe["text"]) for probe in probes],
+            "astray": [printable(path) for path in astray[:10]],
+        }
+    )
+
+
+def _look(tree: Tree, path: str, wants_hash: bool, text: str | None) -> dict[str, object]:
+    try:
+        status = tree.status(path)
+        if status is None:
+            return {}
+        seen: dict[str, object] = {"kind": type_of(status)}
+        if seen["kind"] == FILE and wants_hash:
+            seen["sha256"] = tree.entry_of(path, status).sha256
+        if seen["kind"] == FILE and text is not None:
+            seen["contains"] = _contains(tree, path, os.fsencode(text))
+        return seen
+    except OSError as error:
+        return {"unreadable": os_failure(error.errno or errno.EIO, path).cause}
+
+
+def _contains(tree: Tree, path: str, needle: bytes) -> bool:
+    window = b""
+    for chunk in tree.content(path):
+        window = window[-len(needle) :] + chunk
+        if needle in window:
+            return True
+    return False

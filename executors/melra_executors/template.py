@@ -1,0 +1,81 @@
+"""The template of a standing sandbox. It forks one-shot executors and never sees a request.
+
+The supervisor sends it one end of a new pipe for each. The fork narrows itself to its request's
+footprint, answers once, and ends.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+from melra_executors import applying, landlock, layer, linux, protection, reading, writing
+from melra_executors.failure import Failure, os_failure
+from melra_executors.job import Job
+from melra_executors.pipe import Pipe, SupervisorGone
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from melra_executors.pipe import Message
+
+_JOBS: dict[str, Callable[[Job], None]] = {
+    "list": reading.list_folder,
+    "read": reading.read,
+    "stat": reading.stat,
+    "hash": reading.hash_file,
+    "observe": reading.observe,
+    "collect": layer.collect,
+    "write": writing.write,
+    "mkdir": writing.mkdir,
+    "delete": writing.delete,
+    "move": writing.move,
+    "apply": applying.apply,
+}
+
+
+def main() -> None:
+    pipe = Pipe.from_stdin()
+    linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+    try:
+        setup, _ = pipe.receive()
+        setup["landlock"] = landlock.version() if setup["confined"] else 0
+        setup["umask"] = os.umask(0o077)
+        protection.compiled(tuple(setup["protected"]))
+        pipe.send({"type": "ready", "landlock": setup["landlock"]})
+    except SupervisorGone:
+        return
+    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # A collection in a fork would copy every page that it visits.
+    gc.freeze()
+    control = socket.socket(fileno=pipe.fd)
+    while fds := socket.recv_fds(control, 1, 1)[1]:
+        if os.fork() == 0:
+            os.close(pipe.fd)
+            _serve_one(Pipe(fds[0]), setup)
+        os.close(fds[0])
+
+
+def _serve_one(pipe: Pipe, setup: Message) -> NoReturn:
+    try:
+        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+        request, blob = pipe.receive()
+        try:
+            _JOBS[request["type"]](Job(pipe, setup, request, blob))
+        except Failure as failure:
+            pipe.fail(failure)
+        except OSError as error:
+            pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or request.get("path", "."))))
+    except SupervisorGone:
+        pass
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    finally:
+        os._exit(0)

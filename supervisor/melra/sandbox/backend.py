@@ -1,0 +1,71 @@
+"""What a backend is: something that turns a profile into a way to start an executor."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.sandbox.profiles import Profile
+
+Kind = Literal["reader", "writer", "command"]
+ENTRY: dict[Kind, str] = {"reader": "template", "writer": "template", "command": "command"}
+
+
+class SandboxUnavailable(MelraError):
+    """No sandbox started, so nothing ran. There is no fallback."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """The host paths that sandboxes are built around. All are absolute and free of links."""
+
+    workspace: Path
+    home: Path
+    # Other spellings of the workspace, which commands may use too.
+    aliases: tuple[Path, ...] = ()
+    read_only: tuple[Path, ...] = ()
+    private_bytes: int = 1 << 30
+
+    @property
+    def reserved(self) -> list[str]:
+        """What lies in the workspace and is not the agent's, relative to it."""
+        return [str(self.home.relative_to(self.workspace))] if self.workspace in self.home.parents else []
+
+
+@dataclass
+class Launch:
+    argv: list[str] = field(default_factory=list)
+    # The executor's first message.
+    setup: JsonObject = field(default_factory=dict)
+    # Descriptors that argv names. Whoever starts it closes them.
+    fds: list[int] = field(default_factory=list)
+    # Where the backend will write, as JSON, the `child-pid` of the sandbox's first process.
+    info_fd: int | None = None
+
+    def passing(self, data: bytes) -> str:
+        fd = os.memfd_create("melra")
+        self.fds.append(fd)
+        os.pwrite(fd, data, 0)
+        return str(fd)
+
+
+class Backend(Protocol):
+    name: str
+    confines: bool
+
+    def launch(self, kind: Kind, profile: Profile, layers: Path) -> Launch:
+        """`layers` is a command's own layer folder, or for a reader the folder of them all."""
+
+    def explain(self, stderr: str) -> MelraError:
+        """Why a sandbox did not start."""
+
+
+def start_failed(stderr: str) -> MelraError:
+    said = stderr.strip().rpartition("\n")[2][:300] or "it ended without a word"
+    return SandboxUnavailable(
+        "sandbox_start_failed",
+        f"The sandbox did not start ({said}), so nothing ran.",
+        "Check that the workspace exists and that `bwrap --unshare-all --ro-bind / / true` works.",
+    )

@@ -1,0 +1,141 @@
+"""The default backend. Bubblewrap enforces only what its arguments say, so these are the model."""
+
+import glob
+import grp
+import os
+import pwd
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from melra.contract.errors import MelraError
+from melra.sandbox import bwrap_program
+from melra.sandbox.backend import ENTRY, Kind, Launch, Site
+from melra.sandbox.profiles import Profile
+from melra.sandbox.runtime import executor_code, interpreter, python_arguments
+from melra.sandbox.seccomp import compile_filter
+from melra_executors.view import BACKSTAGE, EMPTY, LAYER, LOWER
+
+PRIVATE_HOME = "/run/home"
+_CODE = f"{BACKSTAGE}/code.zip"
+_PYTHON = f"{BACKSTAGE}/python"
+_LAYERS = f"{BACKSTAGE}/layers"
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+    confines = True
+
+    def __init__(self, site: Site, search_path: str) -> None:
+        self._site = site
+        self._search_path = search_path
+        self._filters: dict[str, bytes] = {}
+        self._host_paths: dict[str, list[str]] = {}
+
+    def explain(self, stderr: str) -> MelraError:
+        return bwrap_program.explain(stderr)
+
+    def launch(self, kind: Kind, profile: Profile, layers: Path) -> Launch:
+        program = bwrap_program.find(self._search_path, self._site.workspace)
+        if profile.name not in self._filters:
+            self._filters[profile.name] = compile_filter(profile.syscalls)
+            self._host_paths[profile.name] = [path for each in profile.host for path in glob.glob(each)]
+
+        launch = Launch(argv=[program, *profile.flags])
+        launch.info_fd, info = os.pipe()
+        launch.fds.append(info)
+        launch.argv += ["--info-fd", str(info), "--seccomp", launch.passing(self._filters[profile.name])]
+        for folder in profile.private:
+            launch.argv += ["--size", str(self._site.private_bytes), "--tmpfs", folder]
+        for path in self._host_paths[profile.name]:
+            self._show(launch, path)
+        _add_file(launch, _CODE, executor_code())
+        if kind == "command":
+            self._for_command(launch, profile, layers)
+        else:
+            self._for_files(launch, kind, layers)
+        python = self._show_python(launch)
+        launch.argv += ["--remount-ro", "/", "--chdir", "/", "--", python]
+        launch.argv += python_arguments(_CODE, ENTRY[kind])
+        return launch
+
+    def _for_files(self, launch: Launch, kind: Kind, layers: Path) -> None:
+        launch.argv += ["--dev-bind", os.devnull, os.devnull]
+        launch.argv += ["--bind" if kind == "writer" else "--ro-bind", str(self._site.workspace), LOWER]
+        for reserved in self._site.reserved:
+            _mask(launch, f"{LOWER}/{reserved}")
+        if kind == "reader":
+            launch.argv += ["--ro-bind", str(layers), _LAYERS]
+        launch.setup = {"root": LOWER, "layers": _LAYERS}
+
+    def _for_command(self, launch: Launch, profile: Profile, layer: Path) -> None:
+        site = self._site
+        for path in site.read_only:
+            self._show(launch, str(path))
+        for name, text in self._etc.items():
+            _add_file(launch, f"/etc/{name}", text.encode())
+        launch.argv += ["--bind", str(site.workspace), LOWER, "--bind", str(layer), LAYER]
+        launch.argv += ["--dir", EMPTY, "--dir", str(site.workspace)]
+        shown = [*map(Path, self._host_paths[profile.name]), *site.read_only, site.workspace]
+        for alias in site.aliases:
+            if not any(alias.is_relative_to(path) or path.is_relative_to(alias) for path in shown):
+                launch.argv += ["--symlink", str(site.workspace), str(alias)]
+        masked = [str(site.workspace / reserved) for reserved in site.reserved]
+        launch.setup = {"sealed": profile.sealed, "masked": masked}
+
+    def _show(self, launch: Launch, path: str) -> None:
+        """Show a host path read-only, if it leads anywhere, with MELRA's home left out."""
+        real = Path(os.path.realpath(path))
+        if real.is_relative_to(self._site.home):
+            return
+        if os.path.islink(path) and os.path.dirname(path) == "/" and real.is_relative_to("/usr"):
+            launch.argv += ["--symlink", str(real), path]
+        elif path.startswith("/etc/") and real.is_file() and os.access(real, os.R_OK):
+            # A copy costs a tenth of what a mount does.
+            _add_file(launch, path, real.read_bytes())
+        elif os.access(real, os.R_OK):
+            launch.argv += ["--ro-bind", str(real), path]
+            if self._site.home.is_relative_to(real):
+                _mask(launch, str(path / self._site.home.relative_to(real)))
+
+    def _show_python(self, launch: Launch) -> str:
+        program = interpreter()
+        if program.startswith(("/usr/", "/nix/store/")):
+            return program
+        # Backstage, a Python from the user's home shows nothing else of that home.
+        for libraries in {"lib", sys.platlibdir}:
+            launch.argv += ["--ro-bind-try", f"{sys.base_prefix}/{libraries}", f"{_PYTHON}/{libraries}"]
+        launch.argv += ["--ro-bind", program, f"{_PYTHON}/bin/python"]
+        launch.argv += ["--setenv", "LD_LIBRARY_PATH", f"{_PYTHON}/lib"]
+        return f"{_PYTHON}/bin/python"
+
+    @cached_property
+    def _etc(self) -> dict[str, str]:
+        """Files that programs expect, made up so as to tell nothing of the host's users or network."""
+        uid, gid = os.geteuid(), os.getegid()
+        try:
+            group = grp.getgrgid(gid).gr_name
+        except KeyError:
+            group = "user"
+        return {
+            "passwd": f"{user_name()}:x:{uid}:{gid}::{PRIVATE_HOME}:/bin/sh\n",
+            "group": f"{group}:x:{gid}:\n",
+            "hosts": f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n",
+            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+            "resolv.conf": "",
+        }
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return "user"
+
+
+def _add_file(launch: Launch, path: str, content: bytes) -> None:
+    launch.argv += ["--perms", "0444", "--file", launch.passing(content), path]
+
+
+def _mask(launch: Launch, folder: str) -> None:
+    launch.argv += ["--tmpfs", folder, "--remount-ro", folder]

@@ -1,0 +1,157 @@
+"""The pipe to an executor, from the supervisor's end. All that comes down it is untrusted."""
+
+import json
+import socket
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+import trio
+from pydantic import Field, ValidationError
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.wire import Wire
+from melra_executors.pipe import HEADER_BYTES, frame
+
+# Room for a frame of rows with the longest paths, and for two streams of the largest output.
+MAX_TEXT_BYTES = 32 << 20
+MAX_BLOB_BYTES = 9 << 20
+# A working executor says something every two seconds.
+SILENCE_SECONDS = 30.0
+_PULSE_GAP_SECONDS = 0.5
+
+Reply = TypeVar("Reply", bound=Wire)
+_Line = Annotated[str, Field(min_length=1, max_length=100_000)]
+
+
+class ExecutorFault(MelraError):
+    """The executor broke, as opposed to refusing. What it had done by then is unknown."""
+
+
+class _Refusal(Wire):
+    code: _Line
+    cause: _Line
+    fix: _Line
+
+
+class Channel:
+    def __init__(self, end: socket.socket, on_fault: Callable[[], None] = lambda: None) -> None:
+        end.setblocking(False)
+        self._socket = end
+        self._received = bytearray()
+        self._on_fault = on_fault
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send_now(self, message: JsonObject) -> None:
+        """For a first, small message, which the socket's buffer is sure to take."""
+        self._socket.sendall(frame(message))
+
+    def send_descriptor(self, fd: int) -> None:
+        socket.send_fds(self._socket, [b"."], [fd], socket.MSG_NOSIGNAL)
+
+    async def send(self, message: JsonObject, blob: bytes = b"") -> None:
+        await self.send_frames(frame(message, blob))
+
+    async def send_frames(self, frames: bytes) -> None:
+        """Says nothing if the executor has gone: the next `receive` finds its last word, or its loss."""
+        rest = memoryview(frames)
+        while rest:
+            try:
+                rest = rest[self._socket.send(rest, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                await self._wait_for_room()
+            except ConnectionError:
+                return
+
+    async def _wait_for_room(self) -> None:
+        while True:
+            with trio.move_on_after(SILENCE_SECONDS):
+                return await trio.lowlevel.wait_writable(self._socket)
+            # An executor that is busy, and not reading, still sends pulses.
+            if not self._take() or len(self._received) > MAX_BLOB_BYTES:
+                raise self._hung()
+
+    async def receive(self, *expected: str) -> tuple[str, JsonObject, bytes]:
+        """The next message, which must be of an expected type. A refusal is raised."""
+        hasty_pulses = 0
+        while True:
+            asked_at = trio.current_time()
+            kind, message, blob = await self._next_frame()
+            if kind in expected:
+                return kind, message, blob
+            if kind == "error":
+                refusal = self.checked(_Refusal, message)
+                raise MelraError(refusal.code, refusal.cause, refusal.fix)
+            if kind != "pulse":
+                raise self.garbage("a message out of turn")
+            hasty_pulses = hasty_pulses + 1 if trio.current_time() - asked_at < _PULSE_GAP_SECONDS else 0
+            if hasty_pulses > 10_000:
+                raise self.flood()
+
+    async def result(self, model: type[Reply]) -> tuple[Reply, bytes]:
+        _, message, blob = await self.receive("result")
+        return self.checked(model, message), blob
+
+    def checked(self, model: type[Reply], message: JsonObject) -> Reply:
+        try:
+            return model.model_validate(message)
+        except ValidationError:
+            raise self.garbage("a reply of the wrong shape") from None
+
+    async def _next_frame(self) -> tuple[str, JsonObject, bytes]:
+        await self._fill(HEADER_BYTES)
+        text_bytes, blob_bytes = (int.from_bytes(self._received[at : at + 4], "big") for at in (0, 4))
+        if text_bytes > MAX_TEXT_BYTES or blob_bytes > MAX_BLOB_BYTES:
+            raise self.garbage("a frame larger than any reply")
+        split, end = HEADER_BYTES + text_bytes, HEADER_BYTES + text_bytes + blob_bytes
+        await self._fill(end)
+        text, blob = self._received[HEADER_BYTES:split], bytes(self._received[split:end])
+        del self._received[:end]
+        try:
+            message = json.loads(text.decode("ascii"))
+        except (ValueError, RecursionError):
+            raise self.garbage("something that is not JSON") from None
+        if not isinstance(message, dict) or not isinstance(kind := message.pop("type", None), str):
+            raise self.garbage("a message with no type")
+        return kind, message, blob
+
+    async def _fill(self, count: int) -> None:
+        while len(self._received) < count:
+            with trio.move_on_after(SILENCE_SECONDS) as waiting:
+                await trio.lowlevel.wait_readable(self._socket)
+            # Look before judging: it may be the supervisor that was stalled.
+            if not self._take() and waiting.cancelled_caught:
+                raise self._hung()
+
+    def _take(self) -> bool:
+        try:
+            piece = self._socket.recv(65536)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            piece = b""
+        if not piece:
+            raise ExecutorFault(
+                "executor_lost",
+                "The executor ended without an answer; it was killed, or it crashed.",
+                "Check that the machine has free memory, then ask again.",
+            )
+        self._received += piece
+        return True
+
+    def _hung(self) -> ExecutorFault:
+        return self._fault("executor_hung", f"said nothing for {SILENCE_SECONDS:g} s")
+
+    def flood(self) -> ExecutorFault:
+        return self._fault("executor_flooded", "sent more than its request allows")
+
+    def garbage(self, what: str) -> ExecutorFault:
+        return self._fault("executor_reply_invalid", f"sent {what}")
+
+    def _fault(self, code: str, what: str) -> ExecutorFault:
+        self._on_fault()
+        return ExecutorFault(
+            code, f"The executor {what}, so it was ended.", "Ask again. If it happens again, report it."
+        )

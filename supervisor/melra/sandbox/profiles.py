@@ -1,0 +1,43 @@
+"""Sandbox profiles, read from `melra_profiles`."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from melra.contract.canonical import JsonObject, digest
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    digest: str
+    flags: list[str]
+    # Host paths, or globs, to show read-only where they exist.
+    host: list[str]
+    # Empty folders in memory.
+    private: list[str]
+    # Mounts that the executor makes read-only before any request.
+    sealed: list[str]
+    syscalls: list[JsonObject]
+
+
+@cache
+def load_profile(name: str) -> Profile:
+    parts = [json.loads((files("melra_profiles") / f"{each}.json").read_bytes()) for each in ("base", name)]
+
+    def rules(section: str) -> list[JsonObject]:
+        return [rule for part in parts for rule in part.get(section, ())]
+
+    def listed(section: str, key: str = "paths") -> list[str]:
+        return [item for rule in rules(section) for item in rule[key]]
+
+    return Profile(
+        name=name,
+        digest=digest(parts),
+        flags=listed("flags", "arguments"),
+        host=listed("host"),
+        private=listed("private"),
+        sealed=listed("sealed"),
+        syscalls=rules("syscalls"),
+    )

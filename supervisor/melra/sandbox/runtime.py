@@ -1,0 +1,46 @@
+"""The Python that executors run on, and their code."""
+
+import importlib.util
+import io
+import marshal
+import os
+import pkgutil
+import sys
+import zipfile
+from functools import cache
+from importlib.abc import InspectLoader
+from typing import cast
+
+import melra_executors
+
+
+def interpreter() -> str:
+    """The real program behind any virtual environment, whose packages executors do not need."""
+    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+
+
+def python_arguments(code_path: str, entry: str) -> list[str]:
+    start = f"import sys; sys.path.insert(0, {code_path!r}); import melra_executors.{entry} as m; m.main()"
+    return ["-I", "-S", "-B", "-X", "utf8", "-c", start]
+
+
+@cache
+def executor_code() -> bytes:
+    """The executors as a zip of bytecode.
+
+    A sandbox gets a copy and no mount, so it never compiles anything, and a later edit to the
+    installed files cannot change what a running supervisor executes.
+    """
+    package = melra_executors.__name__
+    modules = {f"{package}/__init__.pyc": package}
+    for module in pkgutil.iter_modules(melra_executors.__path__):
+        modules[f"{package}/{module.name}.pyc"] = f"{package}.{module.name}"
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as bundle:
+        for member, name in modules.items():
+            spec = importlib.util.find_spec(name)
+            code = cast(InspectLoader, spec and spec.loader).get_code(name)
+            bundle.writestr(
+                zipfile.ZipInfo(member), importlib.util.MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
+            )
+    return archive.getvalue()

@@ -1,0 +1,25 @@
+"""The backend `none`: the same executors as plain processes, with no sandbox at all."""
+
+from pathlib import Path
+
+from melra.contract.errors import MelraError
+from melra.sandbox.backend import ENTRY, Kind, Launch, Site, start_failed
+from melra.sandbox.profiles import Profile
+from melra.sandbox.runtime import executor_code, interpreter, python_arguments
+
+
+class UnsafeUnconfined:
+    name = "none"
+    confines = False
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def launch(self, kind: Kind, profile: Profile, layers: Path) -> Launch:
+        launch = Launch(setup={"root": str(self._site.workspace), "layers": str(layers)})
+        code = f"/proc/self/fd/{launch.passing(executor_code())}"
+        launch.argv = [interpreter(), *python_arguments(code, ENTRY[kind])]
+        return launch
+
+    def explain(self, stderr: str) -> MelraError:
+        return start_failed(stderr)
