@@ -1,0 +1,14 @@
+"""The kinds of effect. A new one needs its wire type, a handler listed here, and an executor."""
+
+from collections.abc import Callable
+
+from melra.effects.files.handler import FileHandler
+from melra.effects.handler import Handler, Surroundings
+from melra.effects.system import SystemHandler
+from melra.effects.terminal.handler import TerminalHandler
+
+HANDLERS: tuple[Callable[[Surroundings], Handler], ...] = (
+    FileHandler,
+    TerminalHandler,
+    lambda _: SystemHandler(),
+)

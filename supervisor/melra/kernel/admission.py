@@ -1,0 +1,115 @@
+"""Between a plan and its run: decide again, check the approval, and record intent.
+
+The last of these is one transaction, which succeeds for only one of any number of racing callers.
+"""
+
+import uuid
+from dataclasses import replace
+
+from melra.contract.errors import MelraError
+from melra.contract.states import Event, Status
+from melra.contract.task import Approval, Plan, Task
+from melra.contract.times import now, stamp
+from melra.kernel.approvals import Answer, challenge, require_approval
+from melra.kernel.outcomes import (
+    Executed,
+    issue_certificate,
+    record_held_outcome,
+    storable_advice,
+    storable_decision,
+)
+from melra.kernel.planning import Planner
+from melra.kernel.run import Run, lease_name
+from melra.policy.decide import Proposal, Verdict
+from melra.policy.model import Policy
+from melra.store.store import Records, Store
+from melra.store.tasks import Superseded
+
+_FOOTPRINT_CHANGED = MelraError(
+    "footprint_changed",
+    "The request would now touch something other than what was planned, as when a link has changed.",
+    "Plan it again.",
+)
+
+
+class Admission:
+    def __init__(self, store: Store, policy: Policy, planner: Planner) -> None:
+        self._store = store
+        self._policy = policy
+        self._planner = planner
+
+    async def admit(self, task: Task, plan: Plan, answer: Answer | None, owner: str) -> Run | Executed:
+        """Raises `Superseded` if the task has moved on since it was read."""
+        proposal = await self._proposal_now(task, plan)
+
+        def start(records: Records) -> Run | Verdict:
+            verdict = self._planner.decide(records, proposal, now(), task.id)
+            outcome = verdict.decision.outcome
+            if outcome == "deny" or (outcome == "confirm" and task.status == Status.PLANNED):
+                return verdict
+            approval = None
+            if task.status == Status.AWAITING_APPROVAL:
+                approval = require_approval(records, task, plan, self._policy, answer, owner)
+            return self._record_intent(records, task, plan, verdict, approval)
+
+        # Intent must be on disk before the world can change. A new change set is journalled durably
+        # before any of it lands, and that commit takes this one with it.
+        admitted = await self._store.write(start, durable=bool(plan.effect.footprint.direct or task.hold))
+        if isinstance(admitted, Run):
+            return admitted
+        return await self._store.write(lambda records: self._turn_back(records, task, plan, admitted))
+
+    async def _proposal_now(self, task: Task, plan: Plan) -> Proposal:
+        proposal = await self._planner.propose(plan.request)
+        if task.hold:
+            # The command has run. What is left is its change set, which the applier checks.
+            return replace(proposal, effect=plan.effect, obstacle=None)
+        if proposal.obstacle is None and proposal.effect != plan.effect:
+            return replace(proposal, obstacle=_FOOTPRINT_CHANGED)
+        return proposal
+
+    def _record_intent(
+        self, records: Records, task: Task, plan: Plan, verdict: Verdict, approval: Approval | None
+    ) -> Run:
+        # Nothing starts that could not be given a receipt.
+        records.chain.head()
+        if task.hold:
+            running = task.after(Event.STARTED, hold=task.hold.model_copy(update={"approved_by": approval}))
+        else:
+            running = task.after(
+                Event.STARTED,
+                approved_by=approval,
+                started_at=stamp(),
+                policy_digest=self._planner.policy_digest,
+            )
+        records.tasks.replace(task, running)
+        lease = records.leases.acquire(lease_name(task.id), task.workspace, task.owner)
+        if lease is None:
+            raise Superseded
+        if task.hold:
+            records.journal.mark(task.id, "applying")
+        elif plan.effect.footprint.direct:
+            records.tasks.set_progress(task.id, {"sandbox": {"backend": self._policy.sandbox.backend}})
+        if verdict.grant and verdict.grant.max_operations:
+            records.grants.reserve(verdict.grant.id, task)
+        return Run(running, plan, lease)
+
+    def _turn_back(self, records: Records, task: Task, plan: Plan, verdict: Verdict) -> Executed:
+        """Policy has become stricter since the plan, or the world has changed."""
+        decided = {
+            "policy_decision": storable_decision(verdict.decision),
+            "policy_digest": self._planner.policy_digest,
+        }
+        if verdict.advice is None:
+            asked = task.after(Event.ASKED, approval=challenge(task.id, plan, self._policy), **decided)
+            records.tasks.replace(task, asked)
+            return Executed(asked)
+        if task.hold:
+            refusal = MelraError(verdict.decision.reason, verdict.advice.cause, verdict.advice.fix)
+            return record_held_outcome(records, task, Event.DENIED, refusal, **decided)
+        advice = storable_advice(verdict.advice)
+        blocked = task.after(Event.DENIED, advice=advice, certificate_id=str(uuid.uuid4()), **decided)
+        records.tasks.replace(task, blocked)
+        records.grants.refund(task.id)
+        self._planner.record_denial(records, blocked, plan)
+        return Executed(blocked, certificate=issue_certificate(records, blocked, []))

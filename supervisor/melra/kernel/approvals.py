@@ -1,0 +1,137 @@
+"""Approvals. One covers a single task's exact operation, or a single change set."""
+
+import hmac
+import uuid
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from melra.contract.canonical import JsonObject, digest
+from melra.contract.errors import MelraError
+from melra.contract.task import Approval, Challenge, Hold, Plan, Task
+from melra.contract.times import now, stamp
+from melra.contract.wire import DAY_MS
+from melra.policy.model import Policy
+from melra.store.store import Records
+
+CONTRACT_VERSION = "2025-11-25"
+
+
+class Answer(NamedTuple):
+    phrase: str
+    # None where the tool has no such argument, and the task's open challenge is meant.
+    approval_id: str | None = None
+
+
+def challenge(task_id: str, plan: Plan, policy: Policy, hold: Hold | None = None) -> Challenge:
+    # A held set is finished work, and is checked for conflicts when it lands, so it can wait longer.
+    lifetime_ms = max(policy.approval_ttl_ms, DAY_MS) if hold else policy.approval_ttl_ms
+    return Challenge(
+        approval_id=str(uuid.uuid4()),
+        task_id=task_id,
+        action_digest=_action_digest(task_id, plan, hold),
+        expires_at=stamp(now() + timedelta(milliseconds=lifetime_ms)),
+    )
+
+
+def _action_digest(task_id: str, plan: Plan, hold: Hold | None) -> str:
+    action = {"taskId": task_id, "operation": plan.request.operation.to_json()}
+    return digest(action | ({"changeSet": hold.change_set_digest} if hold else {}))
+
+
+def contract(task: Task, plan: Plan) -> JsonObject:
+    """All that an approver is shown, and so all that an approval covers."""
+    request = plan.request.to_json()
+    shown = {
+        "contractVersion": CONTRACT_VERSION,
+        "taskId": task.id,
+        "workspace": task.workspace,
+        "identity": plan.request.claimed_identity.to_json(),
+        "operation": request["operation"],
+        **plan.effect.to_json(),
+        "executionGuarantee": plan.guarantee,
+        "forbiddenEffects": request["forbiddenEffects"],
+        "postconditions": request["requiredEvidence"],
+        "budget": request["budget"],
+        "policy": task.policy_decision.to_json(),
+        "metadata": {"goal": request["goal"]},
+    }
+    if task.hold:
+        shown["hold"] = task.hold.model_copy(update={"approved_by": None}).to_json()
+    return shown
+
+
+def render_digest(task: Task, plan: Plan) -> str:
+    return digest(contract(task, plan))
+
+
+def open_challenge(task: Task, plan: Plan) -> Challenge:
+    if task.approval is None or task.approval.action_digest != _action_digest(task.id, plan, task.hold):
+        raise MelraError(
+            "approval_action_digest_mismatch",
+            "The stored challenge is not for this task's operation, so nothing ran.",
+            "Plan the request again.",
+        )
+    return task.approval
+
+
+def operator_decision(records: Records, task: Task, asked: Challenge) -> JsonObject | None:
+    decisions = records.chain.authentic(task.id, "decision")
+    return next((each for each in decisions if each.get("approvalId") == asked.approval_id), None)
+
+
+def require_approval(
+    records: Records, task: Task, plan: Plan, policy: Policy, answer: Answer | None, owner: str
+) -> Approval:
+    """A wrong answer raises, and does not spend the challenge."""
+    asked, shown = open_challenge(task, plan), render_digest(task, plan)
+    if answer:
+        _check_answer(asked, answer)
+    decision = operator_decision(records, task, asked)
+    if decision and decision["decision"] == "approve":
+        if decision["renderDigest"] != shown:
+            raise MelraError(
+                "approval_render_mismatch",
+                "What the operator approved is not what would now run, so nothing ran.",
+                "Plan the request again.",
+            )
+        # One who approves at the last moment still leaves the agent time to go on.
+        grace = datetime.fromisoformat(decision["decidedAt"]) + timedelta(milliseconds=policy.approval_ttl_ms)
+        require_unexpired(max(asked.expires_at, stamp(grace)))
+        how = {name: decision[name] for name in ("channel", "approver", "decidedAt")}
+    elif answer and not decision:
+        require_unexpired(asked.expires_at)
+        how = {"channel": "in_band", "approver": owner, "decidedAt": stamp()}
+    else:
+        require_unexpired(asked.expires_at)
+        raise MelraError(
+            "approval_required",
+            "The task needs approval, and has none.",
+            f"If a person agrees, pass the plan's `approval`, or they can run `melra approve {task.id[:8]}`.",
+        )
+    return Approval.model_validate(
+        {"approvalId": asked.approval_id, "taskId": task.id, "renderDigest": shown, **how}
+    )
+
+
+def _check_answer(asked: Challenge, answer: Answer) -> None:
+    if answer.approval_id not in (None, asked.approval_id):
+        raise MelraError(
+            "approval_id_mismatch",
+            "That is not the id of this task's open challenge, so nothing ran.",
+            "Use the `approval` that the task has now.",
+        )
+    if not hmac.compare_digest(answer.phrase.encode(), asked.phrase.encode()):
+        raise MelraError(
+            "approval_phrase_mismatch",
+            "That is not the phrase, so nothing ran.",
+            "Send it exactly as it was given.",
+        )
+
+
+def require_unexpired(expires_at: str) -> None:
+    if stamp() >= expires_at:
+        raise MelraError(
+            "approval_expired",
+            f"The challenge ended at {expires_at}, so nothing ran.",
+            "Plan the request again.",
+        )

@@ -1,0 +1,109 @@
+"""Carry a started task to its outcome.
+
+execute → record the change set → decide on it → apply → verify → record the outcome
+"""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+
+import trio
+
+from melra.contract.errors import MelraError
+from melra.contract.states import Event
+from melra.effects.handler import Attempt, Handler, Stopped
+from melra.kernel.breaker import Breaker
+from melra.kernel.outcomes import Executed
+from melra.kernel.run import Run
+from melra.kernel.settling import Settler
+from melra.policy.holds import object_to_changes
+from melra.policy.model import Policy
+from melra.sandbox.channel import ExecutorFault
+from melra.store.database import StoreUnavailable
+from melra.workspace.landing import UNKNOWN_FIX
+
+_RETRY_PAUSE_SECONDS = 0.02
+
+
+class Execution:
+    def __init__(self, policy: Policy, handlers: Mapping[str, Handler], settler: Settler) -> None:
+        self._policy = policy
+        self._handlers = handlers
+        self._settler = settler
+        self._breaker = Breaker(policy.circuit_breaker)
+
+    async def carry_out(self, run: Run) -> Executed:
+        if run.task.hold:
+            return await self._settler.apply_held(run)
+        async with AsyncExitStack() as resources:
+            attempt = Attempt(run.task.id, run.plan, run.task.approved_by is not None, resources)
+            failure = await self._perform(run, attempt)
+            progress = {
+                "output": attempt.output,
+                "sandbox": attempt.sandbox,
+                "outputNeedsChanges": attempt.applier is not None,
+            }
+            if failure:
+                event, error = failure
+                if attempt.escaped:
+                    event, error = Event.OUTCOME_UNKNOWN, _unknown(error)
+                return await self._settler.fail(run, progress, error, event)
+            staged = attempt.staged
+            if staged is None or not staged.change_set.changes:
+                return await self._settler.verify(run, progress, None)
+            shown = attempt.named if attempt.approved else ()
+            changes = staged.change_set
+            if objection := object_to_changes(self._policy, changes.changes, changes.protected, shown):
+                return await self._settler.hold(run, progress, staged, objection)
+            return await self._settler.apply(run, progress, staged, attempt.applier)
+
+    async def _perform(self, run: Run, attempt: Attempt) -> tuple[Event, MelraError] | None:
+        """Run the effect within its budget. Returns how it ended, unless it ended well."""
+        effect, budget = run.plan.effect, run.plan.request.budget
+        try:
+            self._breaker.require_closed(effect)
+        except MelraError as refusal:
+            return Event.FAILED, refusal
+        run.scope.deadline = trio.current_time() + budget.max_duration_ms / 1000
+        try:
+            with run.scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                await self._with_retries(run, attempt, 0 if effect.mutates else budget.max_retries)
+        except MelraError as error:
+            # What a program does once it has started says nothing of whether it can be started.
+            if attempt.output is not None or isinstance(error, Stopped):
+                self._breaker.ran(effect)
+            elif not isinstance(error, StoreUnavailable):
+                self._breaker.failed(effect)
+            return Event.FAILED, error
+        finally:
+            if attempt.output is not None:
+                attempt.output["execution"] = {"attempts": run.attempts, "retried": run.attempts > 1}
+        if not run.scope.cancelled_caught:
+            self._breaker.ran(effect)
+            return None
+        if run.cancelled:
+            return Event.CANCELLED, MelraError(
+                "task_cancelled", "The task was cancelled.", "Plan it again if need be."
+            )
+        return Event.BUDGET_SPENT, MelraError(
+            "task_budget_exhausted",
+            f"The task was ended after its budget of {budget.max_duration_ms} ms.",
+            "Raise `budget.maxDurationMs` if it needs longer.",
+        )
+
+    async def _with_retries(self, run: Run, attempt: Attempt, retries: int) -> None:
+        handler = self._handlers[run.plan.request.operation.kind]
+        while True:
+            run.attempts += 1
+            try:
+                return await handler.perform(attempt)
+            except ExecutorFault:
+                # Only a broken executor is worth another try: a refusal would be the same again.
+                if run.attempts > retries:
+                    raise
+            await trio.sleep(_RETRY_PAUSE_SECONDS * run.attempts)
+
+
+def _unknown(error: MelraError) -> MelraError:
+    cause = f"{error.cause} It was writing directly, so what it left behind is unknown."
+    return MelraError(f"effect_outcome_unknown:{error.code}", cause, UNKNOWN_FIX)

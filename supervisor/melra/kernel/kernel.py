@@ -1,0 +1,198 @@
+"""The kernel's face. Every door builds a task and comes through here; there is no second path."""
+
+from collections import OrderedDict
+
+import trio
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.request import Request
+from melra.contract.states import ACTIVE, PENDING, Status
+from melra.contract.task import Plan, Task
+from melra.contract.times import now
+from melra.kernel.admission import Admission
+from melra.kernel.approvals import Answer, contract
+from melra.kernel.caller import Caller
+from melra.kernel.execution import Execution
+from melra.kernel.outcomes import Executed, output_without_changes, withdraw
+from melra.kernel.planning import Planner
+from melra.kernel.recovery import Recovery
+from melra.kernel.run import Run
+from melra.kernel.runs import Runs
+from melra.kernel.settling import diff_of
+from melra.store.store import Records, Store
+from melra.store.tasks import Superseded, not_found
+from melra.workspace.journal import find_set
+
+_PLANS_REMEMBERED = 32
+_POLL_SECONDS = 0.05
+_RECOVERY_WAIT_SECONDS = 20.0
+
+
+class Kernel:
+    def __init__(
+        self,
+        store: Store,
+        workspace: str,
+        description: JsonObject,
+        planner: Planner,
+        admission: Admission,
+        execution: Execution,
+        recovery: Recovery,
+        runs: Runs,
+    ) -> None:
+        self.store = store
+        # What `melra_capabilities` says of the operations and the policy.
+        self.description = description
+        self._workspace = workspace
+        self._planner = planner
+        self._admission = admission
+        self._execution = execution
+        self._recovery = recovery
+        self._runs = runs
+        # A plan never changes, and most are executed at once.
+        self._plans: OrderedDict[str, Plan] = OrderedDict()
+
+    async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
+        task, plan = await self._planner.plan(request, caller.owner)
+        self._plans[task.id] = plan
+        if len(self._plans) > _PLANS_REMEMBERED:
+            self._plans.popitem(last=False)
+        return task, plan
+
+    async def rehearse(self, request: Request, caller: Caller) -> JsonObject:
+        """What `plan` would decide, with nothing recorded."""
+        proposal = await self._planner.propose(request)
+        verdict = await self.store.read(lambda records: self._planner.decide(records, proposal, now()))
+        task = self._planner.new_task(
+            Plan(request=proposal.request, effect=proposal.effect), verdict, caller.owner
+        )
+        shown = task.present(with_phrase=True)
+        optional = {"challenge": shown.get("approval"), "advice": shown.get("advice")}
+        return {
+            "decision": shown["policyDecision"],
+            **{name: value for name, value in optional.items() if value},
+            "classified": proposal.effect.to_json(),
+        }
+
+    async def execute(
+        self, task_id: str, caller: Caller, answer: Answer | None = None, wait_seconds: float = float("inf")
+    ) -> Executed:
+        """Work that outlasts the wait goes on, and comes back as `running`."""
+        while True:
+            task = await self.current(task_id, caller)
+            if task.status == Status.POLICY_BLOCKED:
+                return Executed(task)
+            if task.status not in (*PENDING, Status.RECOVERY_REQUIRED):
+                raise MelraError(
+                    f"task_not_executable:{task.status}",
+                    f"The task is {task.status}, and a task runs at most once.",
+                    "Ask for its status, or plan a new one.",
+                )
+            plan = self._plans.get(task.id) or await self.plan_of(task)
+            try:
+                if task.status == Status.RECOVERY_REQUIRED:
+                    return await self._recovery.reconcile(task, plan)
+                admitted = await self._admission.admit(task, plan, answer, caller.owner)
+            except Superseded:
+                continue
+            if isinstance(admitted, Executed):
+                return admitted
+            self._runs.start(admitted, self._execution.carry_out)
+            return await self._await(admitted, wait_seconds)
+
+    async def _await(self, run: Run, wait_seconds: float) -> Executed:
+        run.waiting += 1
+        try:
+            with trio.move_on_after(wait_seconds):
+                await run.answered.wait()
+        except BaseException:
+            # The caller has taken the call back.
+            run.cancel()
+            raise
+        finally:
+            run.waiting -= 1
+        if isinstance(run.answer, MelraError):
+            raise run.answer
+        return run.answer or Executed(run.task)
+
+    async def status(self, task_id: str, caller: Caller, wait_seconds: float = 0) -> Executed:
+        """With the output, if the call that started the task did not stay for it."""
+        deadline = trio.current_time() + wait_seconds
+        while (
+            task := await self.current(task_id, caller)
+        ).status in ACTIVE and trio.current_time() < deadline:
+            run = self._runs.find(task.id)
+            with trio.move_on_at(deadline):
+                if run and not run.answer:
+                    await run.answered.wait()
+                else:
+                    await trio.sleep(_POLL_SECONDS)
+        if task.status in ACTIVE:
+            return Executed(task)
+        progress, found = await self.store.read(
+            lambda records: (
+                records.tasks.progress(task.id),
+                task.hold and find_set(self.store, records, task.id),
+            )
+        )
+        diff = await diff_of(found[1]) if found and task.status in PENDING else None
+        return Executed(task, output_without_changes(progress), diff=diff)
+
+    async def cancel(self, task_id: str, caller: Caller) -> Task:
+        """End a pending task, or signal a running one. Any other is returned as it is."""
+        task_id = (await self.current(task_id, caller)).id
+
+        def record(records: Records) -> Task:
+            task = records.tasks.get(task_id)
+            if task.status in ACTIVE:
+                records.tasks.request_cancel(task_id)
+            return withdraw(records, task, None) if task.status in PENDING else task
+
+        # Signalled first: stopping an effect must not wait on the store.
+        if run := self._runs.find(task_id):
+            run.cancel()
+        return await self.store.write(record)
+
+    async def receipts(self, caller: Caller, task_id: str | None, receipt_id: str | None) -> JsonObject:
+        def find(records: Records) -> JsonObject:
+            receipt = records.chain.receipt(receipt_id.lower()) if receipt_id else None
+            task = records.tasks.find(receipt["taskId"] if receipt else (task_id or "").lower())
+            if receipt_id and not (receipt and task and self._is_callers(task, caller)):
+                raise MelraError(
+                    "receipt_not_found", f"There is no receipt {receipt_id} here.", "Check the id."
+                )
+            if task is None or not self._is_callers(task, caller):
+                return {"receipts": []}
+            certificate = records.tasks.certificate(task.id)
+            found = {"receipts": [receipt] if receipt else records.chain.of_task(task.id, "receipt")}
+            return found | ({"certificate": certificate} if certificate else {})
+
+        return await self.store.read(find)
+
+    async def plan_of(self, task: Task) -> Plan:
+        return await self.store.read(lambda records: records.tasks.plan(task))
+
+    async def current(self, task_id: str, caller: Caller) -> Task:
+        """The task as it stands, once any run of it whose supervisor died has been settled."""
+        task_id = task_id.lower()
+        task = await self.store.read(lambda records: records.tasks.find(task_id))
+        if task is None or not self._is_callers(task, caller):
+            raise not_found(task_id)
+        if task.status in ACTIVE and not self._runs.find(task_id):
+            for run in await self._runs.recover(only=task_id):
+                with trio.move_on_after(_RECOVERY_WAIT_SECONDS):
+                    await run.answered.wait()
+                if isinstance(run.answer, MelraError):
+                    raise run.answer
+            task = await self.store.read(lambda records: records.tasks.get(task_id))
+        return task
+
+    def _is_callers(self, task: Task, caller: Caller) -> bool:
+        return (task.workspace, task.owner) == (self._workspace, caller.owner)
+
+
+def present_plan(task: Task, plan: Plan) -> JsonObject:
+    shown = task.present(with_phrase=True)
+    authorization = {"authorization": shown["approval"]} if task.approval else {}
+    return shown | {"request": plan.request.to_json(), "contract": contract(task, plan) | authorization}

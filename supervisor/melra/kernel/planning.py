@@ -1,0 +1,120 @@
+"""Plan a request: classify it, decide on it, and record the task. Nothing runs."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from melra.contract.canonical import digest
+from melra.contract.errors import MelraError
+from melra.contract.evidence import FilePredicate
+from melra.contract.request import Request
+from melra.contract.states import Status
+from melra.contract.task import Plan, Task
+from melra.contract.times import now, stamp
+from melra.effects.handler import Handler
+from melra.kernel.approvals import challenge
+from melra.kernel.outcomes import storable_advice, storable_decision
+from melra.policy.decide import Proposal, Verdict, decide
+from melra.policy.model import Policy
+from melra.receipts.redaction import redact, redact_text
+from melra.store.store import Records, Store
+from melra.store.tasks import Idempotency
+from melra.workspace.verifier import Verifier
+
+_FIRST_STATUS = {"allow": Status.PLANNED, "confirm": Status.AWAITING_APPROVAL, "deny": Status.POLICY_BLOCKED}
+
+
+class Planner:
+    def __init__(
+        self,
+        store: Store,
+        policy: Policy,
+        workspace: str,
+        handlers: Mapping[str, Handler],
+        verifier: Verifier,
+    ) -> None:
+        self._store = store
+        self._policy = policy
+        self._workspace = workspace
+        self._handlers = handlers
+        self._verifier = verifier
+        self.policy_digest = digest(policy.to_json())
+
+    async def propose(self, request: Request) -> Proposal:
+        proposal = await self._handlers[request.operation.kind].propose(request)
+        if proposal.obstacle is None:
+            try:
+                for predicate in (*request.required_evidence, *request.reconciliation):
+                    if isinstance(predicate, FilePredicate):
+                        self._verifier.probe_for(predicate)
+            except MelraError as refusal:
+                return replace(proposal, obstacle=refusal)
+        return proposal
+
+    def decide(self, records: Records, proposal: Proposal, at: datetime, task_id: str = "") -> Verdict:
+        metered = (grant.id for grant in self._policy.capabilities if grant.max_operations)
+        uses = {name: records.grants.count(name, besides_task=task_id) for name in metered}
+        return decide(self._policy, proposal, uses, at)
+
+    async def plan(self, request: Request, owner: str) -> tuple[Task, Plan]:
+        proposal = await self.propose(request)
+        verdict = await self._store.read(lambda records: self.decide(records, proposal, now()))
+        plan = Plan(request=proposal.request, effect=proposal.effect)
+        task = self.new_task(plan, verdict, owner)
+        key = request.idempotency_key
+        idempotency = Idempotency(digest(key), digest(request.to_json())) if key else None
+
+        def record(records: Records) -> tuple[Task, Plan]:
+            if idempotency and (earlier := self._earlier(records, owner, idempotency)):
+                return earlier, records.tasks.plan(earlier)
+            records.tasks.add(task, plan, idempotency)
+            if task.status == Status.POLICY_BLOCKED:
+                self.record_denial(records, task, plan)
+            return task, plan
+
+        # A plan that is lost with the power has done nothing. A denial is an entry of the chain.
+        return await self._store.write(record, durable=task.status == Status.POLICY_BLOCKED)
+
+    def new_task(self, plan: Plan, verdict: Verdict, owner: str) -> Task:
+        task_id, created = str(uuid.uuid4()), stamp()
+        asks = verdict.decision.outcome == "confirm"
+        return Task(
+            id=task_id,
+            workspace=self._workspace,
+            owner=owner,
+            capability=plan.effect.capability,
+            target=redact_text(plan.effect.target),
+            request=redact(plan.request.to_json())[0],
+            status=_FIRST_STATUS[verdict.decision.outcome],
+            policy_decision=storable_decision(verdict.decision),
+            policy_digest=self.policy_digest,
+            advice=storable_advice(verdict.advice),
+            approval=challenge(task_id, plan, self._policy) if asks else None,
+            created_at=created,
+            updated_at=created,
+        )
+
+    def _earlier(self, records: Records, owner: str, idempotency: Idempotency) -> Task | None:
+        found = records.tasks.by_key(self._workspace, owner, idempotency.key_digest)
+        if found and found[1] != idempotency.request_digest:
+            raise MelraError(
+                "idempotency_key_conflict",
+                f"That key belongs to task {found[0].id}, whose request is different.",
+                "Send the same request, or use a new key.",
+            )
+        return found[0] if found else None
+
+    def record_denial(self, records: Records, task: Task, plan: Plan) -> None:
+        denial = {
+            "taskId": task.id,
+            "capability": task.capability,
+            "principal": redact_text(str(plan.request.claimed_identity)),
+            "effect": plan.effect.effect,
+            "target": task.target,
+            "inputDigest": digest(plan.request.operation.to_json()),
+            "reason": task.policy_decision.reason,
+            "policyVersion": task.policy_decision.policy_version,
+            "policyDigest": self.policy_digest,
+        }
+        records.chain.add("denial", task.workspace, task.owner, denial)

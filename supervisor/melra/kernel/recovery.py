@@ -1,0 +1,113 @@
+"""Settle a task whose supervisor died. MELRA looks again; it never runs a mutation again.
+
+| What was recorded             | What follows                                                |
+|-------------------------------|-------------------------------------------------------------|
+| a read                        | it is planned once more                                     |
+| intent, writes to an overlay  | nothing reached the workspace, so it failed                 |
+| intent, direct writes         | unknown, so it is parked until `reconciliation` or a person |
+| a change set, being applied   | the apply is rolled forward, then verified                  |
+| a change set, applied         | it is verified                                              |
+"""
+
+from melra.contract.errors import MelraError
+from melra.contract.evidence import FilePredicate
+from melra.contract.states import ACTIVE, Event, Status
+from melra.contract.task import Advice, Plan, Task
+from melra.kernel.evidence import gather_evidence
+from melra.kernel.outcomes import Executed, Outcome, record_settlement
+from melra.kernel.run import Run, lease_name
+from melra.kernel.settling import Settler
+from melra.store.store import Records, Store
+from melra.workspace.landing import UNKNOWN_FIX
+from melra.workspace.verifier import Verifier
+
+_READ_INTERRUPTED = MelraError(
+    "interrupted_read_ready_for_retry", "The supervisor stopped during this read.", "Execute it again."
+)
+_DISCARDED = MelraError(
+    "interrupted_mutation_not_applied",
+    "The supervisor stopped before any change had reached the workspace.",
+    "Plan it again if it is still wanted.",
+)
+_UNKNOWN = MelraError(
+    "interrupted_mutation_requires_reconciliation",
+    "The supervisor stopped while the effect was writing directly, so what it did is unknown.",
+    UNKNOWN_FIX,
+)
+
+
+class Recovery:
+    def __init__(self, store: Store, workspace: str, settler: Settler, verifier: Verifier) -> None:
+        self._store = store
+        self._workspace = workspace
+        self._settler = settler
+        self._verifier = verifier
+
+    async def orphans(self) -> list[str]:
+        def find(records: Records) -> list[str]:
+            active = records.tasks.ids_in(ACTIVE, self._workspace)
+            return [task_id for task_id in active if not records.leases.is_held(lease_name(task_id))]
+
+        return await self._store.read(find)
+
+    async def adopt(self, task_id: str) -> Run | None:
+        """Take the lease, unless another process was quicker."""
+
+        def take(records: Records) -> Run | None:
+            task = records.tasks.get(task_id)
+            if task.status not in ACTIVE:
+                return None
+            lease = records.leases.acquire(lease_name(task_id), task.workspace, task.owner)
+            return lease and Run(task, records.tasks.plan(task), lease)
+
+        return await self._store.write(take, durable=False)
+
+    async def settle(self, run: Run) -> Executed:
+        if not run.plan.effect.mutates:
+            return await self._store.write(lambda records: _plan_again(records, run), durable=False)
+        progress, staged = await self._store.read(lambda records: self._settler.recorded(records, run.task))
+        if staged and run.task.status == Status.VERIFYING:
+            return await self._settler.verify(run, progress, staged.change_set)
+        if staged:
+            return await self._settler.finish_applying(run, progress, staged)
+        if run.plan.effect.footprint.direct:
+            return await self._settler.fail(run, progress, _UNKNOWN, Event.OUTCOME_UNKNOWN)
+        return await self._settler.fail(run, progress, _DISCARDED)
+
+    async def reconcile(self, task: Task, plan: Plan) -> Executed:
+        """Try to settle a parked task by its `reconciliation` predicates. The effect does not run."""
+        predicates = plan.request.reconciliation
+        evidence = await gather_evidence(self._verifier, predicates, {"taskId": task.id})
+        # The result was lost, so only a look at the world can say anything.
+        looks = [
+            item for item, each in zip(evidence, predicates, strict=True) if isinstance(each, FilePredicate)
+        ]
+        if not predicates:
+            undecided = MelraError(
+                "reconciliation_not_declared", "The request gave no way to tell.", UNKNOWN_FIX
+            )
+        elif looks and all(item.passed for item in evidence):
+            return await self._record(task, plan, Outcome(Event.EVIDENCE_HELD, evidence=evidence))
+        elif looks and not any(item.passed or item.inconclusive for item in looks):
+            absent = MelraError(
+                "reconciliation_confirms_effect_not_applied", "The effect left no trace.", "Plan it again."
+            )
+            return await self._record(task, plan, Outcome(Event.FAILED, error=absent, evidence=evidence))
+        else:
+            undecided = MelraError("reconciliation_inconclusive", "The predicates do not agree.", UNKNOWN_FIX)
+        parked = task.revised(error=undecided.code, advice=Advice.of(undecided))
+        await self._store.write(lambda records: records.tasks.replace(task, parked), durable=False)
+        return Executed(parked)
+
+    async def _record(self, task: Task, plan: Plan, outcome: Outcome) -> Executed:
+        return await self._store.write(lambda records: record_settlement(records, task, plan, outcome))
+
+
+def _plan_again(records: Records, run: Run) -> Executed:
+    records.leases.require(run.lease)
+    error = _READ_INTERRUPTED
+    planned = run.task.after(Event.READ_INTERRUPTED, error=error.code, advice=Advice.of(error))
+    records.tasks.replace(run.task, planned)
+    records.grants.refund(planned.id)
+    records.leases.release(run.lease)
+    return Executed(planned)

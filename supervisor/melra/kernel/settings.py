@@ -1,0 +1,116 @@
+"""Where a supervisor works and under what policy, from flags, the environment and the policy file."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from melra.contract.errors import MelraError
+from melra.policy.loading import load_policy
+from melra.policy.model import Policy
+from melra.store.home import find_home
+
+UNHINGED_WARNING = "--unsafe-local: no policy, no approvals and no sandbox. Commands can do all that you can."
+_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+_MODES = ("developer", "enforced")
+# A sandbox needs these for itself.
+_NOT_WORKSPACES = ("/", "/dev", "/etc", "/proc", "/run", "/sys", "/usr")
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    workspace: Path
+    # How the workspace was spelt, if that goes through a link.
+    aliases: tuple[Path, ...]
+    policy: Policy
+    policy_path: Path | None
+    environment: Mapping[str, str]
+
+
+def load_settings(
+    environment: Mapping[str, str],
+    *,
+    mode: str | None = None,
+    unsafe_local: bool = False,
+    workspace: str | None = None,
+) -> Settings:
+    home = find_home(environment)
+    named = environment.get("MELRA_POLICY")
+    policy_path = Path(os.path.abspath(os.path.expanduser(named))) if named else home / "policy.json"
+    has_file = bool(named) or os.path.lexists(policy_path)
+    policy = load_policy(policy_path) if has_file else Policy()
+
+    unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
+    _refuse_enforced([mode, environment.get("MELRA_MODE"), policy.mode], unsafe=unsafe)
+    if unsafe:
+        sandbox = policy.sandbox.model_copy(update={"backend": "none"})
+        policy = policy.model_copy(update={"unhinged": True, "sandbox": sandbox})
+
+    from_policy = policy.workspace_root and str(
+        policy_path.parent / os.path.expanduser(policy.workspace_root)
+    )
+    spelt = _absolute(workspace or environment.get("MELRA_WORKSPACE") or from_policy or ".", environment)
+    real = _checked_workspace(Path(os.path.realpath(spelt)), home)
+    aliases = (spelt,) if spelt != real and ".." not in spelt.parts else ()
+    return Settings(home, real, aliases, policy, policy_path if has_file else None, environment)
+
+
+def is_on(environment: Mapping[str, str], name: str) -> bool:
+    value = environment.get(name, "").strip().lower()
+    if value not in _ON + _OFF:
+        raise MelraError(f"setting_invalid:{name}", f"{name} is {value!r}.", "Set it to 1 or 0.")
+    return value in _ON
+
+
+def _refuse_enforced(modes: list[str | None], *, unsafe: bool) -> None:
+    chosen = {mode.strip().lower() for mode in modes if mode}
+    if unknown := chosen.difference(_MODES):
+        raise MelraError(
+            "deployment_mode_unknown", f"{min(unknown)!r} is not a mode.", "Use `developer` or `enforced`."
+        )
+    if "enforced" in chosen and unsafe:
+        raise MelraError(
+            "enforced_mode_refuses_unsafe_local",
+            "Enforced mode never runs unconfined.",
+            "Drop one of the two.",
+        )
+    if "enforced" in chosen:
+        raise MelraError(
+            "enforced_mode_unavailable",
+            "This release has no enforced mode, and will not pass developer mode off as one.",
+            "Use `developer`, and read in SECURITY.md what it does not stop.",
+        )
+
+
+def _absolute(path: str, environment: Mapping[str, str]) -> Path:
+    path = os.path.expanduser(path)
+    if os.path.isabs(path):
+        return Path(path)
+    try:
+        current = os.getcwd()
+    except OSError:
+        raise _no_workspace("The current folder") from None
+    # The shell knows the spelling by which the user came here.
+    typed = environment.get("PWD", "")
+    return Path(typed if os.path.isabs(typed) and os.path.realpath(typed) == current else current, path)
+
+
+def _checked_workspace(workspace: Path, home: Path) -> Path:
+    if not os.path.isdir(workspace):
+        raise _no_workspace(str(workspace))
+    if (
+        str(workspace) in _NOT_WORKSPACES
+        or workspace.is_relative_to(home)
+        or not str(workspace).isprintable()
+    ):
+        raise MelraError(
+            "workspace_not_allowed",
+            f"{str(workspace)!r} is a system folder, lies in MELRA's home, or has an unprintable name.",
+            "Set MELRA_WORKSPACE to the project's folder.",
+        )
+    return workspace
+
+
+def _no_workspace(name: str) -> MelraError:
+    return MelraError("workspace_not_found", f"{name} is not a folder.", "Set MELRA_WORKSPACE to one.")

@@ -1,0 +1,204 @@
+"""What follows an effect: hold or apply its change set, verify, and record.
+
+A run and its recovery take these same steps. Each begins with what the one before it recorded.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import trio
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.states import Event
+from melra.contract.task import Hold, Task
+from melra.effects.handler import Surroundings
+from melra.kernel.approvals import challenge
+from melra.kernel.evidence import gather_evidence, own_word
+from melra.kernel.outcomes import Executed, Outcome, output_without_changes, record_outcome
+from melra.kernel.run import Run
+from melra.policy.holds import Objection
+from melra.receipts.redaction import redact, redact_text
+from melra.sandbox.backend import SandboxUnavailable
+from melra.sandbox.channel import Channel
+from melra.store.database import StoreUnavailable
+from melra.store.store import Records
+from melra.workspace.changeset import ChangeSet
+from melra.workspace.diffs import render_diff
+from melra.workspace.journal import Journalled, find_set
+from melra.workspace.landing import Unsettled, land, roll_forward
+from melra.workspace.verifier import Verifier
+from melra_executors.failure import printable
+
+T = TypeVar("T")
+
+_HELD_PATHS_LISTED = 100
+_DIFF_CHARS = 20_000
+_STORE_RETRY_SECONDS = 0.5
+
+
+class Settler:
+    def __init__(self, surroundings: Surroundings, verifier: Verifier) -> None:
+        self._surroundings = surroundings
+        self._store = surroundings.store
+        self._verifier = verifier
+        self.closing = False
+
+    async def hold(
+        self, run: Run, progress: JsonObject, staged: Journalled, objection: Objection
+    ) -> Executed:
+        hold = Hold(
+            reason=objection.reason,
+            paths=[redact_text(printable(path)) for path in objection.paths[:_HELD_PATHS_LISTED]],
+            change_set_digest=staged.change_set.digest,
+        )
+        output = output_without_changes(progress)
+        held = run.task.after(
+            Event.CHANGES_HELD,
+            hold=hold,
+            approval=challenge(run.task.id, run.plan, self._surroundings.policy, hold),
+            attempts=run.attempts,
+            result=redact(output)[0],
+        )
+
+        def record(records: Records) -> None:
+            staged.record(records, held, "held")
+            records.tasks.set_progress(held.id, progress)
+            records.leases.release(run.lease)
+
+        if failed := await self._journal(run, progress, held, record):
+            return failed
+        return Executed(held, output, diff=await diff_of(staged))
+
+    async def apply(
+        self, run: Run, progress: JsonObject, staged: Journalled, applier: Channel | None
+    ) -> Executed:
+        def record(records: Records) -> None:
+            staged.record(records, run.task, "applying")
+            records.tasks.set_progress(run.task.id, progress)
+
+        if failed := await self._journal(run, progress, None, record):
+            return failed
+        return await self._land(run, progress, staged, applier)
+
+    async def apply_held(self, run: Run) -> Executed:
+        progress, staged = await self._store.read(lambda records: self.recorded(records, run.task))
+        if (
+            staged is None
+            or run.task.hold is None
+            or staged.change_set.digest != run.task.hold.change_set_digest
+        ):
+            lost = MelraError(
+                "journal_corrupt", "The approved change set is not in the journal.", "Ask again."
+            )
+            return await self.fail(run, progress, lost)
+        async with self._surroundings.landing:
+            return await self._land(run, progress, staged, None)
+
+    async def finish_applying(self, run: Run, progress: JsonObject, staged: Journalled) -> Executed:
+        async with self._surroundings.landing:
+            return await self._land(run, progress, staged, None, recovering=True)
+
+    def recorded(self, records: Records, task: Task) -> tuple[JsonObject, Journalled | None]:
+        found = find_set(self._store, records, task.id)
+        return records.tasks.progress(task.id), found[1] if found else None
+
+    async def _journal(
+        self, run: Run, progress: JsonObject, task: Task | None, record: Callable[[Records], None]
+    ) -> Executed | None:
+        """Store a set before any of it lands. If that cannot be done, the task has failed."""
+        try:
+            await self._write(run, task, record, durable=True)
+        except StoreUnavailable as error:
+            return await self.fail(run, progress, error)
+        return None
+
+    async def _land(
+        self,
+        run: Run,
+        progress: JsonObject,
+        staged: Journalled,
+        applier: Channel | None,
+        *,
+        recovering: bool = False,
+    ) -> Executed:
+        pool = self._surroundings.pool
+        try:
+            await (roll_forward(pool, staged) if recovering else land(pool, staged, applier))
+        except SandboxUnavailable:
+            # The set stays in the journal, and recovery applies it when a sandbox starts.
+            raise
+        except Unsettled as error:
+            return await self.fail(run, progress, error, Event.OUTCOME_UNKNOWN)
+        except MelraError as error:
+            return await self.fail(run, progress, error)
+        verifying = run.task.after(Event.CHANGES_APPLIED)
+
+        def record(records: Records) -> None:
+            records.journal.mark(verifying.id, "applied")
+
+        await self._insist(run, lambda: self._write(run, verifying, record, durable=False))
+        return await self.verify(run, progress, staged.change_set)
+
+    async def verify(self, run: Run, progress: JsonObject, landed: ChangeSet | None) -> Executed:
+        output: JsonObject = progress["output"]
+        predicates = run.plan.request.required_evidence
+        evidence = await gather_evidence(self._verifier, predicates, output, landed.changes if landed else ())
+        succeeded = output.get("success", True) is True
+        if not predicates:
+            summary = "operation completed" if succeeded else "operation reported failure"
+            evidence.insert(0, own_word("operation_completed", passed=succeeded, summary=summary))
+        held = all(item.passed for item in evidence)
+        event = Event.FAILED if not succeeded else Event.EVIDENCE_HELD if held else Event.EVIDENCE_MISSED
+        return await self.finish(run, Outcome(event, output, None, evidence, progress["sandbox"], landed))
+
+    async def fail(
+        self, run: Run, progress: JsonObject, error: MelraError, event: Event = Event.FAILED
+    ) -> Executed:
+        outcome = Outcome(event, output_without_changes(progress), error, sandbox=progress.get("sandbox"))
+        return await self.finish(run, outcome)
+
+    async def finish(self, run: Run, outcome: Outcome) -> Executed:
+        def record(records: Records) -> Executed:
+            attempts = run.attempts or run.task.attempts or 1
+            executed = record_outcome(records, run.task, run.plan, outcome, attempts=attempts)
+            kept: JsonObject = {"sandbox": outcome.sandbox} if outcome.event == Event.OUTCOME_UNKNOWN else {}
+            if outcome.output and not run.waiting:
+                kept["output"] = outcome.output
+            records.tasks.set_progress(run.task.id, kept)
+            records.leases.release(run.lease)
+            return executed
+
+        return await self._insist(run, lambda: self._write(run, None, record, durable=True))
+
+    async def _write(
+        self, run: Run, task: Task | None, record: Callable[[Records], T], *, durable: bool
+    ) -> T:
+        def fenced(records: Records) -> T:
+            records.leases.require(run.lease)
+            if task:
+                records.tasks.replace(run.task, task)
+            return record(records)
+
+        result = await self._store.write(fenced, durable=durable)
+        run.task = task or run.task
+        return result
+
+    async def _insist(self, run: Run, write: Callable[[], Awaitable[T]]) -> T:
+        """What has happened must be recorded. The caller is told of the delay, and the trying goes on."""
+        while True:
+            try:
+                return await write()
+            except StoreUnavailable as error:
+                if self.closing:
+                    raise
+                fix = (
+                    f"Task {run.task.id} has ended, and is recorded as soon as the store allows. Mend that, "
+                )
+                run.give(StoreUnavailable(error.code, error.cause, fix + "then ask for the task's status."))
+            await trio.sleep(_STORE_RETRY_SECONDS)
+
+
+async def diff_of(staged: Journalled) -> JsonObject:
+    text, truncated = await render_diff(staged, _DIFF_CHARS)
+    return {"diff": text, "diffTruncated": truncated}

@@ -1,0 +1,169 @@
+"""Decisions: a function from a policy and a proposal to allow, confirm or deny, with the reason."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from melra.contract.effect import Effect
+from melra.contract.errors import MelraError
+from melra.contract.globs import glob_matches
+from melra.contract.operations import FileOperation, TerminalOperation
+from melra.contract.request import Request
+from melra.contract.task import Advice, PolicyDecision
+from melra.contract.wire import Risk
+from melra.policy.commands import PRIVILEGED, SHELLS, program_name
+from melra.policy.grants import find_grant
+from melra.policy.model import Grant, Policy
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A request, with what its handler makes of it."""
+
+    request: Request
+    effect: Effect
+    # What a grant must cover: for a file, where its names really lead.
+    targets: tuple[str, ...]
+    # Why it could not work whatever policy says, such as a path outside the workspace.
+    obstacle: MelraError | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decision: PolicyDecision
+    advice: Advice | None = None
+    grant: Grant | None = None
+
+
+def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: datetime) -> Verdict:
+    """The first rule that applies wins. `uses` counts the operations charged to each grant."""
+    request, effect = proposal.request, proposal.effect
+
+    def decision(outcome: Literal["allow", "confirm", "deny"], reason: str, risk: Risk) -> PolicyDecision:
+        return PolicyDecision(
+            outcome=outcome,
+            effect=effect.effect,
+            risk=risk,
+            reason=reason,
+            policy_version=policy.version,
+            traits=effect.traits,
+        )
+
+    def deny(refusal: MelraError, risk: Risk = effect.risk) -> Verdict:
+        return Verdict(decision("deny", refusal.code, risk), Advice.of(refusal))
+
+    if refusal := _against_itself(request, effect):
+        return deny(refusal)
+    if policy.unhinged:
+        if proposal.obstacle:
+            return deny(proposal.obstacle)
+        return Verdict(decision("allow", "unhinged_mode_no_guardrails", effect.risk))
+
+    grant = None
+    if policy.capabilities:
+        principal = str(request.claimed_identity.principal)
+        found = find_grant(policy, effect, proposal.targets, principal, uses, now)
+        if isinstance(found, MelraError):
+            return deny(found, "critical")
+        grant = found
+    if refusal := _denied_trait(policy, effect):
+        return deny(refusal)
+    if isinstance(request.operation, TerminalOperation):
+        if refusal := _unlisted_command(policy, request.operation):
+            return deny(refusal, "critical")
+        if refusal := _reserved_variable(policy, request.operation):
+            return deny(refusal)
+    if effect.mutates and policy.mutations == "deny":
+        return deny(_MUTATIONS_DISABLED)
+    if isinstance(request.operation, FileOperation) and (refusal := _git_metadata(effect)):
+        return deny(refusal)
+    if proposal.obstacle:
+        return deny(proposal.obstacle)
+    if not effect.mutates:
+        return Verdict(decision("allow", "read_only_operation", effect.risk), grant=grant)
+    if not request.required_evidence:
+        return deny(_NO_EVIDENCE)
+    return Verdict(decision("confirm", "explicit_approval_required", effect.risk), grant=grant)
+
+
+_MUTATIONS_DISABLED = MelraError(
+    "mutations_disabled", "The policy allows reads only.", "The operator can set `mutations` to `confirm`."
+)
+_NO_EVIDENCE = MelraError(
+    "mutation_requires_evidence", "Nothing would show that it worked.", "Declare `requiredEvidence`."
+)
+
+
+def _against_itself(request: Request, effect: Effect) -> MelraError | None:
+    if request.constraints:
+        return MelraError(
+            "freeform_constraints_not_enforceable",
+            "MELRA cannot enforce a constraint written in words.",
+            "Leave `constraints` out; use `forbiddenEffects`, `budget` and `requiredEvidence`.",
+        )
+    # Whoever forbids changes has not meant to allow deletions.
+    forbidden = request.forbidden_effects
+    if effect.effect in forbidden or (effect.mutates and "mutate" in forbidden):
+        return MelraError(
+            "effect_forbidden_by_request",
+            f"The operation's effect is `{effect.effect}`, which the request itself forbids.",
+            "Change the operation or `forbiddenEffects`.",
+        )
+    return None
+
+
+def _denied_trait(policy: Policy, effect: Effect) -> MelraError | None:
+    for trait in effect.traits:
+        if trait in policy.denied_traits:
+            return MelraError(
+                f"trait_denied:{trait}",
+                f"The policy denies operations with the trait `{trait}`.",
+                "The operator can take it out of `deniedTraits`.",
+            )
+    return None
+
+
+def _git_metadata(effect: Effect) -> MelraError | None:
+    for path in effect.footprint.write:
+        if ".git" in path.lower().split("/"):
+            return MelraError(
+                "path_git_metadata", f"{path!r} is one of Git's own files.", "Change it by running `git`."
+            )
+    return None
+
+
+def _unlisted_command(policy: Policy, operation: TerminalOperation) -> MelraError | None:
+    command = operation.command
+    if command is None:
+        return None
+    name = program_name(command)
+    if name in SHELLS or name in PRIVILEGED:
+        return MelraError(
+            "command_not_allowlisted",
+            f"{name} runs any other command, so no allowlist can admit it.",
+            "Name the program itself, with its arguments in `args`.",
+        )
+    if "/" in command:
+        listed = command in policy.allowed_commands
+    else:
+        listed = any("/" not in entry and program_name(entry) == name for entry in policy.allowed_commands)
+    if listed:
+        return None
+    hint = "Put arguments in `args`, not in `command`. " if " " in command.strip() else ""
+    return MelraError(
+        "command_not_allowlisted",
+        f"{command!r} is not in the policy's `allowedCommands`.",
+        f"{hint}The operator can add it there; a command with a path needs that exact entry.",
+    )
+
+
+def _reserved_variable(policy: Policy, operation: TerminalOperation) -> MelraError | None:
+    for name in operation.env or ():
+        if any(glob_matches(pattern.upper(), name.upper()) for pattern in policy.reserved_environment):
+            return MelraError(
+                f"environment_variable_not_allowed:{name}",
+                f"The policy reserves {name}.",
+                "Leave it out of `env`, or have the operator change `reservedEnvironment`.",
+            )
+    return None

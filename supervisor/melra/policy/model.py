@@ -1,0 +1,118 @@
+"""The policy file's keys. All are optional."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from melra.contract.wire import DAY_MS, EffectClass, PathText, Trait, Wire
+from melra.policy import defaults
+
+_GIB = 1 << 30
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Line = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00\r\n]+$")]
+Lines = Annotated[list[Line], Field(max_length=1000)]
+Amount = Annotated[int, Field(ge=0, le=10**12)]
+Count = Annotated[int, Field(ge=0, le=10**9)]
+
+
+def _with_zone(text: str) -> str:
+    try:
+        if datetime.fromisoformat(text).tzinfo:
+            return text
+    except ValueError:
+        pass
+    raise ValueError("must be a time with its zone, such as 2027-01-31T18:00:00Z")
+
+
+class Provider(Wire):
+    name: Name
+    account: Name | None = None
+    amount_max: Amount | None = None
+    daily_max: Amount | None = None
+
+
+class Grant(Wire):
+    id: Name
+    capability: Name
+    effects: Annotated[list[EffectClass], Field(min_length=1, max_length=3)]
+    target: PathText = "*"
+    principal: PathText = "*"
+    valid_until: Annotated[str, AfterValidator(_with_zone)] | None = None
+    policy_version: Name | None = None
+    max_operations: Annotated[int, Field(ge=1, le=10**6)] | None = None
+    provider: Provider | None = None
+
+
+def _distinct_ids(grants: list[Grant]) -> list[Grant]:
+    if len({grant.id for grant in grants}) < len(grants):
+        raise ValueError("must give each grant an id of its own")
+    return grants
+
+
+class CircuitBreaker(Wire):
+    threshold: Count = 3
+    cooldown_ms: Count = 60_000
+
+
+class MemoryRetention(Wire):
+    max_age_days: Count = 30
+    max_per_scope: Count = 0
+
+
+class CredentialSource(Wire):
+    env: Name | None = None
+    file: PathText | None = None
+
+
+class Injection(Wire):
+    header: Name
+    scheme: Name | None = None
+
+
+class Credential(Wire):
+    source: CredentialSource
+    inject: Injection
+    hosts: Annotated[list[Name], Field(min_length=1, max_length=64)]
+    capability: PathText = "*"
+
+
+class Limits(Wire):
+    # Zero lifts the limit, which sanitizers need: they map terabytes.
+    memory_bytes: Annotated[int, Field(ge=0, le=1 << 50)] = 8 * _GIB
+    processes: Annotated[int, Field(ge=2, le=1 << 22)] = 2048
+    file_bytes: Annotated[int, Field(ge=1, le=1 << 50)] = 4 * _GIB
+
+
+class SandboxPolicy(Wire):
+    backend: Literal["bubblewrap", "none"] = "bubblewrap"
+    read_only: Lines = []
+    # Added to the defaults; `!pattern` takes one of them away.
+    protected: Lines = []
+    limits: Limits = Limits()
+
+
+class Policy(Wire):
+    schema_url: Annotated[str | None, Field(alias="$schema", exclude=True)] = None
+    preset: Literal["careful"] = "careful"
+    version: Name = "1"
+    workspace_root: PathText | None = None
+    mode: Literal["developer", "enforced"] = "developer"
+    unhinged: bool = False
+    mutations: Literal["confirm", "deny"] = "confirm"
+    allowed_commands: Lines = defaults.ALLOWED_COMMANDS
+    reserved_environment: Lines = defaults.RESERVED_ENVIRONMENT
+    denied_traits: list[Trait] = []
+    capabilities: Annotated[list[Grant], Field(max_length=200), AfterValidator(_distinct_ids)] = []
+    approval_ttl_ms: Annotated[int, Field(ge=1, le=30 * DAY_MS)] = 300_000
+    max_file_bytes: Annotated[int, Field(ge=1, le=256 << 20)] = 10 << 20
+    circuit_breaker: CircuitBreaker = CircuitBreaker()
+    sandbox: SandboxPolicy = SandboxPolicy()
+
+    # These govern kinds of effect that have no handler here. They are checked and kept, so that
+    # a policy written for the TypeScript MELRA loads.
+    allowed_domains: Lines = ["*"]
+    allow_localhost: bool = True
+    popups: Literal["block", "allow"] = "block"
+    memory_retention: MemoryRetention = MemoryRetention()
+    credentials: Annotated[dict[Name, Credential], Field(max_length=64)] = {}

@@ -1,0 +1,100 @@
+"""The stored chain: its entries, and beside them its signed head."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.times import stamp
+from melra.receipts.chain import Head, append, read_head
+from melra.receipts.reading import parse_object
+from melra.store.database import Connection
+from melra.store.keys import Keys
+
+SCHEMA_VERSION = "1.0.0"
+
+
+@dataclass
+class KnownHead:
+    """The last head that this process signed or checked, so that it need not be checked again."""
+
+    signed: str = ""
+    head: Head = Head.start("")  # noqa: RUF009  # It is frozen.
+
+
+class ChainEntries:
+    def __init__(self, connection: Connection, keys: Keys, known: KnownHead) -> None:
+        self._sql = connection.execute
+        self._keys = keys
+        self._known = known
+
+    def chains(self) -> list[str]:
+        sql = "SELECT chain FROM chain_heads UNION SELECT DISTINCT chain FROM chain_entries ORDER BY 1"
+        return [row[0] for row in self._sql(sql)]
+
+    def signed_head(self, chain: str) -> str | None:
+        row = self._sql("SELECT signed_head FROM chain_heads WHERE chain = ?", (chain,)).fetchone()
+        return None if row is None else str(row[0])
+
+    def lines(self, chain: str) -> Iterator[str]:
+        sql = "SELECT line FROM chain_entries WHERE chain = ? ORDER BY sequence"
+        return (row[0] for row in self._sql(sql, (chain,)))
+
+    def head(self) -> Head:
+        """This host's head. Appending to one that was tampered with would make the damage look whole."""
+        chain = self._keys.host_id
+        signed = self.signed_head(chain)
+        if signed != self._known.signed:
+            head = Head.start(chain) if signed is None else read_head(signed, self._keys.trusted)
+            sql = "SELECT 1 FROM chain_entries WHERE chain = ? AND sequence > ? LIMIT 1"
+            if head.chain_id != chain or self._sql(sql, (chain, head.sequence)).fetchone():
+                raise MelraError(
+                    "head_invalid",
+                    "The chain's signed head is missing or behind its entries, so nothing can be recorded.",
+                    "Run `melra verify`, and restore the store from a backup.",
+                )
+            self._known.signed, self._known.head = signed or "", head
+        return self._known.head
+
+    def add(self, kind: str, workspace: str, owner: str, fields: JsonObject) -> JsonObject:
+        body = {"type": kind, "schemaVersion": SCHEMA_VERSION, "workspace": workspace, "owner": owner}
+        appended = append(self.head(), body | fields | {"recordedAt": stamp()}, self._keys.signer)
+        head = appended.head
+        self._sql(
+            "INSERT INTO chain_entries (chain, sequence, type, workspace, owner, task_id, receipt_id, line)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(head.chain_id, head.sequence, kind, workspace, owner),
+                *(fields.get("taskId"), fields.get("receiptId"), appended.line),
+            ),
+        )
+        self._sql(
+            "INSERT INTO chain_heads (chain, signed_head) VALUES (?, ?)"
+            " ON CONFLICT (chain) DO UPDATE SET signed_head = excluded.signed_head",
+            (head.chain_id, appended.signed_head),
+        )
+        self._known.signed, self._known.head = appended.signed_head, head
+        return appended.entry
+
+    def of_task(self, task_id: str, kind: str) -> list[JsonObject]:
+        sql = "SELECT line FROM chain_entries WHERE task_id = ? AND type = ? ORDER BY sequence"
+        return [parse_object(row[0], "A stored entry") for row in self._sql(sql, (task_id, kind))]
+
+    def authentic(self, task_id: str, kind: str) -> list[JsonObject]:
+        """Entries to act on: writing to the database is not enough to forge one."""
+        entries = self.of_task(task_id, kind)
+        for entry in entries:
+            self._keys.trusted.check(entry, f"A {kind} on task {task_id}")
+        return [entry for entry in entries if (entry["type"], entry.get("taskId")) == (kind, task_id)]
+
+    def receipt(self, receipt_id: str) -> JsonObject | None:
+        row = self._sql("SELECT line FROM chain_entries WHERE receipt_id = ?", (receipt_id,)).fetchone()
+        return None if row is None else parse_object(row[0], "A stored receipt")
+
+    def last_policy(self, workspace: str) -> JsonObject | None:
+        row = self._sql(
+            "SELECT line FROM chain_entries WHERE chain = ? AND workspace = ? AND type = 'policy'"
+            " ORDER BY sequence DESC LIMIT 1",
+            (self._keys.host_id, workspace),
+        ).fetchone()
+        return None if row is None else parse_object(row[0], "A stored entry")

@@ -1,0 +1,38 @@
+"""All that the store asks of a database."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from melra.contract.errors import MelraError
+
+T = TypeVar("T")
+
+
+class StoreUnavailable(MelraError):
+    """Nothing was written, and the same work may succeed later."""
+
+
+class Rows(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
+    def fetchone(self) -> Any: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Connection(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
+
+
+class Database(Protocol):
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Run `work` on one snapshot."""
+
+    async def write(self, work: Callable[[Connection], T], *, durable: bool) -> T:
+        """Run `work` in one serial transaction, undone if it raises.
+
+        A commit survives the process either way. A durable one, and all before it, survive the power.
+        """
+
+    def close(self) -> None: ...

@@ -1,0 +1,24 @@
+"""Uses of metered grants. A use is reserved with the intent, so racing tasks cannot overspend."""
+
+from melra.contract.task import Task
+from melra.contract.times import stamp
+from melra.store.database import Connection
+
+
+class GrantUses:
+    def __init__(self, connection: Connection) -> None:
+        self._sql = connection.execute
+
+    def count(self, grant_id: str, *, besides_task: str = "") -> int:
+        sql = "SELECT count(*) FROM grant_uses WHERE grant_id = ? AND task_id != ?"
+        return int(self._sql(sql, (grant_id, besides_task)).fetchone()[0])
+
+    def reserve(self, grant_id: str, task: Task) -> None:
+        self.refund(task.id)
+        self._sql(
+            "INSERT INTO grant_uses (task_id, workspace, owner, grant_id, used_at) VALUES (?, ?, ?, ?, ?)",
+            (task.id, task.workspace, task.owner, grant_id, stamp()),
+        )
+
+    def refund(self, task_id: str) -> None:
+        self._sql("DELETE FROM grant_uses WHERE task_id = ?", (task_id,))

@@ -1,0 +1,161 @@
+"""The SQLite database, in write-ahead mode, shared by every process that uses a home."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from importlib.resources import files
+from pathlib import Path
+
+import trio
+
+from melra.contract.errors import MelraError
+from melra.store.database import Connection, StoreUnavailable, T
+
+# "MLRA". The TypeScript MELRA keeps a different database under the same name.
+_APPLICATION_ID = 0x4D4C5241
+BUSY_SECONDS = 15.0
+
+
+def migrations() -> list[str]:
+    """The format version is the number of these that a database has had."""
+    folder = files("melra.store") / "migrations" / "sqlite"
+    return [script.read_text() for script in sorted(folder.iterdir(), key=lambda script: script.name)]
+
+
+class SqliteDatabase:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._durable: bool | None = None
+        try:
+            # SQLite gives its side files the mode of this one.
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except FileExistsError:
+            pass
+        except OSError as error:
+            raise self._unwritable(str(error.strerror)) from None
+        try:
+            # No timeout: waiting happens in `_patiently`, where it does not stall other tasks.
+            self._connection = sqlite3.connect(path, timeout=0, isolation_level=None)
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
+    async def migrate(self) -> None:
+        scripts = migrations()
+        if await self.read(lambda _: self._format(len(scripts))) < len(scripts):
+            await self._patiently(lambda: self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL"))
+            await self._patiently(lambda: self._connection.execute("PRAGMA journal_mode = WAL").fetchone())
+            await self.write(lambda _: self._upgrade(scripts), durable=True)
+        self._connection.execute("PRAGMA journal_size_limit = 16777216")
+
+    def _format(self, newest: int) -> int:
+        application, version, tables = (
+            self._connection.execute(sql).fetchone()[0]
+            for sql in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_schema")
+        )
+        if tables and application != _APPLICATION_ID:
+            raise MelraError(
+                "store_foreign",
+                f"{self._path} belongs to another program, perhaps the TypeScript MELRA. It is untouched.",
+                "Point MELRA_HOME at a folder of its own.",
+            )
+        if version > newest:
+            raise MelraError(
+                "store_too_new",
+                f"{self._path} has format {version}, and this release reads up to {newest}. It is untouched.",
+                "Upgrade MELRA.",
+            )
+        return int(version)
+
+    def _upgrade(self, scripts: list[str]) -> None:
+        # Asked again under the lock, since another process may have got here first.
+        for script in scripts[self._format(len(scripts)) :]:
+            for statement in _statements(script):
+                self._connection.execute(statement)
+        self._connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        self._connection.execute(f"PRAGMA user_version = {len(scripts)}")
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        return await self._patiently(lambda: self._transaction("BEGIN", work))
+
+    async def write(self, work: Callable[[Connection], T], *, durable: bool) -> T:
+        def attempt() -> T:
+            if durable is not self._durable:
+                self._connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
+            return self._transaction("BEGIN IMMEDIATE", work)
+
+        return await self._patiently(attempt)
+
+    def _transaction(self, begin: str, work: Callable[[Connection], T]) -> T:
+        self._connection.execute(begin)
+        try:
+            result = work(self._connection)
+            self._connection.execute("COMMIT")
+            return result
+        finally:
+            if self._connection.in_transaction:
+                self._connection.execute("ROLLBACK")
+
+    async def _patiently(self, attempt: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + BUSY_SECONDS, 0.0005
+        while True:
+            try:
+                return attempt()
+            except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+                raise
+            except sqlite3.DatabaseError as error:
+                if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise self._explained(error) from None
+            await trio.sleep(pause)
+            pause = min(pause * 2, 0.02)
+
+    def _explained(self, error: sqlite3.Error) -> MelraError:
+        code = _primary_code(error)
+        if code == sqlite3.SQLITE_BUSY:
+            return StoreUnavailable(
+                "store_locked",
+                f"Another process has kept {self._path} locked for {BUSY_SECONDS:g} s.",
+                "End that process (`fuser` names it), then ask again.",
+            )
+        if code == sqlite3.SQLITE_FULL or (code == sqlite3.SQLITE_IOERR and self._disk_is_full()):
+            return StoreUnavailable(
+                "store_full",
+                f"The disk that holds {self._path} is full, and MELRA does nothing that it cannot record.",
+                "Free some space, then ask again.",
+            )
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            return MelraError(
+                "store_corrupt",
+                f"{self._path} is damaged ({error}).",
+                "Restore it from a backup, or move it aside to start an empty one.",
+            )
+        return self._unwritable(str(error))
+
+    def _unwritable(self, reason: str) -> MelraError:
+        return StoreUnavailable(
+            "store_unwritable",
+            f"{self._path} cannot be used ({reason}).",
+            "Check its disk's free space, and its permissions.",
+        )
+
+    def _disk_is_full(self) -> bool:
+        space = os.statvfs(self._path.parent)
+        return space.f_bavail * space.f_frsize < 1 << 20
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _primary_code(error: sqlite3.Error) -> int:
+    return int(getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)) & 0xFF
+
+
+def _statements(script: str) -> Iterator[str]:
+    # `executescript` would commit first, and a migration must be all or nothing.
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

@@ -1,0 +1,65 @@
+"""The one interface to what MELRA keeps."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from melra.contract.errors import MelraError
+from melra.store.chain import ChainEntries, KnownHead
+from melra.store.database import Connection, Database, T
+from melra.store.grants import GrantUses
+from melra.store.holder import Holder
+from melra.store.journal import JournalRows
+from melra.store.keys import Keys, open_keys
+from melra.store.leases import Leases
+from melra.store.sqlite import SqliteDatabase
+from melra.store.tasks import Tasks
+
+
+class Records:
+    """The tables, within one transaction."""
+
+    def __init__(self, connection: Connection, keys: Keys, holder: Holder, known_head: KnownHead) -> None:
+        self.tasks = Tasks(connection, keys.sealer)
+        self.leases = Leases(connection, holder)
+        self.chain = ChainEntries(connection, keys, known_head)
+        self.journal = JournalRows(connection, keys.sealer)
+        self.grants = GrantUses(connection)
+
+
+class Store:
+    def __init__(self, database: Database, keys: Keys) -> None:
+        self.keys = keys
+        self._database = database
+        self._holder = Holder.of_this_process(keys.host_id)
+        self._known_head = KnownHead()
+
+    async def read(self, work: Callable[[Records], T]) -> T:
+        return await self._database.read(lambda connection: work(self._records(connection)))
+
+    async def write(self, work: Callable[[Records], T], *, durable: bool = True) -> T:
+        """See `Database.write`. Intent, and every entry of the chain, must be durable."""
+        return await self._database.write(lambda connection: work(self._records(connection)), durable=durable)
+
+    def _records(self, connection: Connection) -> Records:
+        return Records(connection, self.keys, self._holder, self._known_head)
+
+
+@asynccontextmanager
+async def open_store(home: Path, environment: Mapping[str, str], *, create: bool) -> AsyncIterator[Store]:
+    path = home / "melra.sqlite"
+    exists = os.path.exists(path)
+    if not exists and not create:
+        raise MelraError(
+            "store_not_found", f"{home} holds no MELRA store.", "Set MELRA_HOME to the home that was used."
+        )
+    # Keys come before a new database, so that a database never exists without them. An old one
+    # is looked at first, since it may not be ours.
+    keys = None if exists else open_keys(home, environment, create=True)
+    database = SqliteDatabase(path)
+    try:
+        await database.migrate()
+        yield Store(database, keys or open_keys(home, environment, create=False))
+    finally:
+        database.close()

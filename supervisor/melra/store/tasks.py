@@ -1,0 +1,139 @@
+"""Tasks, with their sealed plans."""
+
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.states import Status
+from melra.contract.task import Plan, Task
+from melra.store.database import Connection
+from melra.store.keys import Sealer
+
+
+class Idempotency(NamedTuple):
+    key_digest: str
+    request_digest: str
+
+
+class Superseded(Exception):
+    """Someone else changed the task since this copy of it was read."""
+
+
+def not_found(task_id: str) -> MelraError:
+    return MelraError(
+        "task_not_found", f"There is no task {task_id} here.", "Check the id, and the workspace."
+    )
+
+
+class Tasks:
+    def __init__(self, connection: Connection, sealer: Sealer) -> None:
+        self._sql = connection.execute
+        self._sealer = sealer
+
+    def add(self, task: Task, plan: Plan, idempotency: Idempotency | None) -> None:
+        self._sql(
+            "INSERT INTO tasks (id, workspace, owner, status, revision, created_at, updated_at, document,"
+            " idempotency_digest, request_digest) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(task.id, task.workspace, task.owner, task.status.value, task.revision),
+                *(task.created_at, task.updated_at, task.to_text(), *(idempotency or (None, None))),
+            ),
+        )
+        sealed = self._sealer.seal(plan.to_text().encode(), _plan_context(task))
+        self._sql("INSERT INTO plans (task_id, sealed_plan) VALUES (?, ?)", (task.id, sealed))
+
+    def replace(self, old: Task, new: Task) -> None:
+        changed = self._sql(
+            "UPDATE tasks SET status = ?, revision = ?, updated_at = ?, document = ?"
+            " WHERE id = ? AND revision = ?",
+            (new.status.value, new.revision, new.updated_at, new.to_text(), old.id, old.revision),
+        )
+        if changed.rowcount == 0:
+            raise Superseded
+
+    def find(self, task_id: str) -> Task | None:
+        row = self._sql("SELECT document FROM tasks WHERE id = ?", (task_id,)).fetchone()
+        return None if row is None else _parsed(row[0])
+
+    def get(self, task_id: str) -> Task:
+        if (task := self.find(task_id)) is None:
+            raise not_found(task_id)
+        return task
+
+    def starting_with(self, prefix: str) -> Task:
+        prefix = prefix.strip().lower()
+        found = []
+        if prefix and prefix.isascii():
+            sql = "SELECT document FROM tasks WHERE id >= ? AND id < ? LIMIT 2"
+            found = list(self._sql(sql, (prefix, prefix + "~")))
+        if not found:
+            raise not_found(prefix)
+        if len(found) > 1:
+            raise MelraError(
+                f"task_id_ambiguous:{prefix}", "Several tasks have ids that start so.", "Give more of the id."
+            )
+        return _parsed(found[0][0])
+
+    def by_key(self, workspace: str, owner: str, key_digest: str) -> tuple[Task, str] | None:
+        """The task that was planned under an idempotency key, and the digest of its request."""
+        row = self._sql(
+            "SELECT document, request_digest FROM tasks"
+            " WHERE workspace = ? AND owner = ? AND idempotency_digest = ?",
+            (workspace, owner, key_digest),
+        ).fetchone()
+        return None if row is None else (_parsed(row[0]), row[1])
+
+    def ids_in(self, statuses: Collection[Status], workspace: str) -> list[str]:
+        sql = "SELECT id FROM tasks WHERE status = ? AND workspace = ? ORDER BY created_at"
+        return [row[0] for status in statuses for row in self._sql(sql, (status.value, workspace))]
+
+    def without_their_receipt(self) -> str | None:
+        """A task that cites a receipt which the chain lacks, if there is one."""
+        row = self._sql(
+            "SELECT id FROM tasks WHERE certificate IS NOT NULL AND NOT EXISTS"
+            " (SELECT 1 FROM chain_entries WHERE task_id = tasks.id) LIMIT 1"
+        ).fetchone()
+        return None if row is None else str(row[0])
+
+    def plan(self, task: Task) -> Plan:
+        row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task.id,)).fetchone()
+        return Plan.model_validate_json(self._sealer.unseal(row[0] if row else b"", _plan_context(task)))
+
+    def progress(self, task_id: str) -> JsonObject:
+        sealed = self._sql("SELECT sealed_progress FROM tasks WHERE id = ?", (task_id,)).fetchone()[0]
+        return {} if sealed is None else dict(json.loads(self._sealer.unseal(sealed, f"progress {task_id}")))
+
+    def set_progress(self, task_id: str, progress: JsonObject | None) -> None:
+        sealed = self._sealer.seal(json.dumps(progress).encode(), f"progress {task_id}") if progress else None
+        self._sql("UPDATE tasks SET sealed_progress = ? WHERE id = ?", (sealed, task_id))
+
+    def certificate(self, task_id: str) -> JsonObject | None:
+        row = self._sql("SELECT certificate FROM tasks WHERE id = ?", (task_id,)).fetchone()
+        return dict(json.loads(row[0])) if row and row[0] else None
+
+    def set_certificate(self, task_id: str, certificate: JsonObject) -> None:
+        self._sql("UPDATE tasks SET certificate = ? WHERE id = ?", (json.dumps(certificate), task_id))
+
+    def request_cancel(self, task_id: str) -> None:
+        self._sql("UPDATE tasks SET cancel_requested = 1 WHERE id = ?", (task_id,))
+
+    def cancel_requested(self, task_id: str) -> bool:
+        return bool(self._sql("SELECT cancel_requested FROM tasks WHERE id = ?", (task_id,)).fetchone()[0])
+
+
+def _plan_context(task: Task) -> str:
+    # A plan opens only for the task, the workspace and the owner that it was sealed for.
+    return f"plan {task.id} of {task.owner} in {task.workspace}"
+
+
+def _parsed(document: str) -> Task:
+    try:
+        return Task.model_validate_json(document)
+    except ValidationError:
+        raise MelraError(
+            "store_corrupt", "A stored task is damaged.", "Restore the store from a backup."
+        ) from None

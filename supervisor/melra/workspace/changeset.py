@@ -1,0 +1,69 @@
+"""A change set, and its stored form."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from melra.contract.canonical import JsonObject
+from melra_executors.changes import Change
+from melra_executors.failure import printable
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    # A folder comes before what it holds.
+    changes: list[Change]
+    # The SHA-256 and size of each content that the journal keeps, in the order in which it does.
+    contents: list[tuple[str, int]]
+    protected: list[str] = field(default_factory=list)
+    undoable: bool = True
+    # A move, which lands as one rename.
+    rename: tuple[str, str] | None = None
+
+    @cached_property
+    def manifest(self) -> bytes:
+        # Plain JSON and not RFC 8785, because a file's name need not be valid Unicode.
+        fields = ("changes", "contents", "protected", "undoable", "rename")
+        return json.dumps({name: getattr(self, name) for name in fields}, separators=(",", ":")).encode()
+
+    @classmethod
+    def from_manifest(cls, manifest: bytes) -> Self:
+        stored = json.loads(manifest)
+        loaded = cls(
+            changes=[Change.from_row(row) for row in stored["changes"]],
+            contents=[(sha256, size) for sha256, size in stored["contents"]],
+            protected=stored["protected"],
+            undoable=stored["undoable"],
+            rename=stored["rename"] and tuple(stored["rename"]),
+        )
+        # The digest that was approved is that of the bytes as they were stored.
+        vars(loaded)["manifest"] = manifest
+        return loaded
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.manifest).hexdigest()
+
+    @property
+    def content_bytes(self) -> int:
+        return sum(size for _, size in self.contents)
+
+    def summary(self) -> list[JsonObject]:
+        """The changes as a receipt lists them."""
+        return [summarise(change) for change in self.changes]
+
+
+def summarise(change: Change) -> JsonObject:
+    path, before, after = change
+    kind = "created" if before is None else "deleted" if after is None else "modified"
+    listed = {"path": printable(path), "kind": kind}
+    for name, entry in (("before", before), ("after", after)):
+        if entry:
+            listed["type"] = entry.type
+            if entry.sha256:
+                listed[name] = entry.sha256
+    if before and after and before.mode != after.mode:
+        listed["mode"] = f"{after.mode:03o}"
+    return listed

@@ -1,0 +1,81 @@
+"""Have a journalled change set applied."""
+
+from melra.contract.errors import MelraError
+from melra.contract.wire import Wire
+from melra.sandbox.channel import Channel, ExecutorFault
+from melra.sandbox.pool import Pool
+from melra.workspace.journal import Journalled
+from melra_executors.applying import HALF_APPLIED
+from melra_executors.pipe import CHUNK_BYTES, frame
+
+UNKNOWN_FIX = "Look at the files, then run `melra resolve` with --applied or --not-applied."
+_ROLL_FORWARD_TRIES = 3
+
+
+class _Applied(Wire):
+    pass
+
+
+class Unsettled(MelraError):
+    """The set may be partly applied, and cannot be rolled forward."""
+
+
+async def land(pool: Pool, journalled: Journalled, applier: Channel | None = None) -> None:
+    """Apply a set, by the executor that staged it if that is waiting.
+
+    Any error but `Unsettled` means that nothing was changed, or that no sandbox was to be had.
+    """
+    try:
+        await _apply(pool, journalled, applier, recovering=False)
+    except MelraError as error:
+        if not _may_have_begun(error):
+            raise
+        await roll_forward(pool, journalled)
+
+
+async def roll_forward(pool: Pool, journalled: Journalled) -> None:
+    for tries_left in reversed(range(_ROLL_FORWARD_TRIES)):
+        with await pool.one_shot("writer") as executor:
+            try:
+                await _apply(pool, journalled, executor.channel, recovering=True)
+                return
+            except MelraError as error:
+                if not (tries_left and _may_have_begun(error)):
+                    raise Unsettled(
+                        "interrupted_mutation_requires_reconciliation",
+                        f"Applying the changes was interrupted and cannot be finished ({error.code}).",
+                        UNKNOWN_FIX,
+                    ) from None
+
+
+def _may_have_begun(error: MelraError) -> bool:
+    return isinstance(error, ExecutorFault) or error.code == HALF_APPLIED
+
+
+async def _apply(pool: Pool, journalled: Journalled, applier: Channel | None, *, recovering: bool) -> None:
+    if applier is None:
+        with await pool.one_shot("writer") as executor:
+            return await _apply(pool, journalled, executor.channel, recovering=recovering)
+    change_set = journalled.change_set
+    order = {
+        "type": "apply",
+        "id": journalled.task_id,
+        "changes": change_set.changes,
+        "rename": change_set.rename,
+        "recovering": recovering,
+    }
+    frames = bytearray(frame(order))
+    wanted = {change.after.sha256 for change in change_set.changes if change.after}
+    for sha256, _ in change_set.contents:
+        if sha256 not in wanted:
+            continue
+        frames += frame({"type": "content", "sha256": sha256})
+        async for piece in journalled.content(sha256):
+            frames += frame({"type": "data", "last": False}, piece)
+            if len(frames) >= CHUNK_BYTES:
+                await applier.send_frames(bytes(frames))
+                frames.clear()
+        frames += frame({"type": "data", "last": True})
+    await applier.send_frames(bytes(frames + frame({"type": "end"})))
+    await applier.result(_Applied)
+    return None
