@@ -1,0 +1,102 @@
+"""`melra export`"""
+
+import os
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+
+import trio
+from cyclopts import Parameter
+
+from melra.cli import opening, shell
+from melra.cli.inspect import task_document
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.times import stamp
+from melra.receipts import checking
+from melra.store.keys import Keys
+from melra.store.store import Records
+
+
+def export(
+    task: str | None = None,
+    /,
+    *,
+    everything: Annotated[bool, Parameter(name="--all")] = False,
+    since: str | None = None,
+    until: str | None = None,
+    workspace: str | None = None,
+    owner: str | None = None,
+) -> None:
+    """Print one task, or the whole chain as JSON lines, with a signed head for `melra verify`.
+
+    Parameters
+    ----------
+    task
+        Its id, or the start of it.
+    everything
+        The whole chain.
+    since
+        With --all: entries from this date or time on. It is UTC unless it names a zone.
+    until
+        With --all: entries before this date or time.
+    workspace
+        With --all: entries of this workspace.
+    owner
+        With --all: entries of this owner, such as uid:1000.
+    """
+    selection = {
+        "since": since and _moment(since),
+        "until": until and _moment(until),
+        "workspace": workspace and os.path.realpath(workspace),
+        "owner": owner,
+    }
+    if everything == (task is not None) or (task and any(selection.values())):
+        raise MelraError(
+            "usage", "Export takes a task, or --all with any filters.", "See `melra export --help`."
+        )
+    trio.run(_export, task, {name: value for name, value in selection.items() if value})
+
+
+async def _export(id_prefix: str | None, selection: JsonObject) -> None:
+    async with opening.existing_store() as store:
+        if id_prefix is None:
+            await store.read(lambda records: _print_chains(records, store.keys, selection))
+        else:
+            shell.print_json(await store.read(lambda records: _one_task(records, store.keys, id_prefix)))
+
+
+def _one_task(records: Records, keys: Keys, id_prefix: str) -> JsonObject:
+    document = task_document(records, id_prefix)
+    task_id = document["task"]["id"]
+    # The head vouches for these receipts, so it must not be signed over a damaged store.
+    receipts = records.chain.authentic(task_id, "receipt")
+    if [receipt["receiptId"] for receipt in receipts] != document["task"]["receiptIds"]:
+        raise MelraError(
+            "entry_missing", "The chain lacks a receipt that the task cites.", "Run `melra verify`."
+        )
+    return document | {
+        "head": checking.export_head(records.chain.head(), receipts, {"taskId": task_id}, keys.signer)
+    }
+
+
+def _print_chains(records: Records, keys: Keys, selection: JsonObject) -> None:
+    def keep(entry: JsonObject) -> bool:
+        return bool(selection.get("since", "") <= entry["recordedAt"] < selection.get("until", "~")) and all(
+            selection.get(name) in (None, entry[name]) for name in ("workspace", "owner")
+        )
+
+    for chain in records.chain.chains() or [keys.host_id]:
+        lines, head = records.chain.lines(chain), records.chain.signed_head(chain)
+        for line in checking.export(lines, head, keys.trusted, keys.signer, selection, keep):
+            sys.stdout.buffer.write((shell.visible(line) if sys.stdout.isatty() else line).encode() + b"\n")
+
+
+def _moment(text: str) -> str:
+    try:
+        moment = datetime.fromisoformat(text)
+        return stamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        raise MelraError(
+            "usage", f"{text!r} is not a date or a time.", "Write 2027-01-31, or 2027-01-31T18:00+01:00."
+        ) from None

@@ -1,0 +1,88 @@
+"""`melra verify`"""
+
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import trio
+
+from melra.cli import opening, shell
+from melra.contract.errors import MelraError
+from melra.receipts.checking import Report, check_chain, check_export
+from melra.receipts.signing import DISTRUST, TrustedKeys
+from melra.store.home import find_home
+from melra.store.keys import trusted_keys
+from melra.store.store import Records
+
+_MAX_KEY_BYTES = 1 << 20
+
+
+def verify(file: Path | None = None, /, *, key: str | None = None, partial: bool = False) -> None:
+    """Check the store's chain, or an export. Exits 1, naming the first bad entry, if it is not whole.
+
+    Parameters
+    ----------
+    file
+        An export; /dev/stdin reads a pipe. With --key, it needs no home.
+    key
+        A file of public keys, as `melra key` prints them. By default, the home's.
+    partial
+        Accept receipts that come with no signed head. This cannot show that none was removed.
+    """
+    trusted = _trusted(key)
+    if file is None:
+        report = trio.run(_check_store, trusted)
+    else:
+        with _opened(file, "export_unreadable") as stream:
+            report = check_export(stream, trusted, partial=partial)
+    if not shell.for_a_person():
+        shell.print_json({"verified": True, **report.to_json()})
+        return
+    extent = (
+        "with no head" if report.partial else "the whole chain" if report.complete else "a signed selection"
+    )
+    keys = ", ".join(report.key_ids) or "none"
+    print(
+        f"Verified: {report.entries} entries ({report.counts['receipt']} receipts), {extent}. Keys: {keys}."
+    )
+
+
+def _trusted(key: str | None) -> TrustedKeys:
+    if key and "-----BEGIN" in key:
+        return TrustedKeys.from_pem(os.fsencode(key))
+    if key:
+        with _opened(Path(key), "public_key_unreadable") as stream:
+            return TrustedKeys.from_pem(stream.read(_MAX_KEY_BYTES))
+    home = find_home(os.environ)
+    if not home.exists():
+        raise MelraError(
+            "public_key_required",
+            f"There is no home at {home} to take a key from.",
+            "Pass --key with the signer's `melra key`, got by a way that you trust.",
+        )
+    return trusted_keys(home)
+
+
+def _opened(path: Path, code: str) -> BinaryIO:
+    try:
+        return sys.stdin.buffer if str(path) == "/dev/stdin" else path.open("rb")
+    except OSError as error:
+        raise MelraError(code, f"{path} cannot be read ({error.strerror}).", "Check the path.") from None
+
+
+async def _check_store(trusted: TrustedKeys) -> Report:
+    def check(records: Records) -> Report:
+        chain = records.chain
+        reports = [
+            check_chain(chain.lines(name), chain.signed_head(name), trusted) for name in chain.chains()
+        ]
+        # With its head gone too, a chain that was wiped or rolled back shows only in what cites it.
+        if task_id := records.tasks.without_their_receipt():
+            raise MelraError(
+                "entry_missing", f"Task {task_id} has ended, but the chain has no word of it.", DISTRUST
+            )
+        return Report(tuple(each for report in reports for each in report.chains))
+
+    async with opening.existing_store() as store:
+        return await store.read(check)

@@ -1,0 +1,115 @@
+"""The six tools that plan, execute and look up tasks."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+import melra
+from melra.contract.canonical import JsonObject
+from melra.contract.request import Request, parse_request
+from melra.contract.wire import Uuid, Wire
+from melra.kernel.approvals import CONTRACT_VERSION, Answer
+from melra.kernel.kernel import present_plan
+from melra.serve.tool import DEFAULT_WAIT_MS, Session, Tool, WaitMs
+
+
+class _Nothing(Wire):
+    pass
+
+
+class _Approval(Wire):
+    approval_id: Uuid
+    phrase: Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class _OfTask(Wire):
+    task_id: Uuid
+
+
+class _Execute(_OfTask):
+    approval: _Approval | None = None
+    wait_ms: WaitMs = DEFAULT_WAIT_MS
+
+
+class _Status(_OfTask):
+    wait_ms: WaitMs = 0
+
+
+class _Receipt(Wire):
+    task_id: Uuid | None = None
+    receipt_id: Uuid | None = None
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if not (self.task_id or self.receipt_id):
+            raise ValueError("needs `taskId` or `receiptId`")
+        return self
+
+
+async def _capabilities(session: Session, _: _Nothing) -> JsonObject:
+    return {
+        "product": "MELRA",
+        "version": melra.__version__,
+        "protocolVersion": CONTRACT_VERSION,
+        "tools": session.tool_names,
+        "customEvidence": [],
+        "workflowNodes": [],
+        **session.kernel.description,
+    }
+
+
+async def _plan(session: Session, request: Request) -> JsonObject:
+    return present_plan(*await session.kernel.plan(request, session.caller))
+
+
+async def _execute(session: Session, asked: _Execute) -> JsonObject:
+    answer = Answer(asked.approval.phrase, asked.approval.approval_id) if asked.approval else None
+    return (
+        await session.kernel.execute(asked.task_id, session.caller, answer, asked.wait_ms / 1000)
+    ).present()
+
+
+async def _status(session: Session, asked: _Status) -> JsonObject:
+    shown = (await session.kernel.status(asked.task_id, session.caller, asked.wait_ms / 1000)).present()
+    return {**shown.pop("task"), **shown}
+
+
+async def _cancel(session: Session, asked: _OfTask) -> JsonObject:
+    return (await session.kernel.cancel(asked.task_id, session.caller)).present(with_phrase=True)
+
+
+async def _receipt(session: Session, asked: _Receipt) -> JsonObject:
+    return await session.kernel.receipts(session.caller, asked.task_id, asked.receipt_id)
+
+
+TASK_TOOLS = (
+    Tool(
+        "melra_capabilities", "List the operations and the policy in force.", _Nothing, _capabilities, "reads"
+    ),
+    Tool(
+        "melra_plan",
+        "Plan one operation; nothing runs. The task is planned, awaiting_approval or policy_blocked. "
+        "kind file takes `path`; kind terminal takes `command` and `args`; kind system has action info.",
+        Request,
+        _plan,
+        "adds",
+        parse_request,
+    ),
+    Tool(
+        "melra_execute",
+        "Run a planned task, at most once. Gives its output and a signed receipt. Pass `approval` only when "
+        "the user has agreed. Work that outlasts `waitMs` comes back as running.",
+        _Execute,
+        _execute,
+        "destroys",
+    ),
+    Tool(
+        "melra_task_status",
+        "Get a task. With `waitMs`, wait for a running one to end, and get its output.",
+        _Status,
+        _status,
+        "reads",
+    ),
+    Tool("melra_task_cancel", "Cancel a pending task, or stop a running one.", _OfTask, _cancel, "destroys"),
+    Tool("melra_receipt", "Get a task's signed receipts and its certificate.", _Receipt, _receipt, "reads"),
+)
