@@ -43,28 +43,33 @@ def _serve(pipe: Pipe) -> None:
     else:
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     pipe.send({"type": "ready", "landlock": setup["landlock"]})
-    request, _ = pipe.receive()
-    if request["type"] == "probe":
-        pipe.send({"type": "result", "overlay": view.overlay_works()})
-        request, _ = pipe.receive()
     try:
-        started_ns = 0
-        if setup["confined"]:
-            started_ns = view.mount_footprint(setup, request, pipe)
-            linux.empty_bounding_set()
-            linux.drop_capabilities()
-        # Same user or not, the command can now neither trace this process nor open its descriptors.
-        linux.prctl(linux.PR_SET_DUMPABLE, 0)
-        _run(pipe, setup, request, started_ns)
+        while (request := pipe.receive()[0])["type"] == "probe":
+            pipe.send({"type": "result", "overlay": view.overlay_works()})
+        mounted = _confine(pipe, setup, request)
+        started = launch(setup, request)
     except Failure as failure:
         pipe.fail(failure)
     except OSError as error:
         pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
+    else:
+        # A refusal means that nothing ran, so from here on an error must end the executor instead.
+        _attend(pipe, request, mounted, *started)
 
 
-def _run(pipe: Pipe, setup: Message, request: Message, started_ns: int) -> None:
+def _confine(pipe: Pipe, setup: Message, request: Message) -> Message:
+    mounted: Message = {"startedNs": 0}
+    if setup["confined"]:
+        mounted = view.mount_footprint(setup, request, pipe)
+        linux.empty_bounding_set()
+        linux.drop_capabilities()
+    # Same user or not, the command can now neither trace this process nor open its descriptors.
+    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    return mounted
+
+
+def _attend(pipe: Pipe, request: Message, mounted: Message, pid: int, stdout: int, stderr: int) -> None:
     deadline = time.monotonic() + request["timeoutMs"] / 1000
-    pid, stdout, stderr = launch(setup, request)
     captures = {fd: Capture(request["maxOutputChars"]) for fd in (stdout, stderr)}
     ended_by = _watch(pipe, pid, captures, deadline, request["limits"])
     status = processes.end_all(pid)
@@ -79,7 +84,7 @@ def _run(pipe: Pipe, setup: Message, request: Message, started_ns: int) -> None:
         "endedBy": ended_by,
         "stdoutBytes": len(out),
         "dropped": [out_dropped, err_dropped],
-        "startedNs": started_ns,
+        **mounted,
     }
     pipe.send(report, out + err)
 

@@ -49,16 +49,16 @@ def _become(setup: Message, request: Message, streams: tuple[int, int, int], rep
         for number, fd in enumerate(streams):
             os.dup2(fd, number)
         os.setsid()
-        # Python ignores these two, and exec would pass that on.
-        for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
-            _signal.signal(number, _signal.SIG_DFL)
+        # Exec would pass on what Python, or whoever started the supervisor, ignores or blocks.
+        for number in range(1, _signal.NSIG):
+            if _signal.getsignal(number) == _signal.SIG_IGN:
+                _signal.signal(number, _signal.SIG_DFL)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+        if setup["confined"]:
+            _enter_domain(setup, request)
         for name, value in request["limits"].items():
             _lower(_RESOURCES[name], value)
         _lower(resource.RLIMIT_CORE, 0)
-        # The mounts decide what can be read and written. This domain adds that no process and no
-        # named socket outside it can be reached.
-        everything = landlock.EXECUTE | landlock.WRITE
-        landlock.restrict(setup["landlock"], [(os.open("/", os.O_PATH), everything)])
         _exec(request["argv"], request["env"])
     except OSError as error:
         os.write(report, b"%d" % (error.errno or errno.EIO))
@@ -66,6 +66,14 @@ def _become(setup: Message, request: Message, streams: tuple[int, int, int], rep
         os.write(report, b"%d" % errno.EINVAL)
     finally:
         os._exit(127)
+
+
+def _enter_domain(setup: Message, request: Message) -> None:
+    """Adds to the mounts: no process or named socket outside can be reached, nor a read-only FIFO fed."""
+    writable = setup["writable"] + ([] if request["view"] == "readonly" else [setup["workspace"]])
+    rules = [(os.open(folder, os.O_PATH), landlock.WRITE) for folder in writable]
+    rules.append((os.open("/", os.O_PATH), landlock.EXECUTE | landlock.READ))
+    landlock.restrict(setup["landlock"], rules)
 
 
 def _lower(which: int, value: int) -> None:

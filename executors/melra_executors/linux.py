@@ -68,6 +68,11 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     _checked(_libc.mount(*paths, kind.encode(), ctypes.c_ulong(flags), os.fsencode(options)), target)
 
 
+def cover(folder: str) -> None:
+    """Make a folder look empty."""
+    mount("tmpfs", folder, "tmpfs", MS_NOSUID | MS_NODEV | MS_RDONLY, "size=4k,mode=0555")
+
+
 def unmount(target: str) -> None:
     _checked(_libc.umount2(os.fsencode(target), 0), target)
 

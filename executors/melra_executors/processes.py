@@ -7,7 +7,7 @@ import os
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # Fields of /proc/PID/stat, counted from the one after the name.
-_PARENT, _THREADS, _RESIDENT_PAGES = 1, 17, 21
+_STATE, _PARENT, _THREADS, _RESIDENT_PAGES = 0, 1, 17, 21
 
 
 def refuse_signals() -> None:
@@ -26,10 +26,14 @@ def _proc(pid: int, name: str) -> bytes:
         return b""
 
 
+def _stat(pid: int) -> list[bytes]:
+    return _proc(pid, "stat").rpartition(b")")[2].split()
+
+
 def _descendants() -> dict[int, list[bytes]]:
     me = os.getpid()
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != me)
-    everyone = {pid: fields for pid in pids if (fields := _proc(pid, "stat").rpartition(b")")[2].split())}
+    everyone = {pid: fields for pid in pids if (fields := _stat(pid))}
     if me == 1:
         return everyone
     # With no sandbox there is no PID namespace, but orphans come to us as their subreaper.
@@ -51,13 +55,25 @@ def exceeded(limits: dict[str, int]) -> str | None:
     running = _descendants()
     if sum(int(fields[_THREADS]) for fields in running.values()) > limits["processes"]:
         return "processes"
-    resident = {pid: int(fields[_RESIDENT_PAGES]) * _PAGE_BYTES for pid, fields in running.items()}
+    threads = (_living_thread(pid, fields) for pid, fields in running.items())
+    resident = {thread: int(fields[_RESIDENT_PAGES]) * _PAGE_BYTES for thread, fields in threads}
     allowed = limits.get("memoryBytes")
     # Resident sizes count shared pages many times over; the exact figure is slower to get.
     if allowed and sum(resident.values()) > allowed:
         exact = sum(_own_share(pid, rough) for pid, rough in resident.items())
         return "memoryBytes" if exact > allowed else None
     return None
+
+
+def _living_thread(pid: int, fields: list[bytes]) -> tuple[int, list[bytes]]:
+    """A process whose first thread has ended shows its memory only under another."""
+    if fields[_STATE] != b"Z":
+        return pid, fields
+    try:
+        threads = map(int, os.listdir(f"/proc/{pid}/task"))
+    except OSError:
+        return pid, fields
+    return next(((each, found) for each in threads if each != pid and (found := _stat(each))), (pid, fields))
 
 
 def _own_share(pid: int, otherwise: int) -> int:

@@ -6,6 +6,7 @@ command starts. Mounting only now, and not when the sandbox started, means that 
 
 from __future__ import annotations
 
+import errno
 import os
 import time
 
@@ -22,6 +23,7 @@ LAYER = f"{BACKSTAGE}/layer"
 EMPTY = f"{BACKSTAGE}/empty"
 _INERT = linux.MS_NOSUID | linux.MS_NODEV
 _CLOCK_TICK_NS = 20_000_000
+_PASSING_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 def prepare(setup: Message) -> None:
@@ -35,21 +37,29 @@ def prepare(setup: Message) -> None:
 
 
 def overlay_works() -> bool:
-    for name in ("probe-upper", "probe-work"):
-        os.mkdir(f"{LAYER}/{name}")
+    # A volatile overlay's folders cannot be used twice.
+    prefix = f"probe-{time.monotonic_ns()}-"
+    for name in ("upper", "work"):
+        os.mkdir(f"{LAYER}/{prefix}{name}")
     try:
         # Without extended attributes an overlay mounts, but cannot record a replaced folder.
-        os.setxattr(f"{LAYER}/probe-upper", "user.melra", b"")
-        _overlay(EMPTY, _writable_layers("probe-"))
+        os.setxattr(f"{LAYER}/{prefix}upper", "user.melra", b"")
+        _overlay(EMPTY, _writable_layers(prefix))
         linux.unmount(EMPTY)
-    except OSError:
+    except OSError as error:
+        if error.errno in _PASSING_SHORTAGES:
+            raise
         return False
     return True
 
 
-def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> int:
-    """Returns the time from which a change in the real workspace is one that the command missed."""
-    workspace, started_ns = setup["workspace"], 0
+def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
+    """Returns what the supervisor must know of the view.
+
+    That is whether it is the real workspace, bound, and the time from which a change in the real
+    workspace is one that the command missed.
+    """
+    workspace, started_ns, bound = setup["workspace"], 0, False
     if request["view"] == "overlay":
         os.chmod(f"{LAYER}/upper", os.stat(LOWER).st_mode & 0o777 | 0o700)
         started_ns = _fresh_stamp(f"{LAYER}/upper")
@@ -66,13 +76,10 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> int:
         from melra_executors.guards import bind_guarded
 
         bind_guarded(LOWER, workspace, request, pipe)
+        bound = True
     for folder in (*setup["masked"], BACKSTAGE):
-        cover(folder)
-    return started_ns
-
-
-def cover(folder: str) -> None:
-    linux.mount("tmpfs", folder, "tmpfs", _INERT | linux.MS_RDONLY, "size=4k,mode=0555")
+        linux.cover(folder)
+    return {"startedNs": started_ns, "bound": bound}
 
 
 def _read_only_overlay(workspace: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.sandbox import bwrap_program
-from melra.sandbox.backend import ENTRY, Kind, Launch, Site
+from melra.sandbox.backend import ENTRY, Kind, Launch, SandboxUnavailable, Site
 from melra.sandbox.profiles import Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
 from melra.sandbox.seccomp import compile_filter
@@ -42,9 +42,20 @@ class Bubblewrap:
             self._host_paths[profile.name] = [path for each in profile.host for path in glob.glob(each)]
 
         launch = Launch(argv=[program, *profile.flags])
-        launch.info_fd, info = os.pipe()
-        launch.fds.append(info)
-        launch.argv += ["--info-fd", str(info), "--seccomp", launch.passing(self._filters[profile.name])]
+        try:
+            self._build(launch, kind, profile, layers)
+        except BaseException:
+            for fd in (launch.info_fd, *launch.fds):
+                if fd is not None:
+                    os.close(fd)
+            raise
+        return launch
+
+    def _build(self, launch: Launch, kind: Kind, profile: Profile, layers: Path) -> None:
+        # Not a pipe: if its reader had died, so would bubblewrap, leaving its child to wait for ever.
+        info = launch.passing(b"")
+        launch.info_fd = os.dup(int(info))
+        launch.argv += ["--info-fd", info, "--seccomp", launch.passing(self._filters[profile.name])]
         for folder in profile.private:
             launch.argv += ["--size", str(self._site.private_bytes), "--tmpfs", folder]
         for path in self._host_paths[profile.name]:
@@ -57,7 +68,6 @@ class Bubblewrap:
         python = self._show_python(launch)
         launch.argv += ["--remount-ro", "/", "--chdir", "/", "--", python]
         launch.argv += python_arguments(_CODE, ENTRY[kind])
-        return launch
 
     def _for_files(self, launch: Launch, kind: Kind, layers: Path) -> None:
         launch.argv += ["--dev-bind", os.devnull, os.devnull]
@@ -70,33 +80,61 @@ class Bubblewrap:
 
     def _for_command(self, launch: Launch, profile: Profile, layer: Path) -> None:
         site = self._site
-        for path in site.read_only:
-            self._show(launch, str(path))
         for name, text in self._etc.items():
             _add_file(launch, f"/etc/{name}", text.encode())
+        own = [Path(path) for path in ("/proc", "/dev", BACKSTAGE, *profile.private)]
+        tools = {path: self._real_tools(path, own) for path in site.read_only}
+        shown = [*map(Path, self._host_paths[profile.name]), site.workspace]
+        # Each is mounted where it really is, so the workspace and the home have one place each.
+        for real in sorted(filter(None, tools.values())):
+            if not any(map(real.is_relative_to, shown)):
+                self._bind(launch, real, real)
+                shown.append(real)
         launch.argv += ["--bind", str(site.workspace), LOWER, "--bind", str(layer), LAYER]
         launch.argv += ["--dir", EMPTY, "--dir", str(site.workspace)]
-        shown = [*map(Path, self._host_paths[profile.name]), *site.read_only, site.workspace]
-        for alias in site.aliases:
-            if not any(alias.is_relative_to(path) or path.is_relative_to(alias) for path in shown):
-                launch.argv += ["--symlink", str(site.workspace), str(alias)]
-        masked = [str(site.workspace / reserved) for reserved in site.reserved]
-        launch.setup = {"sealed": profile.sealed, "masked": masked}
+        shown += [Path("/etc", name) for name in self._etc]
+        spellings = {path: real for path, real in tools.items() if real}
+        for alias, real in sorted((spellings | dict.fromkeys(site.aliases, site.workspace)).items()):
+            # Bubblewrap gives up if a link would replace, or lie in, anything that it has placed.
+            if not any(map(alias.is_relative_to, shown)) and not _holds_any(alias, [*shown, *own]):
+                launch.argv += ["--symlink", str(real), str(alias)]
+                shown.append(alias)
+        launch.setup = {
+            "sealed": profile.sealed,
+            "masked": [str(site.workspace / reserved) for reserved in site.reserved],
+            "writable": ["/dev", *profile.private],
+        }
+
+    def _real_tools(self, path: Path, own: list[Path]) -> Path | None:
+        """Where an entry of `sandbox.readOnly` leads, or None if there is nothing to show."""
+        real, site = Path(os.path.realpath(path)), self._site
+        if real.is_relative_to(site.home) or not os.access(real, os.R_OK):
+            return None
+        if real.is_relative_to(site.workspace):
+            return real
+        if bwrap_program.leads_through(str(path), site.workspace):
+            raise _not_allowed(path, "goes through a link in the workspace, which the agent can change")
+        if _holds_any(real, own) or real.is_relative_to("/proc"):
+            raise _not_allowed(path, "would replace a folder that each sandbox has for itself")
+        return real
 
     def _show(self, launch: Launch, path: str) -> None:
-        """Show a host path read-only, if it leads anywhere, with MELRA's home left out."""
+        """Show a system path read-only, if it leads anywhere."""
         real = Path(os.path.realpath(path))
-        if real.is_relative_to(self._site.home):
+        if real.is_relative_to(self._site.home) or not os.access(real, os.R_OK):
             return
         if os.path.islink(path) and os.path.dirname(path) == "/" and real.is_relative_to("/usr"):
             launch.argv += ["--symlink", str(real), path]
-        elif path.startswith("/etc/") and real.is_file() and os.access(real, os.R_OK):
+        elif real.is_file():
             # A copy costs a tenth of what a mount does.
             _add_file(launch, path, real.read_bytes())
-        elif os.access(real, os.R_OK):
-            launch.argv += ["--ro-bind", str(real), path]
-            if self._site.home.is_relative_to(real):
-                _mask(launch, str(path / self._site.home.relative_to(real)))
+        else:
+            self._bind(launch, real, Path(path))
+
+    def _bind(self, launch: Launch, real: Path, path: Path) -> None:
+        launch.argv += ["--ro-bind", str(real), str(path)]
+        if self._site.home.is_relative_to(real):
+            _mask(launch, str(path / self._site.home.relative_to(real)))
 
     def _show_python(self, launch: Launch) -> str:
         program = interpreter()
@@ -131,6 +169,18 @@ def user_name() -> str:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         return "user"
+
+
+def _holds_any(folder: Path, paths: list[Path]) -> bool:
+    return any(path.is_relative_to(folder) for path in paths)
+
+
+def _not_allowed(path: Path, reason: str) -> MelraError:
+    return SandboxUnavailable(
+        "read_only_path_not_allowed",
+        f"{str(path)!r}, in the policy's `sandbox.readOnly`, {reason}. Nothing ran.",
+        "List the real folder that holds the tools, and no more.",
+    )
 
 
 def _add_file(launch: Launch, path: str, content: bytes) -> None:

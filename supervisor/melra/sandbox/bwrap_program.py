@@ -13,14 +13,16 @@ from melra.sandbox.backend import SandboxUnavailable, start_failed
 # `scripts/setup` puts a copy here, with an AppArmor profile that lets it use user namespaces.
 _APPARMOR_COPY = "/usr/local/libexec/melra/bwrap"
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+# The kernel follows no more links than this.
+_MAX_HOPS = 40
 
 
 @cache
 def find(search_path: str, workspace: Path) -> str:
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
         program = shutil.which("bwrap", path=folder)
-        # A `bwrap` that the agent could write would be the agent's code, run outside any sandbox.
-        if program and not any(Path(each).resolve().is_relative_to(workspace) for each in (folder, program)):
+        # A `bwrap` that the agent could write or choose would be the agent's code, run outside any sandbox.
+        if program and not leads_through(program, workspace):
             with suppress(OSError):
                 if filecmp.cmp(program, _APPARMOR_COPY, shallow=False):
                     return _APPARMOR_COPY
@@ -30,6 +32,21 @@ def find(search_path: str, workspace: Path) -> str:
         "bwrap is not on PATH outside the workspace, so nothing ran.",
         "Install bubblewrap 0.8 or later (`apt-get install bubblewrap`).",
     )
+
+
+def leads_through(path: str, workspace: Path) -> bool:
+    """Whether following a path looks up any name in the workspace, where the agent decides what it means."""
+    here, rest, hops = Path("/"), list(Path(path).parts), 0
+    while rest and hops <= _MAX_HOPS:
+        step = Path(os.path.normpath(here / rest.pop(0)).replace("//", "/"))
+        if workspace in step.parents:
+            return True
+        try:
+            rest[:0] = step.readlink().parts
+            hops += 1
+        except OSError:
+            here = step
+    return False
 
 
 def explain(stderr: str) -> MelraError:

@@ -2,7 +2,8 @@
 
 import json
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
 import trio
@@ -39,14 +40,18 @@ class Channel:
         end.setblocking(False)
         self._socket = end
         self._received = bytearray()
+        self._unsent = memoryview(b"")
         self._on_fault = on_fault
 
     def close(self) -> None:
-        self._socket.close()
+        if self._socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self._socket)
+            self._socket.close()
 
-    def send_now(self, message: JsonObject) -> None:
-        """For a first, small message, which the socket's buffer is sure to take."""
-        self._socket.sendall(frame(message))
+    def start_sending(self, message: JsonObject) -> None:
+        """For a first message. What the socket's buffer does not take waits for `flush`."""
+        data = memoryview(frame(message))
+        self._unsent = data[self._socket.send(data, socket.MSG_NOSIGNAL) :]
 
     def send_descriptor(self, fd: int) -> None:
         socket.send_fds(self._socket, [b"."], [fd], socket.MSG_NOSIGNAL)
@@ -56,19 +61,23 @@ class Channel:
 
     async def send_frames(self, frames: bytes) -> None:
         """Says nothing if the executor has gone: the next `receive` finds its last word, or its loss."""
-        rest = memoryview(frames)
-        while rest:
+        self._unsent = memoryview(frames)
+        await self.flush()
+
+    async def flush(self) -> None:
+        while self._unsent and self._socket.fileno() >= 0:
             try:
-                rest = rest[self._socket.send(rest, socket.MSG_NOSIGNAL) :]
+                self._unsent = self._unsent[self._socket.send(self._unsent, socket.MSG_NOSIGNAL) :]
             except BlockingIOError:
                 await self._wait_for_room()
             except ConnectionError:
-                return
+                break
+        self._unsent = memoryview(b"")
 
     async def _wait_for_room(self) -> None:
         while True:
-            with trio.move_on_after(SILENCE_SECONDS):
-                return await trio.lowlevel.wait_writable(self._socket)
+            if await self._wait(trio.lowlevel.wait_writable):
+                return
             # An executor that is busy, and not reading, still sends pulses.
             if not self._take() or len(self._received) > MAX_BLOB_BYTES:
                 raise self._hung()
@@ -119,15 +128,21 @@ class Channel:
 
     async def _fill(self, count: int) -> None:
         while len(self._received) < count:
-            with trio.move_on_after(SILENCE_SECONDS) as waiting:
-                await trio.lowlevel.wait_readable(self._socket)
+            woken = await self._wait(trio.lowlevel.wait_readable)
             # Look before judging: it may be the supervisor that was stalled.
-            if not self._take() and waiting.cancelled_caught:
+            if not self._take() and not woken:
                 raise self._hung()
+
+    async def _wait(self, until: Callable[[socket.socket], Awaitable[None]]) -> bool:
+        """False if the executor has had all its time."""
+        with trio.move_on_after(SILENCE_SECONDS) as waiting, suppress(trio.ClosedResourceError):
+            if self._socket.fileno() >= 0:
+                await until(self._socket)
+        return not waiting.cancelled_caught
 
     def _take(self) -> bool:
         try:
-            piece = self._socket.recv(65536)
+            piece = self._socket.recv(65536) if self._socket.fileno() >= 0 else b""
         except BlockingIOError:
             return False
         except ConnectionError:

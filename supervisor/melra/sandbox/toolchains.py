@@ -46,13 +46,15 @@ class Toolchains:
 def find_toolchains(
     host: Mapping[str, str], workspace: Path, read_only: Sequence[Path], *, confined: bool
 ) -> Toolchains:
-    visible = (*_SYSTEM, workspace, *(folder.resolve() for folder in read_only)) if confined else (Path("/"),)
+    tools = (Path(os.path.realpath(folder)) for folder in read_only)
+    visible = (*_SYSTEM, workspace, *tools) if confined else (Path("/"),)
     host_path = host.get("PATH", os.defpath)
-    folders = [
-        folder
-        for folder in dict.fromkeys(host_path.split(os.pathsep))
-        if os.path.isabs(folder) and any(Path(folder).resolve().is_relative_to(each) for each in visible)
-    ]
+    # A link outside what is shown is not there in the sandbox, so such a folder goes by its real name.
+    folders = dict.fromkeys(
+        folder if any(map(Path(folder).is_relative_to, visible)) else os.path.realpath(folder)
+        for folder in host_path.split(os.pathsep)
+        if os.path.isabs(folder) and any(map(Path(os.path.realpath(folder)).is_relative_to, visible))
+    )
     environment = {name: host[name] for name in PASSED_ON if name in host}
     environment["PATH"] = os.pathsep.join(folders) or os.defpath
     environment["HOME"] = PRIVATE_HOME if confined else host.get("HOME", "/")

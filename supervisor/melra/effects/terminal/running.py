@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -17,6 +18,7 @@ from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
 from melra.workspace.receiving import receive_set
 
+_MAX_BYTES_PER_CHAR = 4
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
@@ -27,6 +29,8 @@ class _Ending(Wire):
     stdout_bytes: _Count
     dropped: Annotated[list[_Count], Field(min_length=2, max_length=2)]
     started_ns: int
+    # Whether the command saw the real workspace, with no overlay between.
+    bound: bool = False
 
 
 async def run_command(surroundings: Surroundings, attempt: Attempt, operation: TerminalOperation) -> None:
@@ -58,6 +62,13 @@ async def run_command(surroundings: Surroundings, attempt: Attempt, operation: T
             if refusal.code == "overlay_unavailable":
                 pool.doubt_overlay()
             raise
+        if len(streams) > 2 * operation.max_output_chars * _MAX_BYTES_PER_CHAR:
+            raise sandbox.channel.flood()
+        if ending.stdout_bytes > len(streams):
+            raise sandbox.channel.garbage("less output than it says")
+        if ending.bound and not footprint.direct:
+            attempt.sandbox = pool.report(sandbox, on_bind=True)
+            attempt.sandbox["unenforced"].remove("new_protected_paths")
         attempt.output = _output(surroundings, attempt, operation, ending, streams)
         if ending.ended_by or ending.status < 0:
             raise _stopped(operation, ending, attempt)
@@ -67,8 +78,10 @@ async def run_command(surroundings: Surroundings, attempt: Attempt, operation: T
 
 async def _collect(surroundings: Surroundings, attempt: Attempt, sandbox: Sandbox, started_ns: int) -> None:
     await sandbox.end()
-    if not os.listdir(sandbox.layers / "upper"):
-        return
+    # A command can take away the right to list its top folder. The collector does not need it.
+    with suppress(OSError):
+        if not os.listdir(sandbox.layers / "upper"):
+            return
     await attempt.resources.enter_async_context(surroundings.landing)
     with await surroundings.pool.one_shot("reader") as collector:
         request = {"type": "collect", "layer": sandbox.layers.name, "startedNs": started_ns}
