@@ -1,7 +1,7 @@
 """Land a change set in the workspace.
 
 1. Check that every path is still as the set found it.
-2. Write all new content beside where it belongs, and sync it. A full disk stops here.
+2. Write all new files and folders beside where they belong, and sync them. A full disk stops here.
 3. Check again, quickly, that nobody touched those paths during step 2.
 4. Rename it into place.
 
@@ -22,15 +22,14 @@ from melra_executors.changes import (
     DIRECTORY,
     Change,
     Entry,
-    ancestors,
     child,
+    is_carried,
     is_folder,
     parent,
     same_content,
     same_state,
-    within,
 )
-from melra_executors.drafts import SYNC_SINGLY_UP_TO, Drafts, name_of
+from melra_executors.drafts import SYNC_SINGLY_UP_TO, Drafts, name_of, rename
 from melra_executors.failure import Failure, os_failure
 from melra_executors.job import Job
 from melra_executors.staging import conflict
@@ -46,9 +45,7 @@ _LOCK_SECONDS = 600
 def apply(job: Job) -> None:
     """An applier for a set that another executor staged."""
     changes = [Change.from_row(row) for row in job.request["changes"]]
-    # An earlier applier may have left drafts in any folder above these paths.
-    paths = ["."] if job.request["recovering"] else [change.path for change in changes]
-    job.confine(write=paths, past_permissions=True)
+    job.confine(write=[change.path for change in changes], past_permissions=True)
     _Applier(job, job.request, changes).run()
 
 
@@ -71,18 +68,22 @@ class _Applier:
         self._lock()
         torn = self._drafts.clear_leftovers() if self._recovering else set()
         pending = self._check(torn)
-        self._drafts.clear_markers(torn - {change.path for change in pending})
+        uncarried = [change for change in pending if not is_carried(change.path, self._rename)]
         try:
-            self._drafts.receive(self._job.pipe, pending, self._seen)
-            self._require_content(pending)
+            self._drafts.receive(self._job.pipe, uncarried, self._seen)
+            self._require_content(uncarried)
             if touched := [change.path for change in pending if self._was_touched(change)]:
                 raise conflict(touched)
         except BaseException:
             self._drafts.discard()
             raise
         try:
-            self._land(pending)
+            self._land(uncarried, moves=len(uncarried) < len(pending))
+            self._drafts.clear_markers(torn)
+            self._sync({parent(change.path) for change in self._changes})
         except OSError as error:
+            with suppress(OSError):
+                self._drafts.discard()
             failure = os_failure(error.errno, str(error.filename))
             raise Failure(HALF_APPLIED, f"Only some changes landed. {failure.cause}", failure.fix) from None
         fcntl.flock(self._tree.root, fcntl.LOCK_UN)
@@ -107,15 +108,21 @@ class _Applier:
     def _check(self, torn: set[str]) -> list[Change]:
         """The changes that are still to be made."""
         named = {change.path: change for change in self._changes}
+        moved = bool(self._rename and self._recovering and not self._tree.status(self._rename[0]))
         pending, conflicts = [], []
         for change in self._changes:
             path, before, after = change
             status = self._seen[path] = self._tree.status(path)
             current = status and self._tree.entry_of(path, status)
-            if same_state(current, after) and not same_state(before, after):
-                continue
-            pending.append(change)
-            if not (path in torn or self._may_change(change, current)):
+            if is_carried(path, self._rename):
+                # A rename is whole: all that it carries is as before, or all is as after.
+                done, as_expected = moved, same_state(current, after if moved else before)
+            else:
+                done = same_state(current, after) and not same_state(before, after) and path not in torn
+                as_expected = done or path in torn or self._may_change(change, current)
+            if not done:
+                pending.append(change)
+            if not as_expected:
                 conflicts.append(path)
             elif is_folder(current) and not is_folder(after):
                 held = (child(path, name) for name, _ in self._tree.names(path))
@@ -129,14 +136,13 @@ class _Applier:
         return pending
 
     def _may_change(self, change: Change, current: Entry | None) -> bool:
-        if same_state(current, change.before) or (is_folder(current) and is_folder(change.after)):
+        if same_state(current, change.before):
             return True
         if not self._recovering:
             return False
         # States that a landing passes through.
         if current is None:
-            swapped = is_folder(change.before) != is_folder(change.after)
-            return swapped or bool(self._rename and change.path == self._rename[0])
+            return is_folder(change.before) != is_folder(change.after)
         return same_content(current, change.after)
 
     def _require_writable(self, folder: str) -> None:
@@ -147,10 +153,9 @@ class _Applier:
                     raise os_failure(errno.EACCES, folder)
 
     def _require_content(self, pending: list[Change]) -> None:
-        carried = self._rename[1] if self._rename else ""
         for change in pending:
             has_content = change.after is not None and change.after.sha256 and not change.keeps_content
-            if has_content and change.path not in self._drafts and not within(change.path, carried):
+            if has_content and change.path not in self._drafts:
                 raise Failure(
                     "journal_incomplete",
                     f"The journal lacks the content of {change.path!r}, so nothing was applied.",
@@ -158,38 +163,38 @@ class _Applier:
                 )
 
     def _was_touched(self, change: Change) -> bool:
-        def mark(status: os.stat_result | None) -> tuple[int, int] | None:
-            return status and (status.st_ino, status.st_ctime_ns)
+        # A folder that stays may gain names, our own drafts among them.
+        stays = is_folder(change.before) and is_folder(change.after)
 
-        if is_folder(change.before) or is_folder(change.after):
-            return False
+        def mark(status: os.stat_result | None) -> tuple[int, int] | None:
+            return status and (status.st_ino, 0 if stays else status.st_ctime_ns)
+
         return mark(self._seen[change.path]) != mark(self._tree.status(change.path))
 
-    def _land(self, pending: list[Change]) -> None:
-        if self._rename and any(change.path == self._rename[1] for change in pending):
-            self._move(*self._rename)
-        for path, before, after in reversed(pending):
+    def _land(self, changes: list[Change], *, moves: bool) -> None:
+        for path, before, after in reversed(changes):
             if before and (after is None or is_folder(before) != is_folder(after)):
                 self._remove(path, before)
-        for path, _, after in pending:
+        for path, _, after in changes:
             self._tree.pulse()
-            if is_folder(after):
-                self._make_folder(path)
-            elif path in self._drafts:
+            if path in self._drafts:
                 self._drafts.put_in_place(path)
             elif after and after.sha256:
                 self._drafts.set_attributes(path, after)
-        for path, _, after in reversed(pending):
+        if moves and self._rename:
+            self._move(*self._rename)
+        for path, _, after in reversed(changes):
             if after and after.type == DIRECTORY:
                 self._set_folder_mode(path, after.mode)
-        self._sync({parent(change.path) for change in pending})
 
     def _move(self, source: str, destination: str) -> None:
-        for folder in reversed(ancestors(destination)[:-1]):
-            if not self._tree.is_folder(folder):
-                self._make_folder(folder)
-        with self._tree.folder(parent(source)) as old, self._tree.folder(parent(destination)) as new:
-            os.rename(name_of(source), name_of(destination), src_dir_fd=old, dst_dir_fd=new)
+        replaced, moved = self._seen[destination], self._seen[source]
+        if replaced and moved and os.path.samestat(replaced, moved):
+            # Between two names of one file, a rename does nothing.
+            with self._tree.folder(parent(source)) as fd:
+                os.unlink(name_of(source), dir_fd=fd)
+        else:
+            rename(self._tree, source, destination, replace=replaced is not None)
 
     def _remove(self, path: str, before: Entry) -> None:
         self._tree.pulse()
@@ -197,11 +202,8 @@ class _Applier:
             with self._tree.folder(parent(path)) as fd:
                 (os.rmdir if is_folder(before) else os.unlink)(name_of(path), dir_fd=fd)
 
-    def _make_folder(self, path: str) -> None:
-        with self._tree.folder(parent(path)) as fd, suppress(FileExistsError):
-            os.mkdir(name_of(path), 0o700, dir_fd=fd)
-
     def _set_folder_mode(self, path: str, mode: int) -> None:
+        self._tree.pulse()
         with self._tree.open(path, os.O_RDONLY | os.O_DIRECTORY) as fd:
             current = os.fstat(fd).st_mode & 0o7777
             if current & 0o777 != mode:

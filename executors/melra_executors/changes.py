@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 FILE, DIRECTORY, SYMLINK, OTHER = "file", "directory", "symlink", "other"
 
 MAX_CHANGES = 200_000
+MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4000
+# All the paths of one set together.
+MAX_SET_PATH_CHARS = 64 << 20
 
 
 class Entry(NamedTuple):
@@ -70,3 +74,8 @@ def ancestors(path: str) -> list[str]:
 
 def within(path: str, folder: str) -> bool:
     return folder == "." or path == folder or path.startswith(folder + "/")
+
+
+def is_carried(path: str, rename: Sequence[str] | None) -> bool:
+    """Whether a path lies at either end of a move, and so changes by that one rename alone."""
+    return any(within(path, end) for end in rename or ())

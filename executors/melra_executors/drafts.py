@@ -1,4 +1,7 @@
-"""Drafts: new content, written beside its target under a name that recovery can work out again."""
+"""Drafts: new content, written beside its target under a name that recovery can work out again.
+
+A new folder is one draft with all that it holds, so that landing it takes no more disk space.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,13 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from melra_executors import linux
-from melra_executors.changes import FILE, SYMLINK, Change, Entry, ancestors, child, parent
+from melra_executors.changes import DIRECTORY, SYMLINK, Change, Entry, child, is_folder, parent
 from melra_executors.failure import Failure
 from melra_executors.pipe import Pipe
-from melra_executors.tree import Descriptor, Tree
+from melra_executors.tree import Descriptor, Tree, type_of
 
 # Past this many, one sync of the whole filesystem is quicker than one for each.
 SYNC_SINGLY_UP_TO = 32
@@ -25,13 +28,25 @@ def name_of(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def rename(tree: Tree, source: str, destination: str, *, replace: bool) -> None:
+    with tree.folder(parent(source)) as old, tree.folder(parent(destination)) as new:
+        ends = old, name_of(source), new, name_of(destination)
+        try:
+            linux.rename(*ends, 0 if replace else linux.RENAME_NOREPLACE)
+        except OSError as error:
+            # Network filesystems refuse the flag.
+            if error.errno != errno.EINVAL:
+                raise
+            linux.rename(*ends, 0)
+
+
 class Drafts:
     def __init__(self, tree: Tree, set_id: str, changes: list[Change]) -> None:
         self._tree = tree
         self._names = {change.path: f".melra-{set_id[:8]}-{index}" for index, change in enumerate(changes)}
         self._written: dict[str, str] = {}
         self._in_place: dict[str, Entry] = {}
-        self._new: set[str] = set()
+        self._replacing: set[str] = set()
         self._sync_singly = True
 
     def __contains__(self, path: str) -> bool:
@@ -42,21 +57,22 @@ class Drafts:
         torn = set()
         for path, name in self._names.items():
             self._tree.pulse()
-            for folder in ancestors(path):
-                self._unlink(child(folder, name))
+            self._remove(child(parent(path), name))
             if self._tree.status(child(parent(path), name + _OVERWRITING)):
                 torn.add(path)
         return torn
 
     def clear_markers(self, finished: set[str]) -> None:
         for path in finished:
-            self._unlink(child(parent(path), self._names[path] + _OVERWRITING))
+            self._remove(child(parent(path), self._names[path] + _OVERWRITING))
 
     def receive(self, pipe: Pipe, pending: list[Change], seen: dict[str, os.stat_result | None]) -> None:
         self._sync_singly = len(pending) <= SYNC_SINGLY_UP_TO
         wanted: dict[str, list[tuple[str, Entry]]] = {}
         for change in pending:
             path, after, status = change.path, change.after, seen[change.path]
+            if is_folder(after) and not (status and type_of(status) == DIRECTORY):
+                self._make_folder(path)
             if after is None or not after.sha256:
                 continue
             if not change.keeps_content:
@@ -76,28 +92,37 @@ class Drafts:
         if not self._sync_singly:
             linux.sync_filesystem(self._tree.root)
 
+    def _place(self, path: str) -> str:
+        folder = self._written.get(parent(path))
+        draft = child(folder, name_of(path)) if folder else child(parent(path), self._names[path])
+        self._written[path] = draft
+        self._tree.pulse()
+        return draft
+
+    def _make_folder(self, path: str) -> None:
+        draft = self._place(path)
+        with _errors_naming(path), self._tree.folder(parent(draft)) as where:
+            os.mkdir(name_of(draft), 0o700, dir_fd=where)
+
     def _write(self, path: str, after: Entry, old: os.stat_result | None, chunks: Iterable[bytes]) -> None:
-        folder, name = self._tree.nearest_folder(path), self._names[path]
-        self._written[path] = child(folder, name)
-        if old is None:
-            self._new.add(path)
+        draft = self._place(path)
+        name = name_of(draft)
+        if old and not stat.S_ISDIR(old.st_mode):
+            self._replacing.add(path)
         chunks = _matching(path, after, chunks)
-        try:
-            with self._tree.folder(folder) as where:
-                if after.type == SYMLINK:
-                    os.symlink(b"".join(chunks), os.fsencode(name), dir_fd=where)
-                    return
-                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with Descriptor(os.open(name, flags, 0o600, dir_fd=where)) as fd:
-                    _write_all(fd, chunks)
-                    if old and stat.S_ISREG(old.st_mode):
-                        self._inherit(fd, path, old, after)
-                    _set_attributes(fd, after)
-                    if self._sync_singly:
-                        os.fsync(fd)
-        except OSError as error:
-            error.filename = path
-            raise
+        with _errors_naming(path), self._tree.folder(parent(draft)) as where:
+            if after.type == SYMLINK:
+                os.symlink(b"".join(chunks), os.fsencode(name), dir_fd=where)
+                _set_link_time(where, name, after)
+                return
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with Descriptor(os.open(name, flags, 0o600, dir_fd=where)) as fd:
+                _write_all(fd, chunks)
+                if old and stat.S_ISREG(old.st_mode):
+                    self._inherit(fd, path, old, after)
+                _set_attributes(fd, after)
+                if self._sync_singly:
+                    os.fsync(fd)
 
     def _inherit(self, fd: int, path: str, old: os.stat_result, after: Entry) -> None:
         """Give a draft the owner and the extended attributes, such as an ACL, of the file it replaces."""
@@ -128,50 +153,59 @@ class Drafts:
             return False
 
     def put_in_place(self, path: str) -> None:
-        draft = self._written[path]
-        with self._tree.folder(parent(draft)) as source, self._tree.folder(parent(path)) as target:
-            if path in self._in_place:
-                self._overwrite(path, draft, target)
-                return
-            flags = linux.RENAME_NOREPLACE if path in self._new else 0
-            try:
-                linux.rename(source, name_of(draft), target, name_of(path), flags)
-            except OSError as error:
-                # Network filesystems refuse the flag.
-                if error.errno != errno.EINVAL:
-                    raise
-                linux.rename(source, name_of(draft), target, name_of(path), 0)
+        if path in self._in_place:
+            self._overwrite(path)
+        # What a drafted folder holds has landed with it.
+        elif parent(path) not in self._written:
+            with _errors_naming(path):
+                rename(self._tree, self._written[path], path, replace=path in self._replacing)
 
-    def _overwrite(self, path: str, draft: str, folder: int) -> None:
+    def _overwrite(self, path: str) -> None:
         # The marker tells recovery that a file which is neither old nor new is our doing.
-        marker = draft + _OVERWRITING
-        linux.rename(folder, name_of(draft), folder, name_of(marker), 0)
+        marker = self._written[path] + _OVERWRITING
+        rename(self._tree, self._written[path], marker, replace=True)
         with self._tree.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK) as fd:
             _write_all(fd, self._tree.content(marker))
             with suppress(PermissionError):
                 _set_attributes(fd, self._in_place[path])
             os.fsync(fd)
-        self._unlink(marker)
+        self._remove(marker)
 
     def set_attributes(self, path: str, after: Entry) -> None:
         """For a file whose content is already right."""
         status = self._tree.status(path)
-        if after.type != FILE or status is None:
+        if status is None or (status.st_mode & 0o777, status.st_mtime_ns) == (after.mode, after.mtime_ns):
             return
-        if (status.st_mode & 0o777, status.st_mtime_ns) != (after.mode, after.mtime_ns):
+        if after.type == SYMLINK:
+            with self._tree.folder(parent(path)) as where:
+                _set_link_time(where, name_of(path), after)
+        else:
             with self._tree.open(path, os.O_RDONLY | os.O_NONBLOCK) as fd:
                 _set_attributes(fd, after)
                 if not after.mtime_ns:
                     os.utime(fd)
 
     def discard(self) -> None:
-        for draft in self._written.values():
-            self._unlink(draft)
+        for path, draft in self._written.items():
+            if parent(path) not in self._written:
+                self._remove(draft)
 
-    def _unlink(self, path: str) -> None:
-        if self._tree.status(path):
-            with self._tree.folder(parent(path)) as fd:
-                os.unlink(name_of(path), dir_fd=fd)
+    def _remove(self, draft: str) -> None:
+        if status := self._tree.status(draft):
+            held = list(self._tree.walk(draft)) if stat.S_ISDIR(status.st_mode) else []
+            for path, kind in (*reversed(held), (draft, type_of(status))):
+                with self._tree.folder(parent(path)) as fd:
+                    (os.rmdir if kind == DIRECTORY else os.unlink)(name_of(path), dir_fd=fd)
+
+
+@contextmanager
+def _errors_naming(path: str) -> Iterator[None]:
+    """A draft's own name would mean nothing to the user."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = path
+        raise
 
 
 def _content_frames(pipe: Pipe) -> Iterator[bytes]:
@@ -203,8 +237,14 @@ def _write_all(fd: int, chunks: Iterable[bytes]) -> None:
 
 
 def _set_attributes(fd: int, after: Entry) -> None:
-    if os.fstat(fd).st_mode & 0o777 != after.mode:
-        os.fchmod(fd, after.mode)
     # Build tools compare times, so a command's files keep the ones that it gave them.
     if after.mtime_ns:
         os.utime(fd, ns=(time.time_ns(), after.mtime_ns))
+    # Last, because recovery takes the right mode to mean that the change is made.
+    if os.fstat(fd).st_mode & 0o777 != after.mode:
+        os.fchmod(fd, after.mode)
+
+
+def _set_link_time(folder: int, name: str, after: Entry) -> None:
+    if after.mtime_ns:
+        os.utime(name, ns=(time.time_ns(), after.mtime_ns), dir_fd=folder, follow_symlinks=False)

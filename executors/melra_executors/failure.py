@@ -48,6 +48,22 @@ def destination_exists(path: str) -> Failure:
     )
 
 
+def path_too_long(path: str, limit: str) -> Failure:
+    return Failure(
+        "path_too_long",
+        f"The path that starts {path[:80]!r} is past the limit of {limit}.",
+        "Keep names shorter and folders shallower.",
+    )
+
+
+def not_regular(path: str) -> Failure:
+    return Failure(
+        "file_read_requires_regular_file",
+        f"{path!r} is not a regular file.",
+        "Use `list` for a folder and `stat` for anything else.",
+    )
+
+
 def printable(name: str) -> str:
     """A name as valid Unicode: bytes that are not UTF-8 are spelt `\\xNN`."""
     return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")

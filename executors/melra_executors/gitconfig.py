@@ -20,17 +20,19 @@ _HARMLESS = {
 }
 _HARMLESS_RULES = [(re.compile(key), re.compile(value, re.DOTALL)) for key, value in _HARMLESS.items()]
 
-_GAP = re.compile(r"(?:[ \t\r\n]+|[#;][^\n]*)*+")
-_SECTION = re.compile(r'\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\\n]|\\[^\n])*+)")?\]')
-_SETTING = re.compile(
-    r'([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=((?:[^"\\\n#;]|\\.|"(?:[^"\\\n]|\\.)*+")*+))?(?=[\n#;]|\Z)', re.DOTALL
-)
+# Atomic groups, because `(?:...)*+` keeps half of a failed repeat before Python 3.11.5.
+_GAP = re.compile(r"(?>(?:[ \t\r\n]+|[#;][^\n]*)*)")
+_SECTION = re.compile(r'\[(?!\])([A-Za-z0-9.-]*)(?:[ \t\r]+"((?>(?:[^"\\\n]+|\\[^\n])*))")?\]')
+_ESCAPE = r'\\[ntb"\\\n]'
+_VALUE = rf'(?>(?:[^"\\\n#;]+|{_ESCAPE}|"(?>(?:[^"\\\n]+|{_ESCAPE})*)")*)'
+_SETTING = re.compile(rf"([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=({_VALUE})(?=[\n#;]|\Z)|(?=\n))")
+_PIECE = re.compile(r'\\.|"|[ \t\r]+|[^\\" \t\r]+', re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 
 
 def settings(data: bytes) -> list[tuple[str, str]] | None:
     """Each `section.subsection.name` with its value, in order. None for what we cannot be sure of."""
-    text = data.decode(errors="surrogateescape").removeprefix("\ufeff").replace("\r\n", "\n")
+    text = data.decode(errors="surrogateescape").removeprefix("\ufeff").replace("\r\n", "\n") + "\n"
     if "\0" in text:
         return None
     found, section, position = [], "", 0
@@ -38,7 +40,8 @@ def settings(data: bytes) -> list[tuple[str, str]] | None:
         if match := _SECTION.match(text, position):
             section = match[1].lower() + ("" if match[2] is None else "." + re.sub(r"\\(.)", r"\1", match[2]))
         elif match := _SETTING.match(text, position):
-            found.append((f"{section}.{match[1].lower()}", "true" if match[2] is None else _value(match[2])))
+            key = f"{section}.{match[1].lower()}" if section else match[1].lower()
+            found.append((key, "true" if match[2] is None else _value(match[2])))
         else:
             return None
         position = match.end()
@@ -46,9 +49,19 @@ def settings(data: bytes) -> list[tuple[str, str]] | None:
 
 
 def _value(raw: str) -> str:
-    return re.sub(
-        r'\\(.)|"', lambda match: _ESCAPES.get(match[1], match[1] or ""), raw.strip(" \t"), flags=re.DOTALL
-    )
+    """Blanks outside quotes count only after some text, and only if more follows."""
+    value, blanks, quoted = "", "", False
+    for piece in _PIECE.findall(raw):
+        if piece[0] in " \t\r" and not quoted:
+            blanks = value and piece
+            continue
+        value += blanks
+        blanks = ""
+        if piece == '"':
+            quoted = not quoted
+        else:
+            value += _ESCAPES.get(piece[1], piece[1]) if piece[0] == "\\" else piece
+    return value
 
 
 def is_harmless_change(before: bytes, after: bytes) -> bool:

@@ -58,8 +58,9 @@ class _Layer:
             for name, kind in names:
                 path = checked_length(child(folder, name))
                 if kind == OTHER:
-                    # A whiteout. A socket or FIFO ends with its sandbox, which comes to the same.
-                    yield from self._removal(path)
+                    # A whiteout. A new socket or FIFO ends with its sandbox, which comes to the same.
+                    if not self._is_copied_up(path):
+                        yield from self._removal(path)
                     continue
                 before, after = self._lower.entry(path), self._upper.entry(path)
                 if before != after:
@@ -68,6 +69,13 @@ class _Layer:
                     waiting.append((path, opaque or self._attribute(path, "opaque") == b"y"))
                 elif is_folder(before):
                     yield from self._emptying(path)
+
+    def _is_copied_up(self, path: str) -> bool:
+        """Whether a special file stands for one of its kind in the workspace, which was only touched."""
+        copy, original = self._upper.status(path), self._lower.status(path)
+        if copy is None or original is None or stat.S_ISCHR(copy.st_mode):
+            return False
+        return stat.S_IFMT(copy.st_mode) == stat.S_IFMT(original.st_mode)
 
     def _removal(self, path: str) -> Iterator[Change]:
         if before := self._lower.entry(path):
@@ -96,7 +104,7 @@ class _Layer:
     def changed_meanwhile(self, changes: list[Change]) -> list[str]:
         """Paths where the command's view of the workspace was out of date."""
         real = [change for change in changes if not same_state(change.before, change.after)]
-        stale = [c.path for c in real if c.before and not is_folder(c.before) and self.is_newer(c.path)]
+        stale = [c.path for c in real if c.before and self.is_newer(c.path)]
         # A rename in the sandbox leaves the same trace as a deletion outside it.
         if all(change.after for change in real):
             stale += [c.path for c in real if not c.before and self._deleted_meanwhile(c.path)]

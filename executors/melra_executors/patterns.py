@@ -19,8 +19,9 @@ _CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9A-Fa-f",
 }
-_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?>(?:\[:[a-z]+:\]|\\.|[^\]])*)\]|.", re.DOTALL)
 _IN_BRACKETS = re.compile(r"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_FIXED_NAMES = re.compile(r"(?:(?:[^*?[\\/]|\\[^/])+(?:/|\Z))+")
 _NEVER = "(?!)"
 
 
@@ -72,6 +73,15 @@ def literal(path: str) -> str:
     return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path)
 
 
+def fixed_start(line: str) -> str | None:
+    """The path with which every match of a pattern begins, if it has one: `ci` for `ci/*.yml`."""
+    rule = _parse(line)
+    if rule is None or not (rule[0] and rule[2]):
+        return None
+    match = _FIXED_NAMES.match(line.rstrip(" ").lstrip("/"))
+    return match and re.sub(r"\\(.)", r"\1", match[0]).rstrip("/")
+
+
 def _parse(line: str) -> tuple[bool, str, bool, bool] | None:
     """Sign, expression, whether it is matched against the whole path, and whether only against folders."""
     line = line.rstrip("\r\n")
@@ -87,13 +97,22 @@ def _parse(line: str) -> tuple[bool, str, bool, bool] | None:
     anchored = "/" in bare
     if not (bare := bare.removeprefix("/")):
         return None
-    return sign, _path_expression(bare) if anchored else _name_expression(bare), anchored, folders_only
+    tokens = _TOKEN.findall(bare)
+    return sign, _path_expression(tokens) if anchored else _name_expression(tokens), anchored, folders_only
 
 
-def _path_expression(pattern: str) -> str:
+def _path_expression(tokens: list[str]) -> str:
+    segments: list[list[str]] = [[]]
+    for token in tokens:
+        if token in ("/", "\\/"):
+            segments.append([])
+        else:
+            segments[-1].append(token)
+    if not all(segments):
+        return _NEVER
     groups: list[list[str]] = [[]]
-    for segment in pattern.split("/"):
-        if len(segment) > 1 and not segment.strip("*"):
+    for segment in segments:
+        if len(segment) > 1 and set(segment) == {"*"}:
             groups.append([])
         else:
             groups[-1].append(_name_expression(segment))
@@ -106,9 +125,9 @@ def _path_expression(pattern: str) -> str:
     return (first and first + "/") + inner + (f"(?:[^/]+/)*{last}" if last else ".+")
 
 
-def _name_expression(pattern: str) -> str:
+def _name_expression(tokens: list[str]) -> str:
     pieces = [""]
-    for token in _TOKEN.findall(pattern):
+    for token in tokens:
         if token == "*":
             pieces.append("")
         elif token == "?":

@@ -25,11 +25,15 @@ from melra_executors.changes import (
     parent,
 )
 from melra_executors.failure import Failure
-from melra_executors.patterns import Patterns
+from melra_executors.patterns import Patterns, fixed_start
 from melra_executors.tree import Tree
 
 _GIT_CONFIGS = ("config", "config.worktree")
 _GIT_CONTROLS = (*_GIT_CONFIGS, "commondir", "hooks")
+_HOOK_NAMES = (
+    *("pre-*", "post-*", "p4-*", "applypatch-msg", "commit-msg", "prepare-commit-msg", "update"),
+    *("proc-receive", "push-to-checkout", "reference-transaction", "sendemail-validate"),
+)
 _MAX_CONFIG_BYTES = 1 << 20
 _MAX_HOPS = 40
 _LINK_SEARCH_DEPTH = 3
@@ -41,25 +45,34 @@ def compiled(lines: tuple[str, ...]) -> Patterns:
     return Patterns(lines, ignore_case=True)
 
 
+@lru_cache(maxsize=4)
+def _fixed_starts(lines: tuple[str, ...]) -> list[str]:
+    starts = filter(None, map(fixed_start, lines))
+    return [start for start in starts if compiled(lines).verdict(start, folder=True) is not False]
+
+
 class Protection:
     def __init__(self, tree: Tree, patterns: Iterable[str], arriving: Iterable[str] = ()) -> None:
         """`arriving` are paths that do not exist yet, and are about to."""
         self._tree = tree
-        self._patterns = compiled(tuple(patterns))
+        self._lines = tuple(patterns)
+        self._patterns = compiled(self._lines)
         self._arriving = set(arriving)
         self._obeyed: set[str] = set()
         self._links_on_the_way: set[str] = set()
+        self._on_the_way: set[str] = set()
 
     def learn(self, folders: Iterable[str]) -> None:
-        """Take in what the repositories at these folders, and the workspace's own links, point to."""
+        """Take in what the repositories and the protected links in these folders point to."""
+        for start in _fixed_starts(self._lines):
+            if (target := self._follow(".", start)) and target != start:
+                self._obeyed.add(target)
         for folder in {".", *folders}:
-            repository = self._tree.status(child(folder, ".git")) is not None
-            if repository:
+            if self._tree.status(child(folder, ".git")):
                 self._learn_repository(folder)
-            if repository or folder == ".":
-                for name, kind in self._names(folder):
-                    if self._patterns.covers(child(folder, name), folder=kind != FILE):
-                        self._learn_links(child(folder, name), kind, _LINK_SEARCH_DEPTH)
+            for name, kind in self._names(folder):
+                if kind != FILE and self._patterns.covers(child(folder, name), folder=True):
+                    self._learn_links(child(folder, name), kind, _LINK_SEARCH_DEPTH)
 
     def covers(self, path: str, *, folder: bool) -> bool:
         above = ancestors(path)[:-1]
@@ -71,6 +84,14 @@ class Protection:
             or not self._obeyed.isdisjoint((path, *above))
             or any(self._is_git_control(each) for each in (path, *above))
         )
+
+    def diverts(self, change: Change) -> bool:
+        """A link in place of a folder above a protected path decides what that path holds."""
+        return change.after is not None and change.after.type == SYMLINK and change.path in self._on_the_way
+
+    def is_unused_sample(self, path: str) -> bool:
+        folder = f"/{parent(path)}"
+        return path.endswith(".sample") and folder.endswith("/.git/hooks") and path not in self._obeyed
 
     def is_git_config(self, path: str) -> bool:
         return posixpath.basename(path) in _GIT_CONFIGS and self._is_git_control(path)
@@ -96,19 +117,27 @@ class Protection:
             git = self._follow(top, pointer)
         if git is None:
             return
-        if common := os.fsdecode(self._read(child(git, "commondir"))).strip():
-            git = self._follow(git, common) or git
-        self._obey(git, "hooks", only_if_elsewhere=True)
-        waiting = [self._obey(git, name, only_if_elsewhere=True) for name in _GIT_CONFIGS]
+        common = self._follow(git, os.fsdecode(self._read(child(git, "commondir"))).strip()) or git
+        self._obey(common, "hooks", only_if_elsewhere=True)
+        waiting = [
+            self._obey(common, "config", only_if_elsewhere=True),
+            self._obey(git, "config.worktree", only_if_elsewhere=True),
+        ]
         for _ in range(_MAX_HOPS):
             if not waiting:
                 break
             if config := waiting.pop():
                 for key, value in gitconfig.settings(self._read(config)) or ():
-                    if key == "core.hookspath":
-                        self._obey(top, value)
+                    if key == "core.hookspath" and value:
+                        self._learn_hooks(top, value)
                     elif key.startswith(("include.", "includeif.")) and key.endswith(".path"):
                         waiting.append(self._obey(parent(config), value))
+
+    def _learn_hooks(self, top: str, hooks_path: str) -> None:
+        # Hooks kept at the top of the workspace must not make all of it protected.
+        if self._follow(top, f"{hooks_path}/update") == "update":
+            self._patterns = compiled((*self._lines, *(f"/{name}" for name in _HOOK_NAMES)))
+        self._obey(top, hooks_path)
 
     def _obey(self, folder: str, name: str, *, only_if_elsewhere: bool = False) -> str | None:
         target = self._follow(folder, name)
@@ -136,6 +165,8 @@ class Protection:
             step = posixpath.normpath(posixpath.join(current, rest.pop()))
             inside = step[len(root) + 1 :] if step.startswith(root + "/") else None
             target = self._link_target(inside) if inside else None
+            if inside:
+                self._on_the_way.add(inside)
             if inside is None or target is None:
                 current = step
                 continue
@@ -175,7 +206,7 @@ def protected_changes(
         if before and after and change.keeps_content and before.mode == after.mode:
             return True
         # An empty folder runs nothing, and neither do the samples that `git init` writes.
-        if before is None and (is_folder(after) or (path.endswith(".sample") and ".git/hooks/" in path)):
+        if before is None and (is_folder(after) or protection.is_unused_sample(path)):
             return True
         sides = [entry for entry in (before, after) if entry]
         if not protection.is_git_config(path) or after is None:
@@ -188,8 +219,10 @@ def protected_changes(
     def is_covered(change: Change) -> bool:
         # A link can stand for a folder, so a pattern for folders covers it too.
         kinds = {entry.type for entry in (change.before, change.after) if entry}
-        return (bool(kinds - {FILE}) and protection.covers(change.path, folder=True)) or (
-            kinds != {DIRECTORY} and protection.covers(change.path, folder=False)
+        return (
+            (bool(kinds - {FILE}) and protection.covers(change.path, folder=True))
+            or (kinds != {DIRECTORY} and protection.covers(change.path, folder=False))
+            or protection.diverts(change)
         )
 
     return [

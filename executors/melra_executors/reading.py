@@ -5,9 +5,11 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
+from collections.abc import Iterator
+from itertools import islice
 
-from melra_executors.changes import FILE, Change, same_state
-from melra_executors.failure import Failure, os_failure, printable
+from melra_executors.changes import DIRECTORY, FILE, OTHER, Change, child, same_state
+from melra_executors.failure import Failure, not_regular, os_failure, printable
 from melra_executors.job import Job
 from melra_executors.pipe import CHUNK_BYTES
 from melra_executors.tree import Tree, type_of
@@ -18,13 +20,25 @@ MAX_LISTED = 1000
 def list_folder(job: Job) -> None:
     folder = job.request["path"]
     job.confine(read=[folder])
-    entries = [{"name": printable(name), "type": kind} for name, kind in job.tree.names(folder)]
-    job.answer({"entries": entries[:MAX_LISTED], "truncated": len(entries) > MAX_LISTED})
+    found = list(islice(_listing(job.tree, folder, job.request.get("recursive", False)), MAX_LISTED + 1))
+    kept = sorted(found[:MAX_LISTED], key=lambda named: named[0].split("/"))
+    entries = [{"name": printable(name), "type": kind} for name, kind in kept]
+    job.answer({"entries": entries, "truncated": len(found) > MAX_LISTED})
+
+
+def _listing(tree: Tree, top: str, recursive: bool) -> Iterator[tuple[str, str]]:
+    """Level by level, so that one large folder cannot crowd its neighbours out of a list that is cut."""
+    folders = [(top, ".")]
+    for folder, shown in folders:
+        for name, kind in tree.names(folder):
+            yield child(shown, name), kind
+            if recursive and kind == DIRECTORY and tree.can_list(child(folder, name)):
+                folders.append((child(folder, name), child(shown, name)))
 
 
 def read(job: Job) -> None:
     path, limit = job.request["path"], job.request["maxBytes"]
-    job.confine(read=[path])
+    _confine_to_file(job, path)
     data = job.tree.read(path, limit)
     if data is None:
         raise Failure(
@@ -50,12 +64,19 @@ def stat(job: Job) -> None:
 
 def hash_file(job: Job) -> None:
     path = job.request["path"]
-    job.confine(read=[path])
+    _confine_to_file(job, path)
     digest, size = hashlib.sha256(), 0
     for chunk in job.tree.content(path):
         digest.update(chunk)
         size += len(chunk)
     job.answer({"size": size, "sha256": digest.hexdigest()})
+
+
+def _confine_to_file(job: Job, path: str) -> None:
+    job.confine(read=[path])
+    # Merely opening a FIFO would wake whoever waits to write to it.
+    if (status := job.tree.status(path)) and type_of(status) == OTHER:
+        raise not_regular(path)
 
 
 def observe(job: Job) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 
-from melra_executors.changes import FILE, MAX_CHANGES, SYMLINK, Change, Entry, within
+from melra_executors.changes import FILE, MAX_CHANGES, MAX_SET_PATH_CHARS, SYMLINK, Change, Entry, within
 from melra_executors.failure import Failure
 from melra_executors.job import Job
 from melra_executors.pipe import CHUNK_BYTES
@@ -25,11 +25,12 @@ def too_large(what: str) -> Failure:
 
 
 def bounded(changes: Iterable[Change]) -> list[Change]:
-    found = []
+    found, chars = [], 0
     for change in changes:
         found.append(change)
-        if len(found) > MAX_CHANGES:
-            raise too_large(f"more than {MAX_CHANGES} paths")
+        chars += len(change.path)
+        if len(found) > MAX_CHANGES or chars > MAX_SET_PATH_CHARS:
+            raise too_large(f"more than {MAX_CHANGES} paths, or {MAX_SET_PATH_CHARS} characters of them")
     return sorted(found, key=lambda change: change.path.split("/"))
 
 
@@ -45,12 +46,17 @@ def conflict(paths: list[str]) -> Failure:
 def stage(
     job: Job, changes: list[Change], new_content: NewContent, rename: tuple[str, str] | None = None
 ) -> None:
-    """What a rename carries from one name to the other is not copied into the journal."""
+    """What a rename carries from one name to the other is copied into the journal only to be shown."""
+    protected = []
+    if job.request["protected"] is not None:
+        protected = protected_changes(job.tree, job.request["protected"], changes, new_content)
+    shown = set(protected)
+
     source, destination = rename or ("", "")
     news: dict[str, tuple[str, Entry]] = {}
     olds: dict[str, tuple[str, Entry]] = {}
     for path, before, after in (change for change in changes if not change.keeps_content):
-        if after and after.type in (FILE, SYMLINK) and not within(path, destination):
+        if after and after.type in (FILE, SYMLINK) and (path in shown or not within(path, destination)):
             news.setdefault(after.sha256, (path, after))
         if before and before.type in (FILE, SYMLINK) and not within(path, source):
             olds.setdefault(before.sha256, (path, before))
@@ -63,10 +69,6 @@ def stage(
     kept = [(path, entry, new_content(path, entry)) for path, entry in news.values()]
     if undoable:
         kept += [(path, entry, job.tree.content(path, entry.type)) for path, entry in olds.values()]
-
-    protected = []
-    if job.request["protected"] is not None:
-        protected = protected_changes(job.tree, job.request["protected"], changes, new_content)
 
     pending = bytearray()
     for path, entry, chunks in kept:

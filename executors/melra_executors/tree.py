@@ -19,7 +19,7 @@ from melra_executors.changes import (
     ancestors,
     child,
 )
-from melra_executors.failure import Failure
+from melra_executors.failure import not_regular, path_too_long
 from melra_executors.pipe import CHUNK_BYTES
 
 # A path is absent when it, or a real folder on the way to it, is not there.
@@ -98,7 +98,8 @@ class Tree:
         for chunk in self.content(path, kind):
             digest.update(chunk)
             size += len(chunk)
-        return Entry(kind, mode, size, digest.hexdigest(), status.st_mtime_ns)
+        # To an entry zero means now, and a reproducible build may really mean 1970.
+        return Entry(kind, mode, size, digest.hexdigest(), status.st_mtime_ns or 1)
 
     def content(self, path: str, kind: str = FILE) -> Iterator[bytes]:
         if kind == SYMLINK:
@@ -108,11 +109,7 @@ class Tree:
         with self.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY) as fd:
             status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode):
-                raise Failure(
-                    "file_read_requires_regular_file",
-                    f"{path!r} is not a regular file.",
-                    "Use `list` for a folder and `stat` for anything else.",
-                )
+                raise not_regular(path)
             # A buffer near the file's size spares a fresh process a megabyte of page faults.
             chunk_bytes = min(CHUNK_BYTES, status.st_size + 4096)
             while chunk := os.read(fd, chunk_bytes):
@@ -160,11 +157,7 @@ def _type_of_name(entry: os.DirEntry[str]) -> str:
 
 def checked_length(path: str) -> str:
     if len(path) > MAX_PATH_BYTES // 4 and len(os.fsencode(path)) > MAX_PATH_BYTES:
-        raise Failure(
-            "path_too_long",
-            f"A path that starts {path[:80]!r} is longer than {MAX_PATH_BYTES} bytes.",
-            "Keep folders shallower.",
-        )
+        raise path_too_long(path, f"{MAX_PATH_BYTES} bytes")
     return path
 
 

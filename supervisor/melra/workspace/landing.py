@@ -6,6 +6,7 @@ from melra.sandbox.channel import Channel, ExecutorFault
 from melra.sandbox.pool import Pool
 from melra.workspace.journal import Journalled
 from melra_executors.applying import HALF_APPLIED
+from melra_executors.changes import is_carried
 from melra_executors.pipe import CHUNK_BYTES, frame
 
 UNKNOWN_FIX = "Look at the files, then run `melra resolve` with --applied or --not-applied."
@@ -65,7 +66,11 @@ async def _apply(pool: Pool, journalled: Journalled, applier: Channel | None, *,
         "recovering": recovering,
     }
     frames = bytearray(frame(order))
-    wanted = {change.after.sha256 for change in change_set.changes if change.after}
+    wanted = {
+        after.sha256
+        for path, _, after in change_set.changes
+        if after and not is_carried(path, change_set.rename)
+    }
     for sha256, _ in change_set.contents:
         if sha256 not in wanted:
             continue

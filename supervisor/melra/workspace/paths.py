@@ -4,14 +4,15 @@ This decides what a footprint names. It is not what confines an effect: an execu
 link at all, inside a sandbox that mounts nothing else.
 """
 
+import errno
 import os
 import posixpath
 import stat
 
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import Site
-from melra_executors.changes import within
-from melra_executors.failure import printable
+from melra_executors.changes import MAX_NAME_BYTES, MAX_PATH_BYTES, within
+from melra_executors.failure import path_too_long, printable
 
 
 class Paths:
@@ -24,7 +25,7 @@ class Paths:
         if "\0" in path:
             raise MelraError("path_contains_null", "The path holds a NUL character.", "Take it out.")
         full = posixpath.join(self.root, path)
-        folder, name = posixpath.split(full.rstrip("/"))
+        folder, name = posixpath.split(full.rstrip("/") or "/")
         if follow_last or name in (".", ".."):
             real = os.path.realpath(full)
         else:
@@ -38,8 +39,9 @@ class Paths:
             )
         if any(within(relative, reserved) for reserved in self._reserved):
             raise _reserved(path)
-        if follow_last and os.path.islink(real):
-            raise MelraError("path_link_loop", f"{path!r} is a loop of links.", "Delete one of them.")
+        _check_length(relative)
+        if _loops(real if follow_last else posixpath.dirname(real)):
+            raise MelraError("path_link_loop", f"{path!r} leads into a loop of links.", "Delete one of them.")
         if printable(relative) != relative:
             raise MelraError(
                 "path_not_unicode",
@@ -74,6 +76,22 @@ class Paths:
             return False
         with os.scandir(f"{self.root}/{resolved}") as entries:
             return next(entries, None) is not None
+
+
+def _check_length(relative: str) -> None:
+    # The system would say so only on reaching the name, which may be after its folders were made.
+    raw = os.fsencode(relative)
+    if len(raw) > MAX_PATH_BYTES or max(map(len, raw.split(b"/"))) > MAX_NAME_BYTES:
+        limit = f"{MAX_PATH_BYTES} bytes, and {MAX_NAME_BYTES} for one name"
+        raise MelraError.of(path_too_long(relative, limit))
+
+
+def _loops(real: str) -> bool:
+    try:
+        os.stat(real)
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False
 
 
 def _relative(path: str, root: str) -> str | None:

@@ -1,6 +1,5 @@
 """Take a change set from the executor that staged it, believing nothing that can be checked."""
 
-import os
 import re
 from collections.abc import Sequence
 
@@ -13,17 +12,21 @@ from melra_executors.changes import (
     DIRECTORY,
     FILE,
     MAX_CHANGES,
+    MAX_SET_PATH_CHARS,
     OTHER,
     SYMLINK,
     Change,
     Entry,
+    is_carried,
     is_folder,
+    parent,
     within,
 )
 from melra_executors.pipe import CHUNK_BYTES
 
 _SHA256 = re.compile("[0-9a-f]{64}")
 _BAD_NAMES = frozenset({"", ".", ".."})
+_MAX_SIZE = _MAX_SECONDS = 2**63
 
 
 async def receive_set(
@@ -38,7 +41,7 @@ async def receive_set(
     changes: list[Change] = []
     contents: list[tuple[str, int]] = []
     protected: list[str] = []
-    chunks = 0
+    chunks = path_chars = protected_chars = 0
     while True:
         kind, message, blob = await channel.receive("data", "rows", "staged")
         if kind == "data":
@@ -48,22 +51,30 @@ async def receive_set(
             chunks += 1
             continue
         try:
-            added = _take_rows(message, changes, contents, protected)
+            new_changes, new_contents, new_protected = _rows(message)
         except (KeyError, TypeError, ValueError):
             raise channel.garbage("a malformed change set") from None
+        changes += new_changes
+        contents += new_contents
+        protected += new_protected
+        path_chars += sum(len(change.path) for change in new_changes)
+        protected_chars += sum(map(len, new_protected))
+        if (
+            max(len(changes), len(protected), len(contents) // 2) > MAX_CHANGES
+            or max(path_chars, protected_chars) > MAX_SET_PATH_CHARS
+            or chunks * CHUNK_BYTES + len(blob) > MAX_SET_BYTES
+            or not (kind == "staged" or new_changes or new_contents or new_protected)
+        ):
+            raise channel.flood()
         if kind == "staged":
             break
-        if not added or max(len(changes), len(protected), len(contents) // 2) > MAX_CHANGES:
-            raise channel.flood()
 
-    paths = {change.path for change in changes}
     undoable = message.get("undoable")
     change_set = ChangeSet(changes, contents, protected, undoable is True, rename)
     if (
         not isinstance(undoable, bool)
-        or len(paths) < len(changes)
-        or not paths.issuperset(protected)
         or divmod(change_set.content_bytes, CHUNK_BYTES) != (chunks, len(blob))
+        or not (_is_a_tree(change_set) and _has_its_content(change_set))
     ):
         raise channel.garbage("a change set that contradicts itself")
     if not all(_is_permitted(change, writable, reserved) for change in changes):
@@ -76,25 +87,27 @@ async def _keep(store: Store, task_id: str, number: int, chunk: bytes) -> None:
     await store.write(lambda records: records.journal.add_chunk(task_id, number, chunk), durable=False)
 
 
-def _take_rows(
-    message: JsonObject, changes: list[Change], contents: list[tuple[str, int]], protected: list[str]
-) -> int:
-    before = len(changes) + len(contents) + len(protected)
-    changes += [_change(*row) for row in message["changes"]]
-    contents += [(_sha256(sha256), _natural(size)) for sha256, size in message["contents"]]
-    protected += [_path(path) for path in message["protected"]]
-    return len(changes) + len(contents) + len(protected) - before
+def _rows(message: JsonObject) -> tuple[list[Change], list[tuple[str, int]], list[str]]:
+    if not all(isinstance(message[name], list) for name in ("changes", "contents", "protected")):
+        raise ValueError
+    return (
+        [_change(*row) for row in message["changes"]],
+        [(_sha256(sha256), _natural(size)) for sha256, size in message["contents"]],
+        [_path(path) for path in message["protected"]],
+    )
 
 
 def _change(path: object, before: list[object] | None, after: list[object] | None) -> Change:
     old, new = (None if row is None else _entry(*row) for row in (before, after))
-    if (old is None and new is None) or (new and new.type == OTHER):
+    if old is None and new is None:
         raise ValueError
     return Change(_path(path), old, new)
 
 
 def _entry(kind: object, mode: object, size: object, sha256: object, mtime_ns: object) -> Entry:
-    if kind not in (FILE, SYMLINK, DIRECTORY, OTHER) or _natural(mode) > 0o777 or type(mtime_ns) is not int:
+    if kind not in (FILE, SYMLINK, DIRECTORY, OTHER) or _natural(mode) > 0o777:
+        raise ValueError
+    if type(mtime_ns) is not int or abs(mtime_ns) // 10**9 >= _MAX_SECONDS:
         raise ValueError
     digest = _sha256(sha256) if kind in (FILE, SYMLINK) else ""
     return Entry(str(kind), _natural(mode), _natural(size), digest, mtime_ns)
@@ -103,13 +116,15 @@ def _entry(kind: object, mode: object, size: object, sha256: object, mtime_ns: o
 def _path(path: object) -> str:
     if not isinstance(path, str) or not _BAD_NAMES.isdisjoint(path.split("/")):
         raise ValueError
-    if b"\0" in (raw := os.fsencode(path)) or len(raw) > 8192:
+    raw = path.encode(errors="surrogateescape")
+    # A second spelling of the same bytes would slip past every comparison of paths.
+    if b"\0" in raw or len(raw) > 8192 or raw.decode(errors="surrogateescape") != path:
         raise ValueError
     return path
 
 
 def _natural(number: object) -> int:
-    if type(number) is not int or number < 0:
+    if type(number) is not int or not 0 <= number < _MAX_SIZE:
         raise ValueError
     return number
 
@@ -118,6 +133,28 @@ def _sha256(text: object) -> str:
     if not isinstance(text, str) or not _SHA256.fullmatch(text):
         raise ValueError
     return text
+
+
+def _is_a_tree(change_set: ChangeSet) -> bool:
+    """Each path comes once and after its folder, and nothing is left below what is not a folder."""
+    named = {change.path: (index, change) for index, change in enumerate(change_set.changes)}
+    for index, (path, _, after) in enumerate(change_set.changes):
+        if above := named.get(parent(path)):
+            folder_index, folder = above
+            if folder_index > index or (after and not is_folder(folder.after)):
+                return False
+    return len(named) == len(change_set.changes) and named.keys() >= set(change_set.protected)
+
+
+def _has_its_content(change_set: ChangeSet) -> bool:
+    sizes = dict(change_set.contents)
+    for change in change_set.changes:
+        path, _, after = change
+        if after is None or is_folder(after) or is_carried(path, change_set.rename):
+            continue
+        if after.type == OTHER or not (change.keeps_content or sizes.get(after.sha256) == after.size):
+            return False
+    return len(sizes) == len(change_set.contents)
 
 
 def _is_permitted(change: Change, writable: Sequence[str], reserved: Sequence[str]) -> bool:

@@ -119,6 +119,8 @@ def _check_move(
     moved, replaced = surroundings.paths.status(source), surroundings.paths.status(destination)
     if moved is None:
         raise _os_error(errno.ENOENT, source)
+    if str(operation.destination).endswith("/") and not replaced and not stat.S_ISDIR(moved.st_mode):
+        raise _os_error(errno.ENOTDIR, f"{destination}/")
     if within(destination, source):
         raise MelraError(
             "file_move_into_itself",

@@ -48,7 +48,9 @@ async def perform_read(surroundings: Surroundings, attempt: Attempt, operation: 
     with await surroundings.pool.one_shot("reader") as executor:
         attempt.sandbox = executor.report
         channel = executor.channel
-        await channel.send({"type": operation.action, "path": path, "maxBytes": limit})
+        await channel.send(
+            {"type": operation.action, "path": path, "recursive": operation.recursive, "maxBytes": limit}
+        )
         if operation.action == "read":
             found = await _read(channel, operation, limit)
         elif operation.action == "stat":
