@@ -83,6 +83,19 @@ async def test_a_host_fifo_in_the_workspace_is_neither_fed_nor_drained(rig, view
         assert pipe.read(100) == b"x"
 
 
+async def test_a_host_socket_in_a_folder_that_cannot_be_listed_is_out_of_reach(rig):
+    shut = rig.workspace / "shut"
+    shut.mkdir()
+    # Without this capability the executor can list the folder no better than if it were another user's.
+    flags = [flag.replace("CAP_DAC_OVERRIDE", "CAP_SETPCAP") for flag in load_profile("command").flags]
+    dial = "attempt(connect, 'shut/host.sock')"
+    with unix_socket(shut):
+        shut.chmod(0o100)
+        assert await rig.probe(dial, view="direct", edit=WITHOUT_LANDLOCK, flags=flags) == "ENOENT"
+        assert await rig.probe(dial, confined=False) == "ok"
+    shut.chmod(0o700)
+
+
 async def test_a_host_fifo_in_a_read_only_path_cannot_be_fed(rig):
     rig.read_only = [rig.outside]
     feed = "attempt(feed, sys.argv[1])"
