@@ -49,12 +49,16 @@ class _Approve(_Waits):
     phrase: Annotated[str, Field(min_length=1, max_length=200)]
 
 
-def _operation(kind: str, action: str) -> Callable[[Session, _Waits], Awaitable[JsonObject]]:
+def _operation(
+    kind: str, action: str, *evidence: JsonObject
+) -> Callable[[Session, _Waits], Awaitable[JsonObject]]:
     """The tool's arguments are the operation's fields."""
 
     async def call(session: Session, arguments: _Waits) -> JsonObject:
         operation = {"kind": kind, "action": action, **arguments.to_json()}
-        request = parse_request({"goal": f"{kind} {action}", "operation": operation})
+        request = parse_request(
+            {"goal": f"{kind} {action}", "operation": operation, "requiredEvidence": list(evidence)}
+        )
         task, _ = await session.kernel.plan(request, session.caller)
         if task.status != Status.PLANNED:
             return _result(Executed(task))
@@ -111,8 +115,16 @@ HARNESS_TOOLS = (
         "run_command",
         "Run a program in a sandbox that has the workspace and no network. No shell: arguments go in `args`.",
         _Run,
-        _operation("terminal", "run"),
+        _operation("terminal", "run", {"type": "exit_code", "value": 0}),
         "destroys",
+        runs_commands=True,
     ),
-    Tool("approve", "Run a task that the user has agreed to.", _Approve, _approve, "destroys"),
+    Tool(
+        "approve",
+        "Run a task that the user has agreed to.",
+        _Approve,
+        _approve,
+        "destroys",
+        runs_commands=True,
+    ),
 )

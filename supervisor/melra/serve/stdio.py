@@ -4,26 +4,21 @@ The SDK's own streams block in threads, which costs every call two hand-overs, c
 and reads a line of any length.
 """
 
-import json
 import os
-import re
 import select
 import stat
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
-import mcp_types as types
 import trio
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from melra.contract.documents import MAX_DOCUMENT_BYTES
+from melra.contract.errors import MelraError
+from melra.serve.screening import ID_BYTES, refusal, screened
 
 _READ_BYTES = 1 << 16
-_ID_BYTES = 256
-_ID = rb'"id"\s*:\s*(0|[1-9]\d*|"[\w.:-]*")'
-_ID_FIRST = re.compile(rb"\s*\{[^{]*?" + _ID)
-_ID_LAST = re.compile(_ID + rb"[^{}]*\}\s*$")
 
 
 async def serve_stdio(server: Server[Any]) -> None:
@@ -80,10 +75,11 @@ async def _lines(fd: int, output: _Output) -> AsyncIterator[str]:
         *ended, rest = data.split(b"\n") if data else (b"", b"")
         for piece in ended:
             line += piece
-            if oversized or len(line) > MAX_DOCUMENT_BYTES:
-                await output.write(_too_large(line))
-            elif line.strip():
-                yield line.decode("utf-8-sig", errors="replace")
+            try:
+                if line.strip():
+                    yield screened(line, oversized=oversized)
+            except MelraError as error:
+                await output.write(refusal(line, error))
             line.clear()
             oversized = False
         if not data:
@@ -91,14 +87,5 @@ async def _lines(fd: int, output: _Output) -> AsyncIterator[str]:
         line += rest
         if len(line) > MAX_DOCUMENT_BYTES:
             # The id is at one end or the other, so the ends are kept.
-            del line[_ID_BYTES:-_ID_BYTES]
+            del line[ID_BYTES:-ID_BYTES]
             oversized = True
-
-
-def _too_large(line: bytearray) -> str:
-    found = _ID_FIRST.match(line[:_ID_BYTES]) or _ID_LAST.search(line[-_ID_BYTES:])
-    message = f"request_too_large: A message may have {MAX_DOCUMENT_BYTES} bytes. Send less in one call."
-    error = {"code": types.INVALID_REQUEST, "message": message}
-    return (
-        json.dumps({"jsonrpc": "2.0", "id": json.loads(found[1]) if found else None, "error": error}) + "\n"
-    )

@@ -102,6 +102,7 @@ TASK_TOOLS = (
         _Execute,
         _execute,
         "destroys",
+        runs_commands=True,
     ),
     Tool(
         "melra_task_status",

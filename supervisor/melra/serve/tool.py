@@ -36,6 +36,7 @@ class Tool:
     # What it can do to the workspace or to a task. Clients choose from this whether to ask.
     effect: Literal["reads", "adds", "destroys"]
     parse: Callable[[object], Wire] | None = None
+    runs_commands: bool = False
 
     @cached_property
     def schema(self) -> JsonObject:
