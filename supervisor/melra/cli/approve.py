@@ -4,6 +4,8 @@ import trio
 
 from melra.cli import opening, shell
 from melra.cli.questions import ask
+from melra.contract.errors import MelraError
+from melra.kernel.approvals import require_unexpired
 from melra.kernel.operator import Operator
 
 
@@ -19,6 +21,8 @@ def approve(task: str, /, *, yes: bool = False, deny: bool = False) -> int:
     deny
         Refuse it, which cancels the task.
     """
+    if yes and deny:
+        raise MelraError("usage", "--yes and --deny contradict each other.", "Pass one of them.")
     return trio.run(_approve, task, yes, deny)
 
 
@@ -29,6 +33,9 @@ async def _approve(id_prefix: str, yes: bool, deny: bool) -> int:
         if deny:
             shell.print_json({"task": (await operator.deny(question)).present(with_phrase=False)})
             return 0
+        if question.task.approval:
+            # Nobody should be asked what it is too late to answer.
+            require_unexpired(question.task.approval.expires_at)
         if not yes and not shell.can_ask():
             shown = {
                 "taskId": question.task.id,

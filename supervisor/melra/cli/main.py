@@ -1,6 +1,7 @@
 """The `melra` command."""
 
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -17,7 +18,9 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for _name in ("serve", "run", "approve", "resolve", "inspect", "export", "verify", "key", "policy", "demo"):
+# Each is imported only when it is used.
+_MODULES = ("serve", "run", "approve", "resolve", "inspect", "export", "verify", "key", "policy", "demo")
+for _name in _MODULES:
     app.command(f"melra.cli.{_name}:{_name}", name=_name)
 
 
@@ -30,6 +33,8 @@ def version() -> None:
 @app.command(name="help")
 def show_help(*command: str) -> None:
     """Show the commands, or help on one."""
+    if command and command[0] not in app:
+        raise MelraError("usage", f"There is no command {command[0]!r}.", "See `melra --help`.")
     app.help_print(command)
 
 
@@ -50,25 +55,50 @@ def _with_global_flags(
     json
         Print JSON on a terminal too.
     """
+    # An unset shell variable must not quietly turn `--key "$KEY"` into no key at all.
+    if mode == "" or any(re.fullmatch(r"(--[\w-]+=)?", token) for token in tokens):
+        raise MelraError("usage", "An argument is empty.", "Give it a value, or leave it out.")
     shell.flags = shell.Flags(mode, unsafe_local, json)
-    return app(tokens, exit_on_error=False, print_error=False)
+    # The parser would take a lone `-` for an unknown flag.
+    named = [shell.STDIN if token == "-" else token for token in tokens]
+    return app(named, exit_on_error=False, print_error=False)
 
 
 def main() -> None:
+    _name_files_in_utf8()
+    shell.prepare_streams()
     sys.exit(_exit_code())
+
+
+def _name_files_in_utf8() -> None:
+    """Executors do, so in another locale the path that was checked would not be the one that they use."""
+    encoding = sys.getfilesystemencoding()
+    if encoding != "utf-8" and "utf8" not in sys._xoptions:
+        # The terminal still speaks the locale's encoding.
+        os.environ.setdefault("PYTHONIOENCODING", encoding)
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+
+
+def _dispatch() -> object:
+    if sys.platform != "linux":
+        raise MelraError(
+            "platform_unsupported",
+            f"MELRA's sandbox needs Linux, and this is {sys.platform}.",
+            "Run it in a Linux VM: Lima on macOS, WSL2 on Windows.",
+        )
+    if set(sys.argv[1:]) <= {"help", "--help", "-h"}:
+        # The list of commands describes only those that have been imported.
+        for name in _MODULES:
+            app[name]
+    code = app.meta(exit_on_error=False, print_error=False)
+    sys.stdout.flush()
+    return code
 
 
 def _exit_code() -> int:
     try:
         try:
-            if sys.platform != "linux":
-                raise MelraError(
-                    "platform_unsupported",
-                    f"MELRA's sandbox needs Linux, and this is {sys.platform}.",
-                    "Run it in a Linux VM: Lima on macOS, WSL2 on Windows.",
-                )
-            code = app.meta(exit_on_error=False, print_error=False)
-            sys.stdout.flush()
+            code = _dispatch()
         except BaseExceptionGroup as group:
             raise sole_error(group) from None
     except CycloptsError as error:
@@ -82,6 +112,11 @@ def _exit_code() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if not isinstance(error, BrokenPipeError):
             shell.complain(MelraError("os_error", f"{error}.", "Mend that, then run the command again."))
+    except Exception as error:
+        if os.environ.get("MELRA_DEBUG"):
+            raise
+        fix = "Please report it, with the traceback that MELRA_DEBUG=1 prints."
+        shell.complain(MelraError("internal_error", f"MELRA failed: {error!r}.", fix))
     else:
         return code if isinstance(code, int) else 0
     return 1

@@ -40,7 +40,7 @@ def read_request(path: Path | None) -> "Request":
     from melra.contract.documents import MAX_DOCUMENT_BYTES, parse_document, read_document
     from melra.contract.request import parse_request
 
-    if path is not None and str(path) != "-":
+    if path is not None and str(path) != shell.STDIN:
         return parse_request(read_document(path, what="request"))
     if sys.stdin.isatty():
         raise MelraError("usage", "There is no request.", "Pass `--request FILE`, or pipe one in.")

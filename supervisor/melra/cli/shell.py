@@ -1,14 +1,21 @@
 """What every command shares: the global flags, and printing that keeps users' text as text."""
 
+import codecs
+import io
 import json
+import os
 import sys
 import unicodedata
 from typing import NamedTuple
 
 from melra.contract.errors import MelraError
 
+STDIN = "/dev/stdin"
 # Controls, and the invisible characters that reorder or hide text.
 _UNSEEN = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"})
+# The longest line that a terminal passes on. It is read unbuffered, or a second line would wait in Python.
+_LINE_BYTES = 4096
+_ESCAPE = "melra.escape"
 
 
 class Flags(NamedTuple):
@@ -18,6 +25,27 @@ class Flags(NamedTuple):
 
 
 flags = Flags()
+
+
+def prepare_streams() -> None:
+    """Put the null device in place of a closed stream, and spell out what the locale cannot print."""
+    codecs.register_error(_ESCAPE, _escape_unprintable)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # It takes the lowest free descriptor, which a key or the store would otherwise get.
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+        if mode == "w" and isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors=_ESCAPE)
+
+
+def _escape_unprintable(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    return _escaped(error.object[error.start : error.end]), error.end
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text)[1:-1]
 
 
 def for_a_person() -> bool:
@@ -31,11 +59,14 @@ def can_ask() -> bool:
 def visible(text: str, keep: str = "\n\t") -> str:
     """Spell out whatever a terminal would obey or hide. The spelling is valid in a JSON string."""
     return "".join(
-        json.dumps(each)[1:-1].replace("\x7f", "\\u007f")
-        if each not in keep and unicodedata.category(each) in _UNSEEN
-        else each
+        _escaped(each) if each not in keep and unicodedata.category(each) in _UNSEEN else each
         for each in text
     )
+
+
+def as_printed(line: str) -> str:
+    """The characters that `tell` would put on the screen, on one line."""
+    return visible(line, keep="").encode(sys.stderr.encoding, _ESCAPE).decode(sys.stderr.encoding)
 
 
 def print_json(value: object) -> None:
@@ -49,9 +80,14 @@ def tell(text: str) -> None:
 
 
 def complain(error: MelraError) -> None:
-    tell(f"melra: {error}")
+    # On one line, so that a name which it quotes cannot pass for a message of ours.
+    tell(visible(f"melra: {error}", keep=""))
 
 
 def confirm(question: str) -> bool:
+    import termios  # Not at the top: on Windows, `melra` must get as far as saying that it needs Linux.
+
+    # What was typed before the question was shown is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return os.read(sys.stdin.fileno(), _LINE_BYTES).strip().lower() in (b"y", b"yes")

@@ -24,7 +24,7 @@ def verify(file: Path | None = None, /, *, key: str | None = None, partial: bool
     Parameters
     ----------
     file
-        An export; /dev/stdin reads a pipe. With --key, it needs no home.
+        An export; `-` reads a pipe. With --key, it needs no home.
     key
         A file of public keys, as `melra key` prints them. By default, the home's.
     partial
@@ -39,12 +39,12 @@ def verify(file: Path | None = None, /, *, key: str | None = None, partial: bool
     if not shell.for_a_person():
         shell.print_json({"verified": True, **report.to_json()})
         return
-    extent = (
-        "with no head" if report.partial else "the whole chain" if report.complete else "a signed selection"
-    )
+    extent = "the whole chain" if report.complete else "a signed selection"
+    if report.partial:
+        extent = "entries with no head, so some may have been removed"
     keys = ", ".join(report.key_ids) or "none"
     print(
-        f"Verified: {report.entries} entries ({report.counts['receipt']} receipts), {extent}. Keys: {keys}."
+        f"Verified {extent}. Entries: {report.entries}. Receipts: {report.counts['receipt']}. Keys: {keys}."
     )
 
 
@@ -66,7 +66,7 @@ def _trusted(key: str | None) -> TrustedKeys:
 
 def _opened(path: Path, code: str) -> BinaryIO:
     try:
-        return sys.stdin.buffer if str(path) == "/dev/stdin" else path.open("rb")
+        return sys.stdin.buffer if str(path) == shell.STDIN else path.open("rb")
     except OSError as error:
         raise MelraError(code, f"{path} cannot be read ({error.strerror}).", "Check the path.") from None
 
