@@ -8,9 +8,9 @@ from here; the sandbox confines that.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Final, Literal, TypeAlias
+from typing import Final
 
-Trait: TypeAlias = Literal["package-install", "network"]
+from melra.contract.wire import Trait
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,9 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
             return deny(refusal, "critical")
         if refusal := _reserved_variable(policy, request.operation):
             return deny(refusal)
+    # An obstacle keeps default evidence from being filled in, and is then the better reason.
+    if effect.mutates and not request.required_evidence and not proposal.obstacle:
+        return deny(_NO_EVIDENCE)
     if effect.mutates and policy.mutations == "deny":
         return deny(_MUTATIONS_DISABLED)
     if isinstance(request.operation, FileOperation) and (refusal := _git_metadata(effect)):
@@ -82,8 +85,6 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
         return deny(proposal.obstacle)
     if not effect.mutates:
         return Verdict(decision("allow", "read_only_operation", effect.risk), grant=grant)
-    if not request.required_evidence:
-        return deny(_NO_EVIDENCE)
     return Verdict(decision("confirm", "explicit_approval_required", effect.risk), grant=grant)
 
 

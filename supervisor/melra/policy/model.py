@@ -96,7 +96,7 @@ class Policy(Wire):
     schema_url: Annotated[str | None, Field(alias="$schema", exclude=True)] = None
     preset: Literal["careful"] = "careful"
     version: Name = "1"
-    workspace_root: PathText | None = None
+    workspace_root: Line | None = None
     mode: Literal["developer", "enforced"] = "developer"
     unhinged: bool = False
     mutations: Literal["confirm", "deny"] = "confirm"
