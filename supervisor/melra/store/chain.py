@@ -8,7 +8,7 @@ from melra.contract.errors import MelraError
 from melra.contract.times import stamp
 from melra.receipts.chain import Head, append, read_head
 from melra.receipts.reading import parse_object
-from melra.store.database import Connection
+from melra.store.database import Connection, damaged
 from melra.store.keys import Keys
 
 SCHEMA_VERSION = "1.0.0"
@@ -44,17 +44,17 @@ class ChainEntries:
         """This host's head. Appending to one that was tampered with would make the damage look whole."""
         chain = self._keys.host_id
         signed = self.signed_head(chain)
-        if signed != self._known.signed:
-            head = Head.start(chain) if signed is None else read_head(signed, self._keys.trusted)
-            sql = "SELECT 1 FROM chain_entries WHERE chain = ? AND sequence > ? LIMIT 1"
-            if head.chain_id != chain or self._sql(sql, (chain, head.sequence)).fetchone():
-                raise MelraError(
-                    "head_invalid",
-                    "The chain's signed head is missing or behind its entries, so nothing can be recorded.",
-                    "Run `melra verify`, and restore the store from a backup.",
-                )
-            self._known.signed, self._known.head = signed or "", head
-        return self._known.head
+        if signed is not None and signed != self._known.signed:
+            self._known.head, self._known.signed = read_head(signed, self._keys.trusted), signed
+        head = Head.start(chain) if signed is None else self._known.head
+        sql = "SELECT 1 FROM chain_entries WHERE chain = ? AND sequence > ? LIMIT 1"
+        if head.chain_id != chain or self._sql(sql, (chain, head.sequence)).fetchone():
+            raise MelraError(
+                "head_invalid",
+                "The chain's signed head is missing or behind its entries, so nothing can be recorded.",
+                "Run `melra verify`, and restore the store from a backup.",
+            )
+        return head
 
     def add(self, kind: str, workspace: str, owner: str, fields: JsonObject) -> JsonObject:
         body = {"type": kind, "schemaVersion": SCHEMA_VERSION, "workspace": workspace, "owner": owner}
@@ -78,7 +78,7 @@ class ChainEntries:
 
     def of_task(self, task_id: str, kind: str) -> list[JsonObject]:
         sql = "SELECT line FROM chain_entries WHERE task_id = ? AND type = ? ORDER BY sequence"
-        return [parse_object(row[0], "A stored entry") for row in self._sql(sql, (task_id, kind))]
+        return [_entry(row[0]) for row in self._sql(sql, (task_id, kind))]
 
     def authentic(self, task_id: str, kind: str) -> list[JsonObject]:
         """Entries to act on: writing to the database is not enough to forge one."""
@@ -89,7 +89,7 @@ class ChainEntries:
 
     def receipt(self, receipt_id: str) -> JsonObject | None:
         row = self._sql("SELECT line FROM chain_entries WHERE receipt_id = ?", (receipt_id,)).fetchone()
-        return None if row is None else parse_object(row[0], "A stored receipt")
+        return None if row is None else _entry(row[0])
 
     def last_policy(self, workspace: str) -> JsonObject | None:
         row = self._sql(
@@ -97,4 +97,10 @@ class ChainEntries:
             " ORDER BY sequence DESC LIMIT 1",
             (self._keys.host_id, workspace),
         ).fetchone()
-        return None if row is None else parse_object(row[0], "A stored entry")
+        return None if row is None else _entry(row[0])
+
+
+def _entry(line: object) -> JsonObject:
+    if not isinstance(line, str):
+        raise damaged("entry")
+    return parse_object(line, "A stored entry")

@@ -12,6 +12,10 @@ class StoreUnavailable(MelraError):
     """Nothing was written, and the same work may succeed later."""
 
 
+def damaged(what: str) -> MelraError:
+    return MelraError("store_corrupt", f"A stored {what} is damaged.", "Restore the store from a backup.")
+
+
 class Rows(Protocol):
     @property
     def rowcount(self) -> int: ...
@@ -34,5 +38,8 @@ class Database(Protocol):
 
         A commit survives the process either way. A durable one, and all before it, survive the power.
         """
+
+    def require_room(self, size_bytes: int) -> None:
+        """Raise `StoreUnavailable` unless this much can be stored with room left to record outcomes."""
 
     def close(self) -> None: ...

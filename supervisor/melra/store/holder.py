@@ -31,7 +31,15 @@ class Holder(NamedTuple):
             return False
         if other.pid_namespace != self.pid_namespace:
             return None
-        return other == self or _start_time(str(other.pid)) == other.start_time
+        if other == self:
+            return True
+        try:
+            # This /proc may have been mounted for another namespace, whose numbers are not ours.
+            if os.readlink("/proc/self") != str(os.getpid()):
+                return None
+            return _start_time(str(other.pid)) == other.start_time
+        except PermissionError:
+            return None
 
 
 def _start_time(pid: str) -> int | None:

@@ -1,5 +1,6 @@
 """The journal's rows: for each change set a manifest, and the content that it lists."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from melra.contract.task import Task
@@ -11,11 +12,14 @@ SetState = Literal["held", "applying", "applied"]
 
 
 class JournalRows:
-    def __init__(self, connection: Connection, sealer: Sealer) -> None:
+    def __init__(self, connection: Connection, sealer: Sealer, require_room: Callable[[int], None]) -> None:
         self._sql = connection.execute
         self._sealer = sealer
+        self._require_room = require_room
 
     def add_chunk(self, task_id: str, number: int, chunk: bytes) -> None:
+        # Chunks that filled the disk would leave no room to record the failure, and so to discard them.
+        self._require_room(len(chunk))
         self._sql(
             "INSERT INTO change_chunks (task_id, number, sealed_chunk) VALUES (?, ?, ?)",
             (task_id, number, self._sealer.seal(chunk, f"chunk {number} of {task_id}")),

@@ -62,7 +62,10 @@ class Sealer:
         nonce = os.urandom(_NONCE_BYTES)
         return self._header + nonce + self._cipher.encrypt(nonce, plain, context.encode())
 
-    def unseal(self, sealed: bytes, context: str) -> bytes:
+    def unseal(self, sealed: object, context: str) -> bytes:
+        # A damaged row can hold a value of any type.
+        if not isinstance(sealed, bytes):
+            raise _corrupt(context)
         header, rest = sealed[: len(self._header)], sealed[len(self._header) :]
         if header[:1] != _SEALED_FORMAT or len(rest) < _NONCE_BYTES + _TAG_BYTES:
             raise _corrupt(context)
@@ -81,9 +84,15 @@ class Sealer:
         return plain
 
 
-def _corrupt(context: str) -> MelraError:
+class PayloadCorrupt(MelraError):
+    """No key will ever open it."""
+
+
+def _corrupt(context: str) -> PayloadCorrupt:
     cause = f"The sealed payload of {context} is damaged, or belongs to another record."
-    return MelraError("payload_corrupt", cause, "Restore the database from a backup, or plan the task again.")
+    return PayloadCorrupt(
+        "payload_corrupt", cause, "Restore the database from a backup, or plan the task again."
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,7 +43,7 @@ class Leases:
         if row is None:
             return False
         alive = self._me.sees_alive(Holder(*row[:5]))
-        return bool(row[5] > stamp()) if alive is None else alive
+        return str(row[5]) > stamp() if alive is None else alive
 
     def acquire(self, resource: str, workspace: str, owner: str) -> Lease | None:
         if self.is_held(resource):

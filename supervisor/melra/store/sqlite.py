@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,18 +16,25 @@ from melra.store.database import Connection, StoreUnavailable, T
 # "MLRA". The TypeScript MELRA keeps a different database under the same name.
 _APPLICATION_ID = 0x4D4C5241
 BUSY_SECONDS = 15.0
+# Ample for the record of an outcome.
+_RESERVE_BYTES = 1 << 20
+_SMALL_BYTES = 64 << 10
+# Writers take turns and look before they insert, so only damage can break a constraint.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
 
 
 def migrations() -> list[str]:
     """The format version is the number of these that a database has had."""
     folder = files("melra.store") / "migrations" / "sqlite"
-    return [script.read_text() for script in sorted(folder.iterdir(), key=lambda script: script.name)]
+    names = sorted(script.name for script in folder.iterdir() if script.name.endswith(".sql"))
+    return [(folder / name).read_text() for name in names]
 
 
 class SqliteDatabase:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._durable: bool | None = None
+        self._version: int | None = None
         try:
             # SQLite gives its side files the mode of this one.
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -42,11 +50,20 @@ class SqliteDatabase:
 
     async def migrate(self) -> None:
         scripts = migrations()
-        if await self.read(lambda _: self._format(len(scripts))) < len(scripts):
-            await self._patiently(lambda: self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL"))
-            await self._patiently(lambda: self._connection.execute("PRAGMA journal_mode = WAL").fetchone())
+        version = await self.read(lambda _: self._format(len(scripts)))
+        if version == 0:
+            await self._set("auto_vacuum = INCREMENTAL")
+        # At each start, because a restored backup may have lost it.
+        await self._set("journal_mode = WAL")
+        await self._set("journal_size_limit = 16777216")
+        # What is deleted was sealed. Zeroing it, as some builds do, would take as much room again.
+        await self._set("secure_delete = FAST")
+        if version < len(scripts):
             await self.write(lambda _: self._upgrade(scripts), durable=True)
-        self._connection.execute("PRAGMA journal_size_limit = 16777216")
+        self._version = len(scripts)
+
+    async def _set(self, pragma: str) -> None:
+        await self._patiently(lambda: self._connection.execute(f"PRAGMA {pragma}").fetchone())
 
     def _format(self, newest: int) -> int:
         application, version, tables = (
@@ -90,6 +107,12 @@ class SqliteDatabase:
     def _transaction(self, begin: str, work: Callable[[Connection], T]) -> T:
         self._connection.execute(begin)
         try:
+            # A newer release may have migrated the store since this process opened it.
+            if (
+                self._version
+                and self._connection.execute("PRAGMA user_version").fetchone()[0] > self._version
+            ):
+                self._format(self._version)
             result = work(self._connection)
             self._connection.execute("COMMIT")
             return result
@@ -102,8 +125,11 @@ class SqliteDatabase:
         while True:
             try:
                 return attempt()
-            except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            except sqlite3.ProgrammingError:
                 raise
+            except UnicodeDecodeError:
+                # SQLite's message quoted a damaged schema.
+                raise self._damaged("its schema is not text") from None
             except sqlite3.DatabaseError as error:
                 if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise self._explained(error) from None
@@ -118,19 +144,25 @@ class SqliteDatabase:
                 f"Another process has kept {self._path} locked for {BUSY_SECONDS:g} s.",
                 "End that process (`fuser` names it), then ask again.",
             )
-        if code == sqlite3.SQLITE_FULL or (code == sqlite3.SQLITE_IOERR and self._disk_is_full()):
-            return StoreUnavailable(
-                "store_full",
-                f"The disk that holds {self._path} is full, and MELRA does nothing that it cannot record.",
-                "Free some space, then ask again.",
-            )
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-            return MelraError(
-                "store_corrupt",
-                f"{self._path} is damaged ({error}).",
-                "Restore it from a backup, or move it aside to start an empty one.",
-            )
-        return self._unwritable(str(error))
+        if code == sqlite3.SQLITE_FULL or (
+            code == sqlite3.SQLITE_IOERR and self._free_bytes() < _RESERVE_BYTES
+        ):
+            return self._full()
+        return self._damaged(str(error)) if code in _DAMAGE else self._unwritable(str(error))
+
+    def _full(self) -> MelraError:
+        return StoreUnavailable(
+            "store_full",
+            f"The disk that holds {self._path} is full, and MELRA does nothing that it cannot record.",
+            "Free some space, then ask again.",
+        )
+
+    def _damaged(self, reason: str) -> MelraError:
+        return MelraError(
+            "store_corrupt",
+            f"{self._path} is damaged ({reason}).",
+            "Restore it from a backup, or move it aside to start an empty one.",
+        )
 
     def _unwritable(self, reason: str) -> MelraError:
         return StoreUnavailable(
@@ -139,9 +171,23 @@ class SqliteDatabase:
             "Check its disk's free space, and its permissions.",
         )
 
-    def _disk_is_full(self) -> bool:
-        space = os.statvfs(self._path.parent)
-        return space.f_bavail * space.f_frsize < 1 << 20
+    def require_room(self, size_bytes: int) -> None:
+        if size_bytes <= _SMALL_BYTES:
+            return
+        # Everything is written twice: to the log, and from there to the database.
+        logged_bytes = 0
+        with suppress(OSError):
+            logged_bytes = os.path.getsize(f"{self._path}-wal")
+        if self._free_bytes() < logged_bytes + 2 * size_bytes + _RESERVE_BYTES:
+            raise self._full()
+
+    def _free_bytes(self) -> float:
+        with suppress(OSError):
+            space = os.statvfs(self._path.parent)
+            # A filesystem with no fixed size reports no blocks at all.
+            if space.f_blocks:
+                return space.f_bavail * space.f_frsize
+        return float("inf")
 
     def close(self) -> None:
         self._connection.close()
@@ -159,3 +205,4 @@ def _statements(script: str) -> Iterator[str]:
         if sqlite3.complete_statement(statement):
             yield statement
             statement = ""
+    yield statement

@@ -20,11 +20,13 @@ from melra.store.tasks import Tasks
 class Records:
     """The tables, within one transaction."""
 
-    def __init__(self, connection: Connection, keys: Keys, holder: Holder, known_head: KnownHead) -> None:
+    def __init__(
+        self, database: Database, connection: Connection, keys: Keys, holder: Holder, known_head: KnownHead
+    ) -> None:
         self.tasks = Tasks(connection, keys.sealer)
         self.leases = Leases(connection, holder)
         self.chain = ChainEntries(connection, keys, known_head)
-        self.journal = JournalRows(connection, keys.sealer)
+        self.journal = JournalRows(connection, keys.sealer, database.require_room)
         self.grants = GrantUses(connection)
 
 
@@ -43,7 +45,7 @@ class Store:
         return await self._database.write(lambda connection: work(self._records(connection)), durable=durable)
 
     def _records(self, connection: Connection) -> Records:
-        return Records(connection, self.keys, self._holder, self._known_head)
+        return Records(self._database, connection, self.keys, self._holder, self._known_head)
 
 
 @asynccontextmanager

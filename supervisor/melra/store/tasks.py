@@ -1,8 +1,8 @@
 """Tasks, with their sealed plans."""
 
 import json
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -10,8 +10,10 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.states import Status
 from melra.contract.task import Plan, Task
-from melra.store.database import Connection
+from melra.store.database import Connection, damaged
 from melra.store.keys import Sealer
+
+_TASK = "id, status, revision, document"
 
 
 class Idempotency(NamedTuple):
@@ -56,8 +58,8 @@ class Tasks:
             raise Superseded
 
     def find(self, task_id: str) -> Task | None:
-        row = self._sql("SELECT document FROM tasks WHERE id = ?", (task_id,)).fetchone()
-        return None if row is None else _parsed(row[0])
+        row = self._sql(f"SELECT {_TASK} FROM tasks WHERE id = ?", (task_id,)).fetchone()
+        return None if row is None else _parsed(row)
 
     def get(self, task_id: str) -> Task:
         if (task := self.find(task_id)) is None:
@@ -68,7 +70,7 @@ class Tasks:
         prefix = prefix.strip().lower()
         found = []
         if prefix and prefix.isascii():
-            sql = "SELECT document FROM tasks WHERE id >= ? AND id < ? LIMIT 2"
+            sql = f"SELECT {_TASK} FROM tasks WHERE id >= ? AND id < ? LIMIT 2"
             found = list(self._sql(sql, (prefix, prefix + "~")))
         if not found:
             raise not_found(prefix)
@@ -76,16 +78,16 @@ class Tasks:
             raise MelraError(
                 f"task_id_ambiguous:{prefix}", "Several tasks have ids that start so.", "Give more of the id."
             )
-        return _parsed(found[0][0])
+        return _parsed(found[0])
 
     def by_key(self, workspace: str, owner: str, key_digest: str) -> tuple[Task, str] | None:
         """The task that was planned under an idempotency key, and the digest of its request."""
         row = self._sql(
-            "SELECT document, request_digest FROM tasks"
+            f"SELECT {_TASK}, request_digest FROM tasks"
             " WHERE workspace = ? AND owner = ? AND idempotency_digest = ?",
             (workspace, owner, key_digest),
         ).fetchone()
-        return None if row is None else (_parsed(row[0]), row[1])
+        return None if row is None else (_parsed(row), row[-1])
 
     def ids_in(self, statuses: Collection[Status], workspace: str) -> list[str]:
         sql = "SELECT id FROM tasks WHERE status = ? AND workspace = ? ORDER BY created_at"
@@ -104,7 +106,7 @@ class Tasks:
         return Plan.model_validate_json(self._sealer.unseal(row[0] if row else b"", _plan_context(task)))
 
     def progress(self, task_id: str) -> JsonObject:
-        sealed = self._sql("SELECT sealed_progress FROM tasks WHERE id = ?", (task_id,)).fetchone()[0]
+        sealed = self._column("sealed_progress", task_id)
         return {} if sealed is None else dict(json.loads(self._sealer.unseal(sealed, f"progress {task_id}")))
 
     def set_progress(self, task_id: str, progress: JsonObject | None) -> None:
@@ -112,8 +114,11 @@ class Tasks:
         self._sql("UPDATE tasks SET sealed_progress = ? WHERE id = ?", (sealed, task_id))
 
     def certificate(self, task_id: str) -> JsonObject | None:
-        row = self._sql("SELECT certificate FROM tasks WHERE id = ?", (task_id,)).fetchone()
-        return dict(json.loads(row[0])) if row and row[0] else None
+        text = self._column("certificate", task_id)
+        try:
+            return None if text is None else dict(json.loads(text))
+        except (TypeError, ValueError):
+            raise damaged("certificate") from None
 
     def set_certificate(self, task_id: str, certificate: JsonObject) -> None:
         self._sql("UPDATE tasks SET certificate = ? WHERE id = ?", (json.dumps(certificate), task_id))
@@ -122,7 +127,11 @@ class Tasks:
         self._sql("UPDATE tasks SET cancel_requested = 1 WHERE id = ?", (task_id,))
 
     def cancel_requested(self, task_id: str) -> bool:
-        return bool(self._sql("SELECT cancel_requested FROM tasks WHERE id = ?", (task_id,)).fetchone()[0])
+        return bool(self._column("cancel_requested", task_id))
+
+    def _column(self, name: str, task_id: str) -> Any:
+        row = self._sql(f"SELECT {name} FROM tasks WHERE id = ?", (task_id,)).fetchone()
+        return None if row is None else row[0]
 
 
 def _plan_context(task: Task) -> str:
@@ -130,10 +139,12 @@ def _plan_context(task: Task) -> str:
     return f"plan {task.id} of {task.owner} in {task.workspace}"
 
 
-def _parsed(document: str) -> Task:
+def _parsed(row: Sequence[Any]) -> Task:
     try:
-        return Task.model_validate_json(document)
+        task = Task.model_validate_json(row[3])
     except ValidationError:
-        raise MelraError(
-            "store_corrupt", "A stored task is damaged.", "Restore the store from a backup."
-        ) from None
+        raise damaged("task") from None
+    # Updates go by the columns, so a document that disagreed with them could never be replaced.
+    if (task.id, task.status, task.revision) != tuple(row[:3]):
+        raise damaged("task")
+    return task
