@@ -80,7 +80,10 @@ class Admission:
                 Event.STARTED,
                 approved_by=approval,
                 started_at=stamp(),
+                policy_decision=verdict.decision,
                 policy_digest=self._planner.policy_digest,
+                error=None,
+                advice=None,
             )
         records.tasks.replace(task, running)
         lease = records.leases.acquire(lease_name(task.id), task.workspace, task.owner)

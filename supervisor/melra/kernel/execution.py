@@ -13,7 +13,7 @@ from melra.contract.states import Event
 from melra.effects.handler import Attempt, Handler, Stopped
 from melra.kernel.breaker import Breaker
 from melra.kernel.outcomes import Executed
-from melra.kernel.run import Run
+from melra.kernel.run import CANCELLED, Run
 from melra.kernel.settling import Settler
 from melra.policy.holds import object_to_changes
 from melra.policy.model import Policy
@@ -82,9 +82,7 @@ class Execution:
             self._breaker.ran(effect)
             return None
         if run.cancelled:
-            return Event.CANCELLED, MelraError(
-                "task_cancelled", "The task was cancelled.", "Plan it again if need be."
-            )
+            return Event.CANCELLED, CANCELLED
         return Event.BUDGET_SPENT, MelraError(
             "task_budget_exhausted",
             f"The task was ended after its budget of {budget.max_duration_ms} ms.",

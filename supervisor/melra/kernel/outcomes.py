@@ -1,8 +1,10 @@
 """Record how a task ended: its status, a signed receipt and a certificate, in one transaction."""
 
+import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from melra.contract.canonical import JsonObject, digest
@@ -15,6 +17,9 @@ from melra.kernel.evidence import own_word
 from melra.receipts.redaction import REDACTED_FIELD, redact, redact_text
 from melra.store.store import Records
 from melra.workspace.changeset import ChangeSet
+
+# A quarter of what a chain entry may hold, since redaction can lengthen a path.
+MAX_LISTED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -124,8 +129,19 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
         return {}
     landed = outcome.landed
     complete = not (plan.effect.footprint.direct or in_doubt)
-    listed = {"changes": landed.summary() if landed else []} if landed or complete else {}
+    listed = _listed(landed) if landed else {"changes": []} if complete else {}
     return {"undoable": complete and (landed is None or landed.undoable), **listed}
+
+
+def _listed(landed: ChangeSet) -> JsonObject:
+    """A list too long for the chain is cut, or a command could escape its receipt by changing enough."""
+    changes = landed.summary()
+    sizes = accumulate(len(json.dumps(change)) for change in changes)
+    fitting = sum(size <= MAX_LISTED_BYTES for size in sizes)
+    if fitting == len(changes):
+        return {"changes": changes}
+    omitted = {"count": len(changes) - fitting, "changeSetDigest": landed.digest}
+    return {"changes": changes[:fitting], "changesOmitted": omitted}
 
 
 def issue_certificate(records: Records, task: Task, evidence: list[JsonObject]) -> JsonObject:

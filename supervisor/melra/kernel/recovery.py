@@ -7,6 +7,7 @@
 | intent, direct writes         | unknown, so it is parked until `reconciliation` or a person |
 | a change set, being applied   | the apply is rolled forward, then verified                  |
 | a change set, applied         | it is verified                                              |
+| a change set, now unreadable  | unknown, so it is parked                                    |
 """
 
 from melra.contract.errors import MelraError
@@ -15,8 +16,9 @@ from melra.contract.states import ACTIVE, Event, Status
 from melra.contract.task import Advice, Plan, Task
 from melra.kernel.evidence import gather_evidence
 from melra.kernel.outcomes import Executed, Outcome, record_settlement
-from melra.kernel.run import Run, lease_name
+from melra.kernel.run import CANCELLED, Run, lease_name
 from melra.kernel.settling import Settler
+from melra.store.keys import PayloadCorrupt
 from melra.store.store import Records, Store
 from melra.workspace.landing import UNKNOWN_FIX
 from melra.workspace.verifier import Verifier
@@ -32,6 +34,11 @@ _DISCARDED = MelraError(
 _UNKNOWN = MelraError(
     "interrupted_mutation_requires_reconciliation",
     "The supervisor stopped while the effect was writing directly, so what it did is unknown.",
+    UNKNOWN_FIX,
+)
+_JOURNAL_LOST = MelraError(
+    _UNKNOWN.code,
+    "The supervisor stopped while applying changes, and the journal's record of them is damaged.",
     UNKNOWN_FIX,
 )
 
@@ -64,12 +71,18 @@ class Recovery:
 
     async def settle(self, run: Run) -> Executed:
         if not run.plan.effect.mutates:
-            return await self._store.write(lambda records: _plan_again(records, run), durable=False)
-        progress, staged = await self._store.read(lambda records: self._settler.recorded(records, run.task))
+            planned = await self._store.write(lambda records: _plan_again(records, run), durable=False)
+            return planned or await self._settler.fail(run, {}, CANCELLED, Event.CANCELLED)
+        try:
+            progress, staged = await self._settler.recorded(run.task)
+        except PayloadCorrupt:
+            return await self._settler.fail(run, {}, _JOURNAL_LOST, Event.OUTCOME_UNKNOWN)
         if staged and run.task.status == Status.VERIFYING:
             return await self._settler.verify(run, progress, staged.change_set)
         if staged:
             return await self._settler.finish_applying(run, progress, staged)
+        if run.task.status == Status.VERIFYING or run.task.hold:
+            return await self._settler.fail(run, progress, _JOURNAL_LOST, Event.OUTCOME_UNKNOWN)
         if run.plan.effect.footprint.direct:
             return await self._settler.fail(run, progress, _UNKNOWN, Event.OUTCOME_UNKNOWN)
         return await self._settler.fail(run, progress, _DISCARDED)
@@ -103,8 +116,11 @@ class Recovery:
         return await self._store.write(lambda records: record_settlement(records, task, plan, outcome))
 
 
-def _plan_again(records: Records, run: Run) -> Executed:
+def _plan_again(records: Records, run: Run) -> Executed | None:
+    """None if the read was cancelled, and its supervisor died before hearing of it."""
     records.leases.require(run.lease)
+    if records.tasks.cancel_requested(run.task.id):
+        return None
     error = _READ_INTERRUPTED
     planned = run.task.after(Event.READ_INTERRUPTED, error=error.code, advice=Advice.of(error))
     records.tasks.replace(run.task, planned)

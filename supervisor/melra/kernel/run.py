@@ -9,6 +9,8 @@ from melra.contract.task import Plan, Task
 from melra.kernel.outcomes import Executed
 from melra.store.leases import Lease
 
+CANCELLED = MelraError("task_cancelled", "The task was cancelled.", "Plan it again if need be.")
+
 
 def lease_name(task_id: str) -> str:
     return f"task:{task_id}"

@@ -10,6 +10,7 @@ from melra.contract.errors import MelraError
 from melra.kernel.outcomes import Executed
 from melra.kernel.recovery import Recovery
 from melra.kernel.run import Run
+from melra.store.database import StoreUnavailable
 from melra.store.leases import LEASE_TIME
 from melra.store.store import Records, Store
 
@@ -64,7 +65,14 @@ class Runs:
     async def recover(self, only: str | None = None) -> list[Run]:
         adopted = []
         for task_id in await self._recovery.orphans():
-            if only in (None, task_id) and (run := await self._recovery.adopt(task_id)):
+            try:
+                run = await self._recovery.adopt(task_id) if only in (None, task_id) else None
+            except MelraError as error:
+                # One unreadable task must not hold up the rest. Whoever asks for it is told why.
+                if only or isinstance(error, StoreUnavailable):
+                    raise
+                continue
+            if run:
                 self.start(run, self._recovery.settle)
                 adopted.append(run)
         return adopted

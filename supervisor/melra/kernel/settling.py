@@ -16,12 +16,13 @@ from melra.effects.handler import Surroundings
 from melra.kernel.approvals import challenge
 from melra.kernel.evidence import gather_evidence, own_word
 from melra.kernel.outcomes import Executed, Outcome, output_without_changes, record_outcome
-from melra.kernel.run import Run
+from melra.kernel.run import CANCELLED, Run
 from melra.policy.holds import Objection
 from melra.receipts.redaction import redact, redact_text
 from melra.sandbox.backend import SandboxUnavailable
 from melra.sandbox.channel import Channel
 from melra.store.database import StoreUnavailable
+from melra.store.keys import PayloadCorrupt
 from melra.store.store import Records
 from melra.workspace.changeset import ChangeSet
 from melra.workspace.diffs import render_diff
@@ -35,6 +36,10 @@ T = TypeVar("T")
 _HELD_PATHS_LISTED = 100
 _DIFF_CHARS = 20_000
 _STORE_RETRY_SECONDS = 0.5
+
+
+class _Withdrawn(Exception):
+    """The task was cancelled while its changes could still be dropped."""
 
 
 class Settler:
@@ -82,7 +87,10 @@ class Settler:
         return await self._land(run, progress, staged, applier)
 
     async def apply_held(self, run: Run) -> Executed:
-        progress, staged = await self._store.read(lambda records: self.recorded(records, run.task))
+        try:
+            progress, staged = await self.recorded(run.task)
+        except PayloadCorrupt as error:
+            return await self.fail(run, {}, error)
         if (
             staged is None
             or run.task.hold is None
@@ -99,16 +107,28 @@ class Settler:
         async with self._surroundings.landing:
             return await self._land(run, progress, staged, None, recovering=True)
 
-    def recorded(self, records: Records, task: Task) -> tuple[JsonObject, Journalled | None]:
-        found = find_set(self._store, records, task.id)
-        return records.tasks.progress(task.id), found[1] if found else None
+    async def recorded(self, task: Task) -> tuple[JsonObject, Journalled | None]:
+        def read(records: Records) -> tuple[JsonObject, Journalled | None]:
+            found = find_set(self._store, records, task.id)
+            return records.tasks.progress(task.id), found[1] if found else None
+
+        return await self._store.read(read)
 
     async def _journal(
         self, run: Run, progress: JsonObject, task: Task | None, record: Callable[[Records], None]
     ) -> Executed | None:
         """Store a set before any of it lands. If that cannot be done, the task has failed."""
+
+        def unless_cancelled(records: Records) -> None:
+            # Asked in the same transaction, so no cancellation that was recorded in time is missed.
+            if run.cancelled or records.tasks.cancel_requested(run.task.id):
+                raise _Withdrawn
+            record(records)
+
         try:
-            await self._write(run, task, record, durable=True)
+            await self._write(run, task, unless_cancelled, durable=True)
+        except _Withdrawn:
+            return await self.fail(run, progress, CANCELLED, Event.CANCELLED)
         except StoreUnavailable as error:
             return await self.fail(run, progress, error)
         return None
@@ -193,9 +213,10 @@ class Settler:
                 if self.closing:
                     raise
                 fix = (
-                    f"Task {run.task.id} has ended, and is recorded as soon as the store allows. Mend that, "
+                    f"{error.fix} Do not plan it anew: task {run.task.id} has ended, and is recorded as soon"
+                    " as the store allows. Ask for its status."
                 )
-                run.give(StoreUnavailable(error.code, error.cause, fix + "then ask for the task's status."))
+                run.give(StoreUnavailable(error.code, error.cause, fix))
             await trio.sleep(_STORE_RETRY_SECONDS)
 
 
