@@ -50,6 +50,7 @@ _SYNTAX_FIXES: Final = {
     r"[\xa0\u2007\u202f]": "Replace the no-break space there with an ordinary space.",
     r"[\u200b-\u200f\u2060\ufeff]": "Delete the invisible character there.",
     r"\\|(?<=\\)u": r"Write each backslash in a string as \\.",
+    r"`{3}": "Remove the Markdown code fence around the JSON.",
     r"#": "Start a comment with // instead of #.",
     r"(True|False|None)\b": "Write true, false and null in lower case, as JSON spells them.",
     r"\Z": "Close every string and bracket; the file may have been cut short.",
@@ -141,7 +142,13 @@ def parse_json(text: str) -> object:
     # Syntax goes first, so that the next check sees only valid JSON. `int` would choke on a huge number.
     json.loads(text, parse_int=str)
     _check_values(text)
-    return json.loads(text)
+    return json.loads(text, parse_float=_number)
+
+
+def _number(text: str) -> int | float:
+    # JSON has one kind of number, and some writers spell 5000 as 5000.0.
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= MAX_INTEGER else number
 
 
 def _normalise(text: str) -> str:

@@ -34,6 +34,10 @@ _NOT_YET_REDACTED: Final = r"""(?!\[REDACTED_[A-Z_]{1,40}\](?:["'\s]|\Z))"""
 # What follows an optional opening quote: up to the closing quote, or else one word.
 _VALUE: Final = _NOT_YET_REDACTED + r"""(?:(?<=")(?:[^"\\\n]|\\.)+|(?<=')[^'\n]+|(?<!["'])[^\s"'=:]\S*)"""
 
+_ARGUMENT_NAME: Final = rf"(?:{CREDENTIAL_NAME}|(?<![a-z])(?:pass|auth|bearer|cookie|authorization))"
+_CREDENTIAL_FLAG: Final = rf"-(?!-?no-)[\w.-]{{0,40}}{_ARGUMENT_NAME}"
+_USER: Final = r"(?!\d+:\d+(?!\S))[^\s:]*:(?!//)"  # 1000:1000 is a uid and a gid
+
 TEXT_RULES: Final = (
     # A key whose end was cut off is still a key.
     _rule(
@@ -76,11 +80,15 @@ TEXT_RULES: Final = (
         _VALUE,
         after=rf"""(?:(?<!/){CREDENTIAL_NAME}|_pass|[_;]pwd)["']?[ \t]*[=:][ \t]*["']?""",
     ),
+    # A whole command line, which agents send where a program's name belongs, and refusals then quote.
+    _rule(
+        "sensitive_arg",
+        _CREDENTIAL_HINTS + " pass -auth -bearer -cookie",
+        _VALUE,
+        after=rf"""[ \t]{_CREDENTIAL_FLAG}(?:=|[ \t]+)["']?""",
+    ),
+    _rule("sensitive_arg", "-u", r"""[^\s"']+""", after=rf"[ \t](?:-u[ \t]+|--user(?:=|[ \t]+)){_USER}"),
 )
-
-_ARGUMENT_NAME: Final = rf"(?:{CREDENTIAL_NAME}|(?<![a-z])(?:pass|auth|bearer|cookie|authorization))"
-_CREDENTIAL_FLAG: Final = rf"-(?!-?no-)[\w.-]{{0,40}}{_ARGUMENT_NAME}"
-_USER: Final = r"(?!\d+:\d+(?!\S))[^\s:]*:(?!//)"  # 1000:1000 is a uid and a gid
 
 # Flags whose value is the next word.
 CREDENTIAL_FLAG: Final = re.compile(_CREDENTIAL_FLAG, re.ASCII | re.IGNORECASE)

@@ -84,7 +84,8 @@ class Pool:
                 try:
                     await standing.sandbox.ready()
                 except MelraError:
-                    self._retire(kind)
+                    if self._standing.get(kind) is standing:
+                        self._retire(kind)
                     raise
         channel = standing.spares.popleft() if standing.spares else standing.fork()
         return OneShot(channel, self.report(standing.sandbox), lambda: self._replace_fork(kind, standing))

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.support.site import command
+
+
+@pytest.mark.parametrize(
+    "line", ["mysql --password hunter2", "curl -u ana:hunter2 x", "./db --token=hunter2"]
+)
+@pytest.mark.parametrize("unsafe_local", [False, True])
+async def test_a_secret_in_a_whole_command_line_is_not_stored_in_the_clear(site, line, unsafe_local):
+    async with site.kernel(unsafe_local=unsafe_local) as agent:
+        await agent.do(command(line))
+    stored = b"".join(path.read_bytes() for path in site.home.glob("melra.sqlite*"))
+    assert line.split()[0].encode() in stored
+    assert b"hunter2" not in stored
