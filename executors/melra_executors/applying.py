@@ -2,7 +2,7 @@
 
 1. Check that every path is still as the set found it.
 2. Write all new files and folders beside where they belong, and sync them. A full disk stops here.
-3. Check again, quickly, that nobody touched those paths during step 2.
+3. Take Git's locks on its own files, and check again, quickly, that nobody touched those paths during step 2.
 4. Rename it into place.
 
 A failure before step 4 changes nothing. Every step can be done again, which is how recovery rolls
@@ -17,11 +17,11 @@ import os
 import time
 from contextlib import suppress
 
-from melra_executors import linux
 from melra_executors.changes import (
     DIRECTORY,
     Change,
     Entry,
+    ancestors,
     child,
     is_carried,
     is_folder,
@@ -31,7 +31,9 @@ from melra_executors.changes import (
 )
 from melra_executors.drafts import SYNC_SINGLY_UP_TO, Drafts, name_of, rename
 from melra_executors.failure import Failure, os_failure
+from melra_executors.gitlocks import GitLocks
 from melra_executors.job import Job
+from melra_executors.repositories import in_git_folder, is_locked_by_git
 from melra_executors.staging import conflict
 
 TYPE_CHECKING = False
@@ -62,16 +64,28 @@ class _Applier:
         self._rename: list[str] | None = order["rename"]
         self._recovering: bool = order["recovering"]
         self._drafts = Drafts(job.tree, order["id"], changes)
+        self._git_locks = GitLocks(job.tree, order["id"], changes)
         self._seen: dict[str, os.stat_result | None] = {}
 
     def run(self) -> None:
         self._lock()
+        if self._recovering:
+            self._git_locks.release()
+        try:
+            self._apply()
+        finally:
+            self._git_locks.release()
+        fcntl.flock(self._tree.root, fcntl.LOCK_UN)
+        self._job.answer({})
+
+    def _apply(self) -> None:
         torn = self._drafts.clear_leftovers() if self._recovering else set()
         pending = self._check(torn)
         uncarried = [change for change in pending if not is_carried(change.path, self._rename)]
         try:
             self._drafts.receive(self._job.pipe, uncarried, self._seen)
             self._require_content(uncarried)
+            self._git_locks.take()
             if touched := [change.path for change in pending if self._was_touched(change)]:
                 raise conflict(touched)
         except BaseException:
@@ -86,8 +100,6 @@ class _Applier:
                 self._drafts.discard()
             failure = os_failure(error.errno, str(error.filename))
             raise Failure(HALF_APPLIED, f"Only some changes landed. {failure.cause}", failure.fix) from None
-        fcntl.flock(self._tree.root, fcntl.LOCK_UN)
-        self._job.answer({})
 
     def _lock(self) -> None:
         """One applier at a time in a workspace, whichever supervisor started it."""
@@ -172,15 +184,27 @@ class _Applier:
         return mark(self._seen[change.path]) != mark(self._tree.status(change.path))
 
     def _land(self, changes: list[Change], *, moves: bool) -> None:
+        # A Git that reads meanwhile finds each object before what names it, and a pack before losing it.
+        swapped = {
+            c.path for c in changes if c.before and c.after and is_folder(c.before) != is_folder(c.after)
+        }
+        gits = {each for c in changes if in_git_folder(c.path) for each in (c.path, *ancestors(c.path))}
+        removed_last = []
         for path, before, after in reversed(changes):
-            if before and (after is None or is_folder(before) != is_folder(after)):
+            if before and after is None and path in gits and swapped.isdisjoint(ancestors(path)):
+                removed_last.append((path, before))
+            elif before and (after is None or path in swapped):
                 self._remove(path, before)
-        for path, _, after in changes:
+        for path, _, after in sorted(
+            changes, key=lambda c: is_locked_by_git(c.path) and not is_folder(c.after)
+        ):
             self._tree.pulse()
             if path in self._drafts:
                 self._drafts.put_in_place(path)
             elif after and after.sha256:
                 self._drafts.set_attributes(path, after)
+        for path, before in removed_last:
+            self._remove(path, before)
         if moves and self._rename:
             self._move(*self._rename)
         for path, _, after in reversed(changes):
@@ -211,7 +235,7 @@ class _Applier:
 
     def _sync(self, folders: set[str]) -> None:
         if len(folders) > SYNC_SINGLY_UP_TO:
-            linux.sync_filesystem(self._tree.root)
+            self._tree.sync()
             return
         for folder in filter(self._tree.is_folder, folders):
             with self._tree.open(folder, os.O_RDONLY | os.O_DIRECTORY) as fd:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 FILE, DIRECTORY, SYMLINK, OTHER = "file", "directory", "symlink", "other"
 
+# In a linked worktree, the top folder of the paths that lie in the repository's own Git folder.
+LINKED = ":git"
+
 MAX_CHANGES = 200_000
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4000

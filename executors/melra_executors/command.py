@@ -7,20 +7,17 @@ capability, and only then starts the command. It reports once nothing else in th
 from __future__ import annotations
 
 import os
-import select
-import time
 
 from melra_executors import landlock, linux, processes, view
-from melra_executors.capture import Capture
+from melra_executors.attending import Attendant
 from melra_executors.failure import Failure, os_failure
 from melra_executors.launch import launch
-from melra_executors.pipe import CHUNK_BYTES, Pipe, SupervisorGone
+from melra_executors.pipe import Pipe, SupervisorGone
+from melra_executors.renames import Renames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from melra_executors.pipe import Message
-
-_WATCH_SECONDS = 0.05
 
 
 def main() -> None:
@@ -47,6 +44,7 @@ def _serve(pipe: Pipe) -> None:
         while (request := pipe.receive()[0])["type"] == "probe":
             pipe.send({"type": "result", "overlay": view.overlay_works()})
         mounted = _confine(pipe, setup, request)
+        renames = _attend_to_renames(pipe, setup, request)
         started = launch(setup, request)
     except Failure as failure:
         pipe.fail(failure)
@@ -54,7 +52,17 @@ def _serve(pipe: Pipe) -> None:
         pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
     else:
         # A refusal means that nothing ran, so from here on an error must end the executor instead.
-        _attend(pipe, request, mounted, *started)
+        Attendant(pipe, request, renames, *started).attend(mounted)
+
+
+def _attend_to_renames(pipe: Pipe, setup: Message, request: Message) -> Renames | None:
+    if not (setup["confined"] and request["view"] == "overlay"):
+        return None
+    try:
+        return Renames(setup, [setup["workspace"], *(setup["linked"] or ())[1:2]], pipe.pulse)
+    except OSError:
+        # Renaming a folder then fails as it does between filesystems, and `mv` copies it.
+        return None
 
 
 def _confine(pipe: Pipe, setup: Message, request: Message) -> Message:
@@ -66,59 +74,3 @@ def _confine(pipe: Pipe, setup: Message, request: Message) -> Message:
     # Same user or not, the command can now neither trace this process nor open its descriptors.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
     return mounted
-
-
-def _attend(pipe: Pipe, request: Message, mounted: Message, pid: int, stdout: int, stderr: int) -> None:
-    deadline = time.monotonic() + request["timeoutMs"] / 1000
-    captures = {fd: Capture(request["maxOutputChars"]) for fd in (stdout, stderr)}
-    ended_by = _watch(pipe, pid, captures, deadline, request["limits"])
-    status = processes.end_all(pid)
-    for fd, capture in captures.items():
-        os.set_blocking(fd, False)
-        while _read_into(capture, fd):
-            pass
-    (out, out_dropped), (err, err_dropped) = (capture.text() for capture in captures.values())
-    report = {
-        "type": "result",
-        "status": os.waitstatus_to_exitcode(status),
-        "endedBy": ended_by,
-        "stdoutBytes": len(out),
-        "dropped": [out_dropped, err_dropped],
-        **mounted,
-    }
-    pipe.send(report, out + err)
-
-
-def _watch(
-    pipe: Pipe, pid: int, captures: dict[int, Capture], deadline: float, limits: dict[str, int]
-) -> str | None:
-    """Gather output until the command ends. If it has to be stopped, say why."""
-    exited = os.pidfd_open(pid)
-    poll = select.poll()
-    for fd in (pipe.fd, exited, *captures):
-        poll.register(fd, select.POLLIN)
-    next_look = time.monotonic() + _WATCH_SECONDS
-    while (now := time.monotonic()) < deadline:
-        if now >= next_look:
-            processes.reap_orphans(pid)
-            if limit := processes.exceeded(limits):
-                return limit
-            pipe.pulse()
-            next_look = time.monotonic() + _WATCH_SECONDS
-        for fd, _ in poll.poll(max(0, min(deadline, next_look) - now) * 1000):
-            if fd == exited:
-                return None
-            if fd == pipe.fd:
-                raise SupervisorGone
-            if not _read_into(captures[fd], fd):
-                poll.unregister(fd)
-    return "timeout"
-
-
-def _read_into(capture: Capture, fd: int) -> bool:
-    try:
-        chunk = os.read(fd, CHUNK_BYTES // 16)
-    except BlockingIOError:
-        return False
-    capture.add(chunk)
-    return bool(chunk)

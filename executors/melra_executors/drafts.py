@@ -90,7 +90,7 @@ class Drafts:
             for _ in chunks:
                 pass
         if not self._sync_singly:
-            linux.sync_filesystem(self._tree.root)
+            self._tree.sync()
 
     def _place(self, path: str) -> str:
         folder = self._written.get(parent(path))

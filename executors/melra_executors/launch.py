@@ -7,7 +7,7 @@ import errno
 import os
 import resource
 
-from melra_executors import landlock
+from melra_executors import landlock, linux
 from melra_executors.failure import Failure, os_failure
 
 TYPE_CHECKING = False
@@ -24,24 +24,34 @@ _RESOURCES = {
 }
 
 
-def launch(setup: Message, request: Message) -> tuple[int, int, int]:
-    """Returns the command's process id, and the read ends of its stdout and stderr."""
+_TIOCSCTTY, _TIOCSWINSZ = 0x540E, 0x5414
+# Rows and columns.
+_WINDOW = (40).to_bytes(2, "little") + (120).to_bytes(2, "little") + bytes(4)
+
+
+def launch(setup: Message, request: Message) -> tuple[int, int, list[int]]:
+    """Returns the command's process id, and our ends of its input and of its outputs. A terminal has one."""
     try:
         os.chdir(request["cwd"])
     except OSError as error:
         raise os_failure(error.errno, request["cwd"]) from None
-    (stdin, feed), (stdout, out), (stderr, err), (outcome, report) = (os.pipe() for _ in range(4))
-    # The contract keeps input well under a pipe's capacity.
-    os.write(feed, request["input"].encode())
+    if request["pty"]:
+        master, terminal = os.openpty()
+        linux.ioctl(master, _TIOCSWINSZ, _WINDOW)
+        feed, outputs, theirs = os.dup(master), [master], (terminal, terminal, terminal)
+    else:
+        (stdin, feed), (stdout, out), (stderr, err) = (os.pipe() for _ in range(3))
+        outputs, theirs = [stdout, stderr], (stdin, out, err)
+    outcome, report = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _become(setup, request, (stdin, out, err), report)
-    for fd in (stdin, feed, out, err, report):
+        _become(setup, request, theirs, report)
+    for fd in {*theirs, report}:
         os.close(fd)
     # A successful exec closes the other end without a word.
     if refusal := os.read(outcome, 16):
         raise _not_started(request["argv"][0], int(refusal))
-    return pid, stdout, stderr
+    return pid, feed, outputs
 
 
 def _become(setup: Message, request: Message, streams: tuple[int, int, int], report: int) -> NoReturn:
@@ -49,13 +59,15 @@ def _become(setup: Message, request: Message, streams: tuple[int, int, int], rep
         for number, fd in enumerate(streams):
             os.dup2(fd, number)
         os.setsid()
+        if request["pty"]:
+            linux.ioctl(0, _TIOCSCTTY, 0)
         # Exec would pass on what Python, or whoever started the supervisor, ignores or blocks.
         for number in range(1, _signal.NSIG):
             if _signal.getsignal(number) == _signal.SIG_IGN:
                 _signal.signal(number, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
         if setup["confined"]:
-            _enter_domain(setup, request)
+            _enter_domain(setup)
         for name, value in request["limits"].items():
             _lower(_RESOURCES[name], value)
         _lower(resource.RLIMIT_CORE, 0)
@@ -68,10 +80,9 @@ def _become(setup: Message, request: Message, streams: tuple[int, int, int], rep
         os._exit(127)
 
 
-def _enter_domain(setup: Message, request: Message) -> None:
+def _enter_domain(setup: Message) -> None:
     """Adds to the mounts: no process or named socket outside can be reached, nor a read-only FIFO fed."""
-    writable = setup["writable"] + ([] if request["view"] == "readonly" else [setup["workspace"]])
-    rules = [(os.open(folder, os.O_PATH), landlock.WRITE) for folder in writable]
+    rules = [(os.open(folder, os.O_PATH), landlock.WRITE) for folder in setup["writable"]]
     rules.append((os.open("/", os.O_PATH), landlock.EXECUTE | landlock.READ))
     landlock.restrict(setup["landlock"], rules)
 

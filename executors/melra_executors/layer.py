@@ -10,9 +10,11 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from itertools import islice
 
 from melra_executors.changes import (
     DIRECTORY,
+    LINKED,
     OTHER,
     Change,
     ancestors,
@@ -21,32 +23,29 @@ from melra_executors.changes import (
     parent,
     same_state,
 )
-from melra_executors.job import Job
-from melra_executors.staging import bounded, conflict, stage
+from melra_executors.failure import Failure
+from melra_executors.grafting import MERGE, REMOVE, REPLACE
+from melra_executors.repositories import folder_above
+from melra_executors.scratch import Scratch
 from melra_executors.tree import Tree, checked_length
 
-
-def collect(job: Job) -> None:
-    upper = Tree(f"{job.setup['layers']}/{job.request['layer']}/upper", pulse=job.pipe.pulse)
-    job.confine(read=["."], also_read=upper, past_permissions=True)
-    layer = _Layer(job.tree, upper, job.request["startedNs"])
-    changes = bounded(layer.changes())
-    if stale := layer.changed_meanwhile(changes):
-        raise conflict(stale)
-    # A file that differs only in its time, and that someone else touched too, is theirs.
-    changes = [c for c in changes if not (same_state(c.before, c.after) and layer.is_newer(c.path))]
-    stage(job, changes, lambda path, entry: upper.content(path, entry.type))
+# A removed scratch folder with no more names than this is journalled like any other.
+_SMALL_SCRATCH = 1000
+_SMALL_SCRATCH_BYTES = 32 << 20
 
 
-class _Layer:
-    def __init__(self, lower: Tree, upper: Tree, started_ns: int) -> None:
+class Layer:
+    def __init__(self, lower: Tree, upper: Tree, started_ns: int, scratch: Scratch) -> None:
         self._lower = lower
         self._upper = upper
         self._started_ns = started_ns
+        self._scratch = scratch
+        # Filled in by `changes`: the scratch folders that it left out, and what is to become of each.
+        self.grafts: list[tuple[str, str]] = []
 
     def changes(self) -> Iterator[Change]:
         # An opaque folder was removed and made again: nothing of the old one shows through it.
-        waiting = [(".", False)]
+        waiting = [(".", False), *([(LINKED, False)] if self._upper.linked else [])]
         while waiting:
             folder, opaque = waiting.pop()
             names = self._upper.names(folder)
@@ -57,6 +56,13 @@ class _Layer:
                         yield from self._removal(child(folder, name))
             for name, kind in names:
                 path = checked_length(child(folder, name))
+                if path == LINKED and self._lower.linked:
+                    raise Failure(
+                        "path_reserved", f"No file here may be named {LINKED!r}.", "Choose another name."
+                    )
+                if kind == DIRECTORY and path in self._scratch and self._has_room_for_folder(path):
+                    self.grafts.append((path, REPLACE if opaque else MERGE))
+                    continue
                 if kind == OTHER:
                     # A whiteout. A new socket or FIFO ends with its sandbox, which comes to the same.
                     if not self._is_copied_up(path):
@@ -77,15 +83,31 @@ class _Layer:
             return False
         return stat.S_IFMT(copy.st_mode) == stat.S_IFMT(original.st_mode)
 
+    def _has_room_for_folder(self, path: str) -> bool:
+        found = (self._lower.status(each) for each in (path, *ancestors(path)))
+        return all(status is None or stat.S_ISDIR(status.st_mode) for status in found)
+
+    def _goes_unrecorded(self, path: str) -> bool:
+        if not (path in self._scratch and self._lower.is_folder(path)):
+            return False
+        held = [self._lower.status(below) for below, _ in islice(self._lower.walk(path), _SMALL_SCRATCH + 1)]
+        size = sum(status.st_size for status in held if status)
+        if large := len(held) > _SMALL_SCRATCH or size > _SMALL_SCRATCH_BYTES:
+            self.grafts.append((path, REMOVE))
+        return large
+
     def _removal(self, path: str) -> Iterator[Change]:
-        if before := self._lower.entry(path):
+        if not self._goes_unrecorded(path) and (before := self._lower.entry(path)):
             yield Change(path, before, None)
             if is_folder(before):
                 yield from self._emptying(path)
 
     def _emptying(self, folder: str) -> Iterator[Change]:
-        for path, _ in self._lower.walk(folder):
-            if before := self._lower.entry(path):
+        left_out = set()
+        for path, kind in self._lower.walk(folder, lambda below: below not in left_out):
+            if kind == DIRECTORY and self._goes_unrecorded(path):
+                left_out.add(path)
+            elif before := self._lower.entry(path):
                 yield Change(path, before, None)
 
     def _attribute(self, path: str, name: str) -> bytes | None:
@@ -108,6 +130,9 @@ class _Layer:
         # A rename in the sandbox leaves the same trace as a deletion outside it.
         if all(change.after for change in real):
             stale += [c.path for c in real if not c.before and self._deleted_meanwhile(c.path)]
+        # Packing takes a branch's own file away, and with it the sign that the branch has moved.
+        packs = {f"{git}/packed-refs" for change in real if (git := folder_above(change.path, "refs"))}
+        stale += [path for path in sorted(packs) if self.is_newer(path)]
         folders = {folder for change in real if change.before for folder in ancestors(change.path)[:-1]}
         return stale + [folder for folder in sorted(folders) if self._swapped_meanwhile(folder)]
 

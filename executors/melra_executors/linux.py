@@ -21,6 +21,7 @@ _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _CLONE_NEWNS = 0x20000
 _MOUNT_ATTR_RDONLY = 1
 _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
@@ -59,6 +60,46 @@ def sync_filesystem(fd: int) -> None:
     _checked(_libc.syncfs(fd))
 
 
+def filesystem_type(path: str) -> int:
+    facts = ctypes.create_string_buffer(256)
+    _checked(_libc.statfs(os.fsencode(path), facts), path)
+    return int.from_bytes(facts.raw[:4], "little")
+
+
+def inotify() -> int:
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def watch(fd: int, path: str, events: int) -> int:
+    return _checked(_libc.inotify_add_watch(fd, os.fsencode(path), events), path)
+
+
+def unwatch(fd: int, watch: int) -> None:
+    # It fails only if the kernel has dropped the watch already.
+    _libc.inotify_rm_watch(fd, watch)
+
+
+def ioctl(fd: int, request: int, argument: int | bytes) -> bytes:
+    """Returns what the kernel left in the argument. `fcntl` is slow to import."""
+    if isinstance(argument, int):
+        _checked(_libc.ioctl(fd, ctypes.c_ulong(request), ctypes.c_ulong(argument)))
+        return b""
+    buffer = ctypes.create_string_buffer(argument, len(argument))
+    _checked(_libc.ioctl(fd, ctypes.c_ulong(request), buffer))
+    return buffer.raw
+
+
+def listen_to_calls(seccomp: int, program: bytes) -> int:
+    """Add a filter, and return the descriptor on which the calls that it stops arrive."""
+    code = ctypes.create_string_buffer(program, len(program))
+    header = words(len(program) // 8, ctypes.addressof(code))
+    try:
+        return syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, header)
+    except OSError:
+        # Before Linux 5.19, a signal can interrupt a call that is being attended to.
+        return syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER, header)
+
+
 def own_mount_namespace() -> None:
     _checked(_libc.unshare(_CLONE_NEWNS))
 
@@ -68,9 +109,9 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     _checked(_libc.mount(*paths, kind.encode(), ctypes.c_ulong(flags), os.fsencode(options)), target)
 
 
-def cover(folder: str) -> None:
+def cover(folder: str, mode: int = 0o555) -> None:
     """Make a folder look empty."""
-    mount("tmpfs", folder, "tmpfs", MS_NOSUID | MS_NODEV | MS_RDONLY, "size=4k,mode=0555")
+    mount("tmpfs", folder, "tmpfs", MS_NOSUID | MS_NODEV | MS_RDONLY, f"size=4k,mode={mode:04o}")
 
 
 def unmount(target: str) -> None:

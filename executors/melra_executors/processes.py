@@ -97,7 +97,7 @@ def end_all(main: int | None = None) -> int:
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == 0:
-                _kill_all()
+                signal_all(_signal.SIGKILL)
                 pid, status = os.waitpid(-1, 0)
             if pid == main:
                 main_status = status
@@ -105,10 +105,10 @@ def end_all(main: int | None = None) -> int:
         return main_status
 
 
-def _kill_all() -> None:
+def signal_all(number: int = _signal.SIGTERM) -> None:
     # To process 1 of a PID namespace, -1 means everything in that namespace and nothing else.
     for pid in [-1] if os.getpid() == 1 else _descendants():
         try:  # noqa: SIM105  # `contextlib` is slow to import.
-            os.kill(pid, _signal.SIGKILL)
+            os.kill(pid, number)
         except ProcessLookupError:
             pass

@@ -16,6 +16,7 @@ from melra_executors import gitconfig
 from melra_executors.changes import (
     DIRECTORY,
     FILE,
+    LINKED,
     SYMLINK,
     Change,
     Entry,
@@ -23,6 +24,7 @@ from melra_executors.changes import (
     child,
     is_folder,
     parent,
+    within,
 )
 from melra_executors.failure import Failure
 from melra_executors.patterns import Patterns, fixed_start
@@ -33,6 +35,9 @@ _GIT_CONTROLS = (*_GIT_CONFIGS, "commondir", "hooks")
 _HOOK_NAMES = (
     *("pre-*", "post-*", "p4-*", "applypatch-msg", "commit-msg", "prepare-commit-msg", "update"),
     *("proc-receive", "push-to-checkout", "reference-transaction", "sendemail-validate"),
+)
+_SHARED_BY_WORKTREES = (
+    *("objects", "refs", "logs/refs", "packed-refs", "reftable", "shallow", "info/refs", "rr-cache", "lfs"),
 )
 _MAX_CONFIG_BYTES = 1 << 20
 _MAX_HOPS = 40
@@ -83,6 +88,23 @@ class Protection:
             or path in self._links_on_the_way
             or not self._obeyed.isdisjoint((path, *above))
             or any(self._is_git_control(each) for each in (path, *above))
+            or self._is_another_worktrees(path)
+        )
+
+    def reaches_into(self, folder: str) -> bool:
+        """Whether a path in a folder is protected by its own name, and not by a pattern for any depth."""
+        return any(
+            within(path, folder)
+            for path in (*self._obeyed, *self._links_on_the_way, *_fixed_starts(self._lines))
+        )
+
+    def _is_another_worktrees(self, path: str) -> bool:
+        linked = self._tree.linked
+        if linked is None or not within(path, LINKED):
+            return False
+        own = f"worktrees/{linked.name}"
+        return path == f"{LINKED}/{own}/gitdir" or not any(
+            within(path, f"{LINKED}/{shared}") for shared in (*_SHARED_BY_WORKTREES, own)
         )
 
     def diverts(self, change: Change) -> bool:
@@ -158,12 +180,11 @@ class Protection:
 
     def _follow(self, folder: str, name: str) -> str | None:
         """Where a name leads, through any links, or None if that is outside the workspace."""
-        root = self._tree.host_path
-        current = "/" if name.startswith("/") else posixpath.normpath(posixpath.join(root, folder))
+        current = "/" if name.startswith("/") else self._tree.on_host(folder)
         rest, hops = name.split("/")[::-1], 0
         while rest and hops < _MAX_HOPS:
             step = posixpath.normpath(posixpath.join(current, rest.pop()))
-            inside = step[len(root) + 1 :] if step.startswith(root + "/") else None
+            inside = self._tree.locate(step)
             target = self._link_target(inside) if inside else None
             if inside:
                 self._on_the_way.add(inside)
@@ -174,7 +195,7 @@ class Protection:
             hops += 1
             current = "/" if target.startswith("/") else current
             rest += target.split("/")[::-1]
-        return current[len(root) + 1 :] if current.startswith(root + "/") else None
+        return self._tree.locate(current)
 
     def _link_target(self, path: str) -> str | None:
         with suppress(OSError):

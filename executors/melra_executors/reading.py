@@ -10,8 +10,11 @@ from itertools import islice
 
 from melra_executors.changes import DIRECTORY, FILE, OTHER, Change, child, same_state
 from melra_executors.failure import Failure, not_regular, os_failure, printable
+from melra_executors.hiding import Hiding
 from melra_executors.job import Job
+from melra_executors.lines import read_lines
 from melra_executors.pipe import CHUNK_BYTES
+from melra_executors.scratch import named_as_scratch
 from melra_executors.tree import Tree, type_of
 
 MAX_LISTED = 1000
@@ -19,38 +22,44 @@ MAX_LISTED = 1000
 
 def list_folder(job: Job) -> None:
     folder = job.request["path"]
+    hiding = job.hiding(folder)
     job.confine(read=[folder])
-    found = list(islice(_listing(job.tree, folder, job.request.get("recursive", False)), MAX_LISTED + 1))
+    found = list(islice(_listing(job, hiding, folder), MAX_LISTED + 1))
     kept = sorted(found[:MAX_LISTED], key=lambda named: named[0].split("/"))
     entries = [{"name": printable(name), "type": kind} for name, kind in kept]
     job.answer({"entries": entries, "truncated": len(found) > MAX_LISTED})
 
 
-def _listing(tree: Tree, top: str, recursive: bool) -> Iterator[tuple[str, str]]:
+def _listing(job: Job, hiding: Hiding, top: str) -> Iterator[tuple[str, str]]:
     """Level by level, so that one large folder cannot crowd its neighbours out of a list that is cut."""
-    folders = [(top, ".")]
+    tree, folders = job.tree, [(top, ".")]
     for folder, shown in folders:
         for name, kind in tree.names(folder):
+            path = child(folder, name)
+            if hiding.hides(path, folder=kind == DIRECTORY):
+                continue
             yield child(shown, name), kind
-            if recursive and kind == DIRECTORY and tree.can_list(child(folder, name)):
-                folders.append((child(folder, name), child(shown, name)))
+            enters = job.request.get("recursive") and kind == DIRECTORY and name != ".git"
+            if enters and not named_as_scratch(job.setup, path) and tree.can_list(path):
+                folders.append((path, child(shown, name)))
 
 
 def read(job: Job) -> None:
     path, limit = job.request["path"], job.request["maxBytes"]
     _confine_to_file(job, path)
-    data = job.tree.read(path, limit)
+    lines = job.request.get("lines")
+    data, facts = read_lines(job.tree, path, limit, *lines) if lines else (job.tree.read(path, limit), {})
     if data is None:
         raise Failure(
             "file_size_limit_exceeded",
-            f"{path!r} is larger than the {limit} bytes that policy lets one read return.",
-            "Raise `maxFileBytes` in the policy, or read a part with `head` or `tail`.",
+            f"That much of {path!r} is more than the {limit} bytes that policy lets one read return.",
+            "Read a part with `offset` and `limit`, or raise `maxFileBytes` in the policy.",
         )
     start = 0
     while len(data) - start > CHUNK_BYTES:
         job.pipe.send({"type": "data"}, data[start : start + CHUNK_BYTES])
         start += CHUNK_BYTES
-    job.answer({"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}, data[start:])
+    job.answer({"size": len(data), "sha256": hashlib.sha256(data).hexdigest(), **facts}, data[start:])
 
 
 def stat(job: Job) -> None:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Callable
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def remove_tree(path: str) -> None:
+def remove_tree(path: str, within: int | None = None, pulse: Callable[[], None] = lambda: None) -> None:
     """Nothing may be writing in the tree."""
     try:
-        fd = os.open(path, _FOLDER)
+        fd = os.open(path, _FOLDER, dir_fd=within)
     except FileNotFoundError:
         return
     # One descriptor and no recursion, because a command chooses the depth.
@@ -21,7 +22,9 @@ def remove_tree(path: str) -> None:
         while folders or trail:
             if folders:
                 name = folders.pop()
-                os.chmod(name, 0o700, dir_fd=fd)
+                pulse()
+                if not os.access(name, os.R_OK | os.W_OK | os.X_OK, dir_fd=fd, effective_ids=True):
+                    os.chmod(name, 0o700, dir_fd=fd)
                 fd = _step(fd, name)
                 trail.append((name, folders))
                 folders = _remove_leaves(fd)
@@ -31,7 +34,7 @@ def remove_tree(path: str) -> None:
                 os.rmdir(name, dir_fd=fd)
     finally:
         os.close(fd)
-    os.rmdir(path)
+    os.rmdir(path, dir_fd=within)
 
 
 def _step(fd: int, name: str) -> int:

@@ -34,23 +34,30 @@ def bounded(changes: Iterable[Change]) -> list[Change]:
     return sorted(found, key=lambda change: change.path.split("/"))
 
 
+def some_of(paths: list[str]) -> str:
+    return ", ".join(map(repr, paths[:5])) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
+
+
 def conflict(paths: list[str]) -> Failure:
-    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
     return Failure(
         "change_set_conflict",
-        f"Someone else changed {', '.join(map(repr, paths[:5]))}{more} meanwhile, so nothing was applied.",
+        f"Someone else changed {some_of(paths)} meanwhile, so nothing was applied.",
         "Look at what is there now, then ask again.",
     )
 
 
 def stage(
-    job: Job, changes: list[Change], new_content: NewContent, rename: tuple[str, str] | None = None
+    job: Job,
+    changes: list[Change],
+    new_content: NewContent,
+    rename: tuple[str, str] | None = None,
+    also_protected: Iterable[str] = (),
 ) -> None:
     """What a rename carries from one name to the other is copied into the journal only to be shown."""
-    protected = []
+    shown = set(also_protected)
     if job.request["protected"] is not None:
-        protected = protected_changes(job.tree, job.request["protected"], changes, new_content)
-    shown = set(protected)
+        shown.update(protected_changes(job.tree, job.request["protected"], changes, new_content))
+    protected = [change.path for change in changes if change.path in shown]
 
     source, destination = rename or ("", "")
     news: dict[str, tuple[str, Entry]] = {}

@@ -1,7 +1,7 @@
-"""The template of a standing sandbox. It forks one-shot executors and never sees a request.
+"""The template of a standing sandbox. It forks executors and never sees a request.
 
 The supervisor sends it one end of a new pipe for each. The fork narrows itself to its request's
-footprint, answers once, and ends.
+footprint and answers. It takes another request only if that would narrow it in just the same way.
 """
 
 from __future__ import annotations
@@ -15,9 +15,21 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from melra_executors import applying, landlock, layer, linux, protection, reading, writing
+from melra_executors import (
+    applying,
+    collecting,
+    grafting,
+    landlock,
+    linux,
+    protection,
+    reading,
+    reverting,
+    searching,
+    survey,
+    writing,
+)
 from melra_executors.failure import Failure, os_failure
-from melra_executors.job import Job
+from melra_executors.job import REPEATABLE, Job, Unfit
 from melra_executors.pipe import Pipe, SupervisorGone
 
 TYPE_CHECKING = False
@@ -30,12 +42,17 @@ _JOBS: dict[str, Callable[[Job], None]] = {
     "stat": reading.stat,
     "hash": reading.hash_file,
     "observe": reading.observe,
-    "collect": layer.collect,
+    "search": searching.search,
+    "survey": survey.survey,
+    "collect": collecting.collect,
+    "revert": reverting.revert,
+    "edit": writing.edit,
     "write": writing.write,
     "mkdir": writing.mkdir,
     "delete": writing.delete,
     "move": writing.move,
     "apply": applying.apply,
+    "graft": grafting.graft,
 }
 
 
@@ -58,16 +75,26 @@ def main() -> None:
     while fds := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
             os.close(pipe.fd)
-            _serve_one(Pipe(fds[0]), setup)
+            _serve(Pipe(fds[0]), setup)
         os.close(fds[0])
 
 
-def _serve_one(pipe: Pipe, setup: Message) -> NoReturn:
+def _serve(pipe: Pipe, setup: Message) -> NoReturn:
     try:
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         request, blob = pipe.receive()
         try:
-            _JOBS[request["type"]](Job(pipe, setup, request, blob))
+            job = Job(pipe, setup, request, blob)
+            _JOBS[request["type"]](job)
+            while request["type"] in REPEATABLE:
+                job.tree.close()
+                request, blob = pipe.receive()
+                if request["type"] not in REPEATABLE:
+                    raise Unfit
+                job = Job(pipe, setup, request, blob, job.domain)
+                _JOBS[request["type"]](job)
+        except Unfit:
+            pipe.send({"type": "unfit"})
         except Failure as failure:
             pipe.fail(failure)
         except OSError as error:

@@ -7,17 +7,20 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from melra_executors import linux
 from melra_executors.changes import (
     DIRECTORY,
     FILE,
+    LINKED,
     MAX_PATH_BYTES,
     OTHER,
     SYMLINK,
     Entry,
     ancestors,
     child,
+    within,
 )
 from melra_executors.failure import not_regular, path_too_long
 from melra_executors.pipe import CHUNK_BYTES
@@ -46,18 +49,62 @@ class Descriptor:
         os.close(self._fd)
 
 
+class Linked(NamedTuple):
+    """A tree's second root."""
+
+    root: str
+    host_path: str = ""
+    # The workspace's own name under `worktrees`.
+    name: str = ""
+
+
 class Tree:
-    def __init__(self, root: str, host_path: str = "", pulse: Callable[[], None] = lambda: None) -> None:
-        self.root = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    def __init__(
+        self,
+        root: str | int,
+        host_path: str = "",
+        pulse: Callable[[], None] = lambda: None,
+        linked: Linked | None = None,
+    ) -> None:
+        self.root = root if isinstance(root, int) else os.open(root, os.O_RDONLY | os.O_DIRECTORY)
         # Where the tree is outside the sandbox, which is how absolute links spell it.
         self.host_path = host_path
         self.pulse = pulse
+        self.linked = linked
+        self.roots = [self.root, *([os.open(linked.root, os.O_RDONLY | os.O_DIRECTORY)] if linked else [])]
 
     def close(self) -> None:
-        os.close(self.root)
+        for root in self.roots:
+            os.close(root)
+
+    def is_linked(self, path: str) -> bool:
+        return self.linked is not None and within(path, LINKED)
+
+    def on_host(self, path: str) -> str:
+        if self.linked and self.is_linked(path):
+            return self.linked.host_path + path[len(LINKED) :]
+        return os.path.normpath(f"{self.host_path}/{path}")
+
+    def locate(self, on_host: str) -> str | None:
+        """The path in this tree of one outside the sandbox. None for the top, and for what is elsewhere."""
+        on_host = os.path.normpath(on_host)
+        if on_host.startswith(self.host_path + "/"):
+            return on_host[len(self.host_path) + 1 :]
+        if self.linked and within(on_host, self.linked.host_path):
+            return LINKED + on_host[len(self.linked.host_path) :]
+        return None
+
+    def descriptor(self, path: str, flags: int) -> int:
+        if self.is_linked(path):
+            return linux.open_beneath(self.roots[1], path[len(LINKED) + 1 :] or ".", flags)
+        return linux.open_beneath(self.root, path, flags)
 
     def open(self, path: str, flags: int) -> Descriptor:
-        return Descriptor(linux.open_beneath(self.root, path, flags))
+        return Descriptor(self.descriptor(path, flags))
+
+    def sync(self) -> None:
+        for root in self.roots:
+            linux.sync_filesystem(root)
 
     def folder(self, path: str) -> Descriptor:
         return self.open(path, os.O_PATH | os.O_DIRECTORY)

@@ -10,7 +10,7 @@ import errno
 import os
 import time
 
-from melra_executors import linux
+from melra_executors import linux, masks
 from melra_executors.failure import Failure
 
 TYPE_CHECKING = False
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 BACKSTAGE = "/.melra"
 LOWER = f"{BACKSTAGE}/workspace"
 LAYER = f"{BACKSTAGE}/layer"
+LINKED_LOWER = f"{BACKSTAGE}/git"
+CACHES = f"{BACKSTAGE}/caches"
+HOST_CACHES = f"{BACKSTAGE}/host-caches"
 EMPTY = f"{BACKSTAGE}/empty"
 _INERT = linux.MS_NOSUID | linux.MS_NODEV
 _CLOCK_TICK_NS = 20_000_000
@@ -34,6 +37,7 @@ def prepare(setup: Message) -> None:
     os.close(adjustment)
     for path in setup["sealed"]:
         linux.make_read_only(path, recursive=False)
+    _mount_caches(setup)
 
 
 def overlay_works() -> bool:
@@ -44,7 +48,7 @@ def overlay_works() -> bool:
     try:
         # Without extended attributes an overlay mounts, but cannot record a replaced folder.
         os.setxattr(f"{LAYER}/{prefix}upper", "user.melra", b"")
-        _overlay(EMPTY, _writable_layers(prefix))
+        _overlay(EMPTY, _writable_layers(LOWER, prefix))
         linux.unmount(EMPTY)
     except OSError as error:
         if error.errno in _PASSING_SHORTAGES:
@@ -58,42 +62,102 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
 
     That is whether it is the real workspace, bound, and the time from which a change in the real
     workspace is one that the command missed.
+
+    | View     | The workspace is                                              |
+    |----------|---------------------------------------------------------------|
+    | overlay  | writable, into a layer; the paths in `direct` are the real ones |
+    | readonly | read-only                                                     |
+    | direct   | the real one, live: read-only but for the paths in `direct`   |
     """
-    workspace, started_ns, bound = setup["workspace"], 0, False
-    if request["view"] == "overlay":
+    workspace, view, started_ns = setup["workspace"], request["view"], 0
+    # These modules are imported only when needed, since they are slow to load.
+    if request["direct"] not in ([], ["."]):
+        from melra_executors.guards import make_places
+
+        make_places(LOWER, request["direct"])
+    replaced: dict[str, bytes] = {}
+    gits: dict[str, bytes] = {}
+    if request["indexes"] and view != "direct":
+        from melra_executors.shielding import shielded_indexes
+
+        replaced, gits = shielded_indexes(LOWER, setup["linked"], request["indexes"], request["hidden"])
+    lower = LOWER if view == "direct" else masks.over(LOWER, f"{LAYER}/mask", request["hidden"], replaced)
+    if view == "overlay":
         os.chmod(f"{LAYER}/upper", os.stat(LOWER).st_mode & 0o777 | 0o700)
         started_ns = _fresh_stamp(f"{LAYER}/upper")
-        try:
-            _overlay(workspace, _writable_layers(""))
-        except OSError as error:
-            raise Failure(
-                "overlay_unavailable",
-                f"The workspace can no longer be given an overlay ({error.strerror}), so nothing ran.",
-                "Plan the command again; it will then write directly.",
-            ) from None
-    elif request["view"] == "direct" or not _read_only_overlay(workspace):
-        # Imported here because it is slow to load, and most commands never need it.
+        _overlay_for_changes(workspace, _writable_layers(lower, ""))
+    live = view == "direct" or (view == "readonly" and not _read_only_overlay(workspace, lower))
+    if live or request["direct"]:
         from melra_executors.guards import bind_guarded
 
-        bind_guarded(LOWER, workspace, request, pipe)
-        bound = True
+        bind_guarded(LOWER, workspace, request, pipe, whole=live)
+    if view == "overlay" or request["direct"]:
+        setup["writable"].append(workspace)
+    if setup["linked"]:
+        _mount_linked(setup, view == "overlay", gits)
     for folder in (*setup["masked"], BACKSTAGE):
         linux.cover(folder)
-    return {"startedNs": started_ns, "bound": bound}
+    return {"startedNs": started_ns, "bound": live or bool(request["direct"])}
 
 
-def _read_only_overlay(workspace: str) -> bool:
+def _mount_linked(setup: Message, writable: bool, replaced: dict[str, bytes]) -> None:
+    source, target, _ = setup["linked"]
+    lower = masks.over(source, f"{LAYER}/git-mask", [], replaced)
+    if writable:
+        _overlay_for_changes(target, _new_layers(lower, "git-"))
+        setup["writable"].append(target)
+    elif not _read_only_overlay(target, lower):
+        linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC)
+        linux.make_read_only(target)
+
+
+def _mount_caches(setup: Message) -> None:
+    """Each shows the workspace's own cache over the user's. Neither is written: the layer is."""
+    for name, target, has_hosts in setup["caches"]:
+        own = f"{CACHES}/{name}"
+        for attempt, lower in enumerate([f"{own}:{HOST_CACHES}/{name}"] * has_hosts + [own]):
+            try:
+                os.makedirs(target, exist_ok=True)
+                _overlay(target, _new_layers(lower, f"{name}-", attempt))
+                setup["writable"].append(target)
+                break
+            except OSError:
+                # A command works without its caches, only more slowly.
+                continue
+
+
+def _overlay_for_changes(target: str, layers: str) -> None:
+    try:
+        _overlay(target, layers)
+    except OSError as error:
+        raise Failure(
+            "overlay_unavailable",
+            f"The workspace can no longer be given an overlay ({error.strerror}), so nothing ran.",
+            "Plan the command again; it will then write directly.",
+        ) from None
+
+
+def _read_only_overlay(target: str, lower: str) -> bool:
     # Through a read-only bind a host's socket or FIFO still works. Through an overlay neither does.
     try:
-        _overlay(workspace, f"lowerdir={LOWER}:{EMPTY}", linux.MS_RDONLY)
+        _overlay(target, f"lowerdir={lower}:{EMPTY}", linux.MS_RDONLY)
     except OSError:
         return False
     return True
 
 
-def _writable_layers(prefix: str) -> str:
+def _new_layers(lower: str, prefix: str, attempt: int = 0) -> str:
+    for name in ("upper", "work"):
+        if attempt:
+            # A volatile overlay's folders cannot be used twice.
+            os.rename(f"{LAYER}/{prefix}{name}", f"{LAYER}/{prefix}{name}-refused")
+        os.mkdir(f"{LAYER}/{prefix}{name}")
+    return _writable_layers(lower, prefix)
+
+
+def _writable_layers(lower: str, prefix: str) -> str:
     # Volatile: the layer is thrown away after a crash, so syncing it would be wasted.
-    return f"lowerdir={LOWER},upperdir={LAYER}/{prefix}upper,workdir={LAYER}/{prefix}work,volatile"
+    return f"lowerdir={lower},upperdir={LAYER}/{prefix}upper,workdir={LAYER}/{prefix}work,volatile"
 
 
 def _overlay(target: str, layers: str, flags: int = 0) -> None:

@@ -12,20 +12,54 @@ import os
 from collections.abc import Iterator
 
 from melra_executors.applying import apply_when_told
-from melra_executors.changes import DIRECTORY, FILE, SYMLINK, Change, Entry, ancestors, is_folder
-from melra_executors.failure import destination_exists, os_failure
+from melra_executors.changes import DIRECTORY, FILE, SYMLINK, Change, Entry, ancestors, is_folder, parent
+from melra_executors.editing import Miss, edited, too_large
+from melra_executors.failure import Failure, destination_exists, os_failure
+from melra_executors.hiding import Hiding
 from melra_executors.job import Job
-from melra_executors.staging import bounded, stage
+from melra_executors.staging import bounded, conflict, stage
 from melra_executors.tree import Tree
 
 
 def write(job: Job) -> None:
-    path, content = job.request["path"], job.blob
+    path = job.request["path"]
     _confine(job, path)
+    _replace(job, path, _file_as_expected(job, path), job.blob)
+
+
+def edit(job: Job) -> None:
+    path, limit = job.request["path"], job.request["maxBytes"]
+    _confine(job, path)
+    before = _file_as_expected(job, path)
+    data = job.tree.read(path, limit)
+    if data is None:
+        raise too_large(repr(path), limit)
+    if before is None or hashlib.sha256(data).hexdigest() != before.sha256:
+        raise conflict([path])
+    try:
+        content, replacements = edited(path, data, job.request["edits"], limit)
+    except Miss as miss:
+        job.tell(miss.found)
+        raise
+    job.tell({"replacements": replacements})
+    _replace(job, path, before, content)
+
+
+def _file_as_expected(job: Job, path: str) -> Entry | None:
     before = job.tree.entry(path)
     if before and before.type != FILE:
         reasons = {DIRECTORY: errno.EISDIR, SYMLINK: errno.ELOOP}
         raise os_failure(reasons.get(before.type, errno.EINVAL), path)
+    if (expected := job.request.get("expectedSha256")) and not (before and before.sha256 == expected):
+        raise Failure(
+            "file_sha256_mismatch",
+            f"{path!r} {'has changed' if before else 'is gone'} since it had that hash. Nothing was written.",
+            "Read it again.",
+        )
+    return before
+
+
+def _replace(job: Job, path: str, before: Entry | None, content: bytes) -> None:
     mode = before.mode if before else 0o666 & ~job.setup["umask"]
     after = Entry(FILE, mode, len(content), hashlib.sha256(content).hexdigest())
     _carry_out(job, [*_missing_folders(job, path), Change(path, before, after)], content)
@@ -44,14 +78,16 @@ def mkdir(job: Job) -> None:
 
 def delete(job: Job) -> None:
     path = job.request["path"]
+    hiding = job.hiding(parent(path))
     _confine(job, path)
     if not job.request["recursive"] and job.tree.is_folder(path) and job.tree.names(path):
         raise os_failure(errno.ENOTEMPTY, path)
-    _carry_out(job, bounded(Change(name, entry, None) for name, entry in _subtree(job.tree, path)))
+    _carry_out(job, bounded(Change(name, entry, None) for name, entry in _subtree(job.tree, hiding, path)))
 
 
 def move(job: Job) -> None:
     source, destination = job.request["path"], job.request["destination"]
+    hiding = job.hiding(parent(source))
     _confine(job, source, destination)
     tree = job.tree
     replaced = tree.entry(destination)
@@ -60,7 +96,7 @@ def move(job: Job) -> None:
 
     def changes() -> Iterator[Change]:
         yield from _missing_folders(job, destination)
-        for path, entry in _subtree(tree, source):
+        for path, entry in _subtree(tree, hiding, source):
             yield Change(path, entry, None)
             yield Change(destination + path[len(source) :], replaced, entry)
 
@@ -104,10 +140,16 @@ def _missing_folders(job: Job, path: str) -> list[Change]:
     return missing[::-1]
 
 
-def _subtree(tree: Tree, top: str) -> Iterator[tuple[str, Entry]]:
+def _subtree(tree: Tree, hiding: Hiding, top: str) -> Iterator[tuple[str, Entry]]:
     with tree.open(top, os.O_PATH | os.O_NOFOLLOW) as fd:
         entry = tree.entry_of(top, os.fstat(fd))
     yield top, entry
-    for path, _ in tree.walk(top) if is_folder(entry) else ():
+    for path, kind in tree.walk(top) if is_folder(entry) else ():
+        if hiding.hides(path, folder=kind == DIRECTORY):
+            raise Failure(
+                "path_holds_hidden",
+                f"{top!r} holds the hidden {path!r}, so nothing changed.",
+                "Use a command, such as `rm -r` or `mv`, which leaves hidden files where they are.",
+            )
         if below := tree.entry(path):
             yield path, below

@@ -62,7 +62,6 @@ def test_help_on_a_command_lists_its_flags(site):
         ["export"],
         ["export", "a", "--all"],
         ["export", "a", "--owner", "uid:0"],
-        ["export", "--all", "--since", "yesterday"],
         ["verify", "--key", ""],
         ["export", "--all", "--owner="],
         ["run", "--mode", ""],

@@ -12,7 +12,8 @@ EXPECTED = {
     "planned": "asked:awaiting_approval denied:policy_blocked started:running cancelled:cancelled",
     "awaiting_approval": "denied:policy_blocked started:running cancelled:cancelled",
     "running": f"""{ENDINGS} read_interrupted:planned changes_held:awaiting_approval
-        changes_applied:verifying budget_spent:budget_exhausted cancelled:cancelled""",
+        changes_applied:verifying budget_spent:budget_exhausted cancelled:cancelled
+        denied:policy_blocked""",
     "verifying": ENDINGS,
     "recovery_required": "evidence_held:verified_success failed:failed",
 }

@@ -101,7 +101,8 @@ def test_a_request_can_forbid_its_own_effect(forbidden, denied):
         ("./make", ["make"], False),
         ("./make", ["./make"], True),
         ("make", ["/usr/bin/make"], False),
-        ("make", ["*"], False),
+        ("make", ["*"], True),
+        ("make", ["m*"], False),
     ],
 )
 def test_a_command_must_be_listed_and_a_path_exactly(program, listed, admitted):

@@ -71,7 +71,7 @@ def test_a_misspelt_key_suggests_the_right_one(load, document, meant):
         (b'{"mutations": "deny"', "policy_malformed", "line 1"),
         (b'{"mutations": "deny", "mutations": "confirm"}', "policy_malformed", "mutations"),
         ([], "policy_malformed", "object"),
-        ({"mutations": "allow"}, "policy_invalid", "mutations"),
+        ({"mutations": "always"}, "policy_invalid", "mutations"),
         ({"unhinged": "false"}, "policy_invalid", "unhinged"),
         ({"allowedCommands": "git"}, "policy_invalid", "allowedCommands"),
         ({"deniedTraits": ["netwrok"]}, "policy_invalid", "deniedTraits"),

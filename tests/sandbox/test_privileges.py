@@ -56,7 +56,8 @@ async def test_the_supervisor_passes_on_only_harmless_variables(site):
     async with site.kernel() as agent:
         done = await agent.ok(python("print(open('/proc/self/environ').read(), end='')"))
     variables = set(done["output"]["stdout"].strip("\0").split("\0"))
-    assert variables == {"TERM=dumb", "HOME=/run/home", f"PATH={SYSTEM_PATH}"}
+    for_tools = ("GIT_OPTIONAL_LOCKS=0", "RUSTUP_AUTO_INSTALL=0", "UV_LINK_MODE=copy")
+    assert variables == {"TERM=dumb", "HOME=/run/home", f"PATH={SYSTEM_PATH}", *for_tools}
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -15,6 +15,7 @@ TASK_TOOLS = {
 }
 HARNESS_TOOLS = {
     *("read_file", "list_files", "write_file", "move_file", "delete_file", "run_command", "approve"),
+    *("edit_file", "search_files", "start_command", "command_output", "send_input", "stop_command", "undo"),
 }
 # The most that some clients keep of instructions, and of a description.
 KEPT_CHARACTERS = 2000
@@ -77,6 +78,7 @@ def test_the_schema_of_a_plan_admits_real_requests_and_no_unknown_field(mcp):
 
 def test_annotations_say_what_each_tool_can_do(mcp):
     reads = {"melra_capabilities", "melra_task_status", "melra_receipt", "read_file", "list_files"}
+    reads |= {"search_files", "command_output"}
     assert hinted(mcp, "read_only_hint") == reads
     assert hinted(mcp, "destructive_hint") == (TASK_TOOLS | HARNESS_TOOLS) - reads - {"melra_plan"}
     assert hinted(mcp, "idempotent_hint") == set()
@@ -134,7 +136,8 @@ def test_harness_tools_are_absent_unless_asked_for(site):
 def test_a_server_without_a_sandbox_says_so(site):
     site.extra_environment["MELRA_UNHINGED"] = "1"
     with served(site) as server:
-        assert hinted(server, "open_world_hint") == {"melra_execute", "run_command", "approve"}
+        runs_commands = {"melra_execute", "run_command", "start_command", "send_input", "approve"}
+        assert hinted(server, "open_world_hint") == runs_commands
         assert "sandbox off" in server.client.instructions
         assert len(server.client.instructions) <= KEPT_CHARACTERS
         assert server.call("melra_capabilities")["policy"]["unhingedWarning"]

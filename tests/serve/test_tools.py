@@ -163,7 +163,7 @@ class TestHarnessTools:
     def test_a_write_waits_for_its_phrase(self, mcp):
         asked = mcp.call("write_file", path="a.txt", content="one")
         answer = {"taskId": asked["taskId"], "phrase": asked["phrase"]}
-        assert asked.keys() == {"status", "taskId", "phrase", "expiresAt", "next"}
+        assert asked.keys() == {"status", "taskId", "reason", "phrase", "expiresAt", "next"}
         assert mcp.refused("approve", **answer | {"phrase": "yes"})[0] == "approval_phrase_mismatch"
         assert files(mcp) == []
         assert mcp.call("approve", **answer)["status"] == "verified_success"

@@ -120,6 +120,9 @@ class Rig:
             "maxOutputChars": 100_000,
             "limits": limits or {},
             "view": view,
+            "direct": ["."] if view == "direct" else [],
+            **dict.fromkeys(("pty", "job", "interactive"), False),
+            **{name: [] for name in ("scratch", "hidden", "indexes")},
             "protected": self.protected,
             "reserved": pool.site.reserved,
         }

@@ -35,6 +35,11 @@ def shell(script, **fields):
     return python("import os, sys; os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])", script, **fields)
 
 
+def sh(script, **fields):
+    """For the presets that admit a shell."""
+    return command("sh", "-c", script, **fields)
+
+
 def request(operation, **fields):
     return {"goal": "test", "operation": operation, **fields}
 
@@ -54,6 +59,26 @@ class Site:
         """Replaces the policy. Besides the usual reads, it allows `python3` unless `keys` say otherwise."""
         allowed = ["cat", "echo", "git", "ls", "pwd", "python3"]
         (self.folder / "policy.json").write_text(json.dumps({"allowedCommands": allowed, **keys}))
+
+    def use_preset(self, preset, **keys):
+        (self.folder / "policy.json").write_text(json.dumps({"preset": preset, **keys}))
+
+    def git(self, *arguments, cwd=None):
+        """Git outside the sandbox, as the user would run it. The first call gives the user a name."""
+        config = self.user_home / ".gitconfig"
+        if not config.exists():
+            config.write_text(
+                "[user]\nname = Test User\nemail = user@example.com\n[init]\ndefaultBranch = main\n"
+            )
+        done = subprocess.run(
+            ["git", *map(str, arguments)],
+            cwd=cwd or self.workspace,
+            env={"PATH": SYSTEM_PATH, "HOME": str(self.user_home)},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     @property
     def environment(self):

@@ -42,7 +42,8 @@ def edit_after_drafting(path):
 def receive_faults(self):
     global steps_left
     message, blob = receive(self)
-    steps_left = message.get("dieAtStep", steps_left)
+    # A fork may be asked to write again, and one order's fault is not the next one's.
+    steps_left = None if message["type"] == "write" else message.get("dieAtStep", steps_left)
     if message.get("inPlace"):
         drafts.Drafts._inherit = write_in_place
     if message.get("edit"):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from datetime import UTC, datetime
 from typing import Annotated
 
 import trio
@@ -12,7 +11,7 @@ from melra.cli import opening, shell
 from melra.cli.inspect import task_document
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
-from melra.contract.times import stamp
+from melra.contract.times import moment
 from melra.receipts import checking
 from melra.store.keys import Keys
 from melra.store.store import Records
@@ -37,7 +36,7 @@ def export(
     everything
         The whole chain.
     since
-        With --all: entries from this date or time on. It is UTC unless it names a zone.
+        With --all: entries from this date or time on, or of a span such as 8h. With no zone it is UTC.
     until
         With --all: entries before this date or time.
     workspace
@@ -46,8 +45,8 @@ def export(
         With --all: entries of this owner, such as uid:1000.
     """
     selection = {
-        "since": since and _moment(since),
-        "until": until and _moment(until),
+        "since": since and moment(since),
+        "until": until and moment(until),
         "workspace": workspace and os.path.realpath(workspace),
         "owner": owner,
     }
@@ -90,13 +89,3 @@ def _print_chains(records: Records, keys: Keys, selection: JsonObject) -> None:
         lines, head = records.chain.lines(chain), records.chain.signed_head(chain)
         for line in checking.export(lines, head, keys.trusted, keys.signer, selection, keep):
             sys.stdout.buffer.write((shell.visible(line) if sys.stdout.isatty() else line).encode() + b"\n")
-
-
-def _moment(text: str) -> str:
-    try:
-        moment = datetime.fromisoformat(text)
-        return stamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    except (ValueError, OverflowError):
-        raise MelraError(
-            "usage", f"{text!r} is not a date or a time.", "Write 2027-01-31, or 2027-01-31T18:00+01:00."
-        ) from None

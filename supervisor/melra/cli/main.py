@@ -19,7 +19,10 @@ app = App(
     result_action="return_value",
 )
 # Each is imported only when it is used.
-_MODULES = ("serve", "run", "approve", "resolve", "inspect", "export", "verify", "key", "policy", "demo")
+_MODULES = (
+    *("serve", "run", "approve", "resolve", "inspect", "diff", "undo"),
+    *("export", "verify", "key", "policy", "demo"),
+)
 for _name in _MODULES:
     app.command(f"melra.cli.{_name}:{_name}", name=_name)
 

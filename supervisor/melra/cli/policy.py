@@ -1,5 +1,7 @@
 """`melra policy`"""
 
+import json
+import os
 from pathlib import Path
 
 import trio
@@ -7,11 +9,49 @@ from cyclopts import App
 
 from melra.cli import opening, shell
 from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.kernel.caller import Caller
+from melra.kernel.settings import own_policy_path
 from melra.kernel.startup import open_kernel
+from melra.policy.model import Preset
 
-policy = App(name="policy", help="Try the policy.")
+policy = App(name="policy", help="Choose, find and try the policy.")
+
+
+@policy.command
+def init(preset: Preset = "coding", /) -> None:
+    """Give this workspace a policy of its own, kept in MELRA's home, and print its path.
+
+    Parameters
+    ----------
+    preset
+        `coding` asks only for what cannot be undone, `careful` for every change, and `ci` never.
+    """
+    settings = opening.settings()
+    target = own_policy_path(settings.home, settings.workspace)
+    for folder in reversed(target.parents[:3]):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    try:
+        with target.open("x") as file:
+            file.write(json.dumps({"preset": preset}, indent=2) + "\n")
+    except FileExistsError:
+        raise MelraError(
+            "policy_exists", f"{target} is there already.", "Edit it, or delete it first."
+        ) from None
+    print(shell.visible(str(target)))
+    if os.environ.get("MELRA_POLICY"):
+        shell.tell("melra: warning: MELRA_POLICY is set, and wins over this file.")
+
+
+@policy.command
+def path() -> None:
+    """Print the path of the policy file that is in force here."""
+    if (found := opening.settings().policy_path) is None:
+        raise MelraError(
+            "policy_not_found", "There is none, so the preset is `careful`.", "Run `melra policy init`."
+        )
+    print(shell.visible(str(found)))
 
 
 @policy.command

@@ -25,6 +25,7 @@ def describe(question: Question, columns: int) -> str:
     contract = question.contract
     operation = dict(contract["operation"])
     content = operation.pop("content", None)
+    edits = "".join(map(_edit_as_diff, operation.pop("edits", ()))) or None
     del operation["kind"], operation["action"]
     argv = [operation.pop("command"), *operation.pop("args")] if "command" in operation else None
     rows = {
@@ -38,7 +39,7 @@ def describe(question: Question, columns: int) -> str:
         "Held": question.task.hold and f"{question.task.hold.reason}: {_inline(question.task.hold.paths)}",
     }
     lines = []
-    for title, text in (("Content", content), ("Diff", question.diff)):
+    for title, text in (("Content", content), ("Edits", edits), ("Diff", question.diff)):
         if text is not None:
             lines.append(f"{title}:")
             for line in text.removesuffix("\n").split("\n"):
@@ -47,6 +48,11 @@ def describe(question: Question, columns: int) -> str:
         if value:
             lines += _folded(f"{name}:".ljust(_LABEL_COLUMNS), str(value), " " * _LABEL_COLUMNS, columns)
     return "\n".join(lines)
+
+
+def _edit_as_diff(edit: JsonObject) -> str:
+    sides = (sign + line for sign, side in (("-", "old"), ("+", "new")) for line in edit[side].split("\n"))
+    return "\n".join(["@@ everywhere" if edit["all"] else "@@ once", *sides, ""])
 
 
 def _folded(label: str, text: str, indent: str, columns: int) -> Iterator[str]:
@@ -68,6 +74,8 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         "Reads": footprint["read"] and _inline(footprint["read"]),
         "Changes": footprint["write"] and _inline(footprint["write"]),
         "Writes": direct,
+        "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
+        "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
     }
 
 

@@ -5,18 +5,13 @@ from pathlib import Path
 import trio
 
 from melra.cli import opening, shell
-from melra.cli.questions import ask
+from melra.cli.running import exit_code, run_asking
 from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.contract.states import PENDING, Status
-from melra.contract.task import Task
 from melra.kernel.caller import Caller
-from melra.kernel.kernel import Kernel
-from melra.kernel.operator import Operator
 from melra.kernel.outcomes import Executed
 from melra.kernel.startup import open_kernel
-
-_EXIT_CODES = {Status.VERIFIED_SUCCESS: 0, Status.AWAITING_APPROVAL: 3, Status.POLICY_BLOCKED: 4}
 
 
 def run(*, request: Path | None = None, task: str | None = None) -> int:
@@ -38,14 +33,16 @@ def run(*, request: Path | None = None, task: str | None = None) -> int:
         shown["next"] = f"Run `melra approve {short}`, then `melra run --task {short}`."
         shown["task"] = executed.task.present(with_phrase=True)
     shell.print_json(shown)
-    return _EXIT_CODES.get(executed.task.status, 2)
+    if executed.task.capability == "terminal.start" and executed.output:
+        shell.tell("melra: warning: a job ends with its supervisor, and so this one has. Use `melra serve`.")
+    return exit_code(executed)
 
 
 async def _plan_and_run(request: Request) -> Executed:
     async with open_kernel(opening.settings()) as kernel:
         task, _ = await kernel.plan(request, Caller.local())
         if task.status in PENDING:
-            return await _run(kernel, task)
+            return await run_asking(kernel, task)
         # Blocked, or the earlier task of an idempotency key, which is reported and not run again.
         found = await kernel.receipts(Caller.local(), task.id, None)
         return Executed(task, None, (found["receipts"] or [None])[-1], found.get("certificate"))
@@ -55,22 +52,4 @@ async def _resume(id_prefix: str) -> Executed:
     async with opening.existing_store() as store:
         task = await store.read(lambda records: records.tasks.starting_with(id_prefix))
     async with open_kernel(opening.settings(task.workspace)) as kernel:
-        return await _run(kernel, task)
-
-
-async def _run(kernel: Kernel, task: Task) -> Executed:
-    """A task can need approval twice: to run, and then for protected changes."""
-    operator = Operator(kernel.store, opening.operator_name())
-    while True:
-        try:
-            executed = await kernel.execute(task.id, Caller.local())
-        except MelraError as error:
-            if error.code != "approval_required":
-                raise
-            executed = await kernel.status(task.id, Caller.local())
-        if executed.task.status != Status.AWAITING_APPROVAL or not shell.can_ask():
-            return executed
-        question = await operator.question(task.id)
-        if not ask(question):
-            return Executed(await operator.deny(question))
-        await operator.approve(question)
+        return await run_asking(kernel, task)

@@ -91,3 +91,11 @@ def confirm(question: str) -> bool:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     return os.read(sys.stdin.fileno(), _LINE_BYTES).strip().lower() in (b"y", b"yes")
+
+
+def coloured(text: str, code: str | None) -> str:
+    """For text that has been made `visible`."""
+    wanted = (
+        code and sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
+    return f"\x1b[{code}m{text}\x1b[0m" if wanted else text

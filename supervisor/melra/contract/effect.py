@@ -14,6 +14,10 @@ class Footprint(Record):
     write: list[str] = []
     # Changed as the command runs, with no change set and so no undo.
     direct: list[str] = []
+    # Scratch folders that a job writes as it runs.
+    scratch: list[str] | None = None
+    # Hidden paths that a command may see.
+    reveal: list[str] | None = None
     limits: dict[str, int] | None = None
 
 

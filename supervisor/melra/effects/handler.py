@@ -1,24 +1,29 @@
 """What the kernel asks of each kind of effect."""
 
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 import trio
+from pydantic.alias_generators import to_camel
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.evidence import Predicate
+from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
 from melra.contract.task import Plan
 from melra.policy.decide import Proposal
 from melra.policy.model import Policy
 from melra.sandbox.channel import Channel
 from melra.sandbox.pool import Pool
-from melra.sandbox.toolchains import Toolchains
 from melra.store.store import Store
+from melra.toolchains.finding import Toolchains
 from melra.workspace.journal import MAX_SET_BYTES, Journalled
 from melra.workspace.paths import Paths
+from melra.workspace.receiving import receive_set
+from melra.workspace.surveyor import Surveyor
 
 Kind = TypeVar("Kind")
 
@@ -33,6 +38,9 @@ class Surroundings:
     store: Store
     toolchains: Toolchains
     protected: list[str]
+    surveyor: Surveyor
+    # For what outlives the task that started it. It is cancelled when the supervisor stops.
+    background: trio.Nursery
     # Held from staging a change set to verifying it, so that this supervisor's own tasks do not
     # conflict with each other.
     landing: trio.Lock = field(default_factory=trio.Lock)
@@ -41,25 +49,62 @@ class Surroundings:
         """The part of a request that every executor which stages a change set needs."""
         return {"maxJournalBytes": MAX_SET_BYTES, "protected": self.protected if find_protected else None}
 
+    @property
+    def roots(self) -> list[str]:
+        """All that a command works in, as a footprint spells it."""
+        linked = self.pool.site.linked
+        return [".", *([str(linked.folder)] if linked else [])]
+
+    async def receive(
+        self, channel: Channel, task_id: str, writable: Sequence[str], rename: tuple[str, str] | None = None
+    ) -> Journalled:
+        site = self.pool.site
+        return await receive_set(
+            channel,
+            self.store,
+            task_id,
+            writable=writable,
+            reserved=site.reserved,
+            rename=rename,
+            linked=site.linked,
+            max_undoable_bytes=self.policy.journal.max_bytes,
+        )
+
 
 @dataclass
 class Attempt:
     """One try at an effect. The handler fills it in as it goes, so that a failure leaves a record."""
 
     task_id: str
+    owner: str
     plan: Plan
     approved: bool
     # What is put here lasts until the outcome has been verified.
     resources: AsyncExitStack
+    # Stores `progress()` durably. Raises if the task has been cancelled.
+    checkpoint: Callable[["Attempt"], Awaitable[None]]
     sandbox: JsonObject | None = None
     # Whether the world may have changed in a way that no change set holds.
     escaped: bool = False
     output: JsonObject | None = None
+    # Whether the output says what was done, and so is untrue unless the changes land.
+    output_needs_changes: bool = False
+    # The scratch folders that have been changed, which the journal does not cover.
+    scratch: list[str] = field(default_factory=list)
     staged: Journalled | None = None
     # The executor that staged the set, if it is waiting to apply it.
     applier: Channel | None = None
     # The paths that the request itself names, which an approval of it has therefore shown.
     named: tuple[str, ...] = ()
+
+    def progress(self) -> JsonObject:
+        """What is stored of it, for recovery."""
+        return {
+            "output": self.output,
+            "sandbox": self.sandbox,
+            "outputNeedsChanges": self.output_needs_changes,
+            "scratch": self.scratch,
+        }
 
 
 class Stopped(MelraError):
@@ -70,7 +115,7 @@ class Handler(Protocol):
     kind: str
     actions: tuple[str, ...]
 
-    async def propose(self, request: Request) -> Proposal:
+    async def propose(self, request: Request, owner: str) -> Proposal:
         """Classify, work out the footprint, and fill in default evidence. Nothing is changed."""
 
     async def perform(self, attempt: Attempt) -> None:
@@ -87,3 +132,17 @@ def operation_as(kind: type[Kind], request: Request) -> Kind:
     if not isinstance(request.operation, kind):
         raise TypeError(f"a {request.operation.kind} operation reached the wrong handler")
     return request.operation
+
+
+def refuse_unused_fields(
+    operation: FileOperation | TerminalOperation, users: Mapping[str, Sequence[str]]
+) -> None:
+    """`users` gives the actions that each field is for. A precondition must never be silently dropped."""
+    for name, actions in users.items():
+        if getattr(operation, name) and operation.action not in actions:
+            spelt = to_camel(name)
+            raise MelraError(
+                f"{operation.kind}_field_unused:{spelt}",
+                f"`{spelt}` is for {' and '.join(actions)}, and {operation.action} would ignore it.",
+                "Leave it out.",
+            )

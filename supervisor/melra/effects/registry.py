@@ -6,9 +6,11 @@ from melra.effects.files.handler import FileHandler
 from melra.effects.handler import Handler, Surroundings
 from melra.effects.system import SystemHandler
 from melra.effects.terminal.handler import TerminalHandler
+from melra.effects.undo import UndoHandler
 
 HANDLERS: tuple[Callable[[Surroundings], Handler], ...] = (
     FileHandler,
     TerminalHandler,
+    UndoHandler,
     lambda _: SystemHandler(),
 )

@@ -17,7 +17,7 @@ class SystemHandler:
     kind = "system"
     actions: tuple[str, ...] = ("info",)
 
-    async def propose(self, request: Request) -> Proposal:
+    async def propose(self, request: Request, owner: str) -> Proposal:
         effect = Effect(capability="system.info", effect="read", risk="low", target="local-system")
         return Proposal(request, effect, (effect.target,))
 

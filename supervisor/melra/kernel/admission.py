@@ -60,7 +60,7 @@ class Admission:
         return await self._store.write(lambda records: self._turn_back(records, task, plan, admitted))
 
     async def _proposal_now(self, task: Task, plan: Plan) -> Proposal:
-        proposal = await self._planner.propose(plan.request)
+        proposal = await self._planner.propose(plan.request, task.owner)
         if task.hold:
             # The command has run. What is left is its change set, which the applier checks.
             return replace(proposal, effect=plan.effect, obstacle=None)

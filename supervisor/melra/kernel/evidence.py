@@ -6,6 +6,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.evidence import (
     EvidenceItem,
     ExitCode,
+    FileHash,
     FilePredicate,
     PageContains,
     Predicate,
@@ -32,9 +33,9 @@ async def gather_evidence(
         for each in predicates
     ]
     # Changes are always checked. Where the predicates cover them all, a pass would say nothing new.
-    covered = {change.path for change in changes if change.after and change.after.sha256} <= {
-        predicate.path for predicate in on_files
-    }
+    named = {predicate.path for predicate in on_files}
+    hashed = {predicate.path for predicate in on_files if isinstance(predicate, FileHash)}
+    covered = all(path in (hashed if old else named) for path, old, new in changes if new and new.sha256)
     if landed and not (landed.passed and on_files and covered):
         items.append(landed)
     return items

@@ -5,6 +5,7 @@ execute → record the change set → decide on it → apply → verify → reco
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 
 import trio
 
@@ -35,13 +36,12 @@ class Execution:
         if run.task.hold:
             return await self._settler.apply_held(run)
         async with AsyncExitStack() as resources:
-            attempt = Attempt(run.task.id, run.plan, run.task.approved_by is not None, resources)
+            task, checkpoint = run.task, partial(self._settler.checkpoint, run)
+            attempt = Attempt(
+                task.id, task.owner, run.plan, task.approved_by is not None, resources, checkpoint
+            )
             failure = await self._perform(run, attempt)
-            progress = {
-                "output": attempt.output,
-                "sandbox": attempt.sandbox,
-                "outputNeedsChanges": attempt.applier is not None,
-            }
+            progress = attempt.progress()
             if failure:
                 event, error = failure
                 if attempt.escaped:
@@ -52,7 +52,10 @@ class Execution:
                 return await self._settler.verify(run, progress, None)
             shown = attempt.named if attempt.approved else ()
             changes = staged.change_set
-            if objection := object_to_changes(self._policy, changes.changes, changes.protected, shown):
+            final = not (attempt.approved or changes.undoable)
+            if objection := object_to_changes(
+                self._policy, changes.changes, changes.protected, shown, unasked_and_final=final
+            ):
                 return await self._settler.hold(run, progress, staged, objection)
             return await self._settler.apply(run, progress, staged, attempt.applier)
 
@@ -69,6 +72,8 @@ class Execution:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 await self._with_retries(run, attempt, 0 if effect.mutates else budget.max_retries)
         except MelraError as error:
+            if error.code == CANCELLED.code:
+                return Event.CANCELLED, error
             # What a program does once it has started says nothing of whether it can be started.
             if attempt.output is not None or isinstance(error, Stopped):
                 self._breaker.ran(effect)

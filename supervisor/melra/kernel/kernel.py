@@ -62,7 +62,7 @@ class Kernel:
 
     async def rehearse(self, request: Request, caller: Caller) -> JsonObject:
         """What `plan` would decide, with nothing recorded."""
-        proposal = await self._planner.propose(request)
+        proposal = await self._planner.propose(request, caller.owner)
         verdict = await self.store.read(lambda records: self._planner.decide(records, proposal, now()))
         task = self._planner.new_task(
             Plan(request=proposal.request, effect=proposal.effect), verdict, caller.owner

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
@@ -31,6 +31,15 @@ class Outcome:
     sandbox: JsonObject | None = None
     # The set that was applied, if one was.
     landed: ChangeSet | None = None
+    scratch: Sequence[str] = ()
+
+    @classmethod
+    def after(cls, progress: JsonObject, event: Event, **fields: Any) -> Self:
+        return cls(event, sandbox=progress.get("sandbox"), scratch=progress.get("scratch", ()), **fields)
+
+    @classmethod
+    def unlanded(cls, progress: JsonObject, event: Event, error: MelraError | None) -> Self:
+        return cls.after(progress, event, output=output_without_changes(progress), error=error)
 
 
 @dataclass(frozen=True)
@@ -78,8 +87,12 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     receipt = records.chain.add("receipt", task.workspace, task.owner, fields)
     certificate = issue_certificate(records, ended, body["evidence"])
 
-    if plan.effect.mutates and not outcome.landed and not in_doubt:
+    if plan.effect.mutates and not outcome.landed and ended.status != Status.RECOVERY_REQUIRED:
         records.journal.discard(task.id)
+    # What an operator found applied, or a command wrote itself, the journal cannot take back.
+    settled_as_done = task.status == Status.RECOVERY_REQUIRED and ended.status == Status.VERIFIED_SUCCESS
+    if settled_as_done or (plan.effect.footprint.direct and (outcome.output or in_doubt)):
+        records.journal.note_direct_writes(task)
     # An unknown outcome keeps its use of a grant, or retries could overspend it.
     if ended.status not in (Status.VERIFIED_SUCCESS, Status.RECOVERY_REQUIRED):
         records.grants.refund(task.id)
@@ -130,7 +143,8 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
     landed = outcome.landed
     complete = not (plan.effect.footprint.direct or in_doubt)
     listed = _listed(landed) if landed else {"changes": []} if complete else {}
-    return {"undoable": complete and (landed is None or landed.undoable), **listed}
+    scratch = {"scratch": list(outcome.scratch)} if outcome.scratch else {}
+    return {"undoable": complete and (landed is None or landed.undoable), **listed, **scratch}
 
 
 def _listed(landed: ChangeSet) -> JsonObject:
@@ -176,7 +190,7 @@ def record_held_outcome(
     """End a task whose change set is held. Its command has run, so it gets a receipt."""
     progress = records.tasks.progress(task.id)
     records.tasks.set_progress(task.id, None)
-    outcome = Outcome(event, output_without_changes(progress), error, sandbox=progress.get("sandbox"))
+    outcome = Outcome.unlanded(progress, event, error)
     return record_outcome(records, task, records.tasks.plan(task), outcome, **changes)
 
 

@@ -41,8 +41,8 @@ class Planner:
         self._verifier = verifier
         self.policy_digest = digest(policy.to_json())
 
-    async def propose(self, request: Request) -> Proposal:
-        proposal = await self._handlers[request.operation.kind].propose(request)
+    async def propose(self, request: Request, owner: str) -> Proposal:
+        proposal = await self._handlers[request.operation.kind].propose(request, owner)
         if proposal.obstacle is None:
             try:
                 for predicate in (*request.required_evidence, *request.reconciliation):
@@ -58,7 +58,7 @@ class Planner:
         return decide(self._policy, proposal, uses, at)
 
     async def plan(self, request: Request, owner: str) -> tuple[Task, Plan]:
-        proposal = await self.propose(request)
+        proposal = await self.propose(request, owner)
         verdict = await self._store.read(lambda records: self.decide(records, proposal, now()))
         plan = Plan(request=proposal.request, effect=proposal.effect)
         task = self.new_task(plan, verdict, owner)

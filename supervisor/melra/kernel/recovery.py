@@ -28,7 +28,7 @@ _READ_INTERRUPTED = MelraError(
 )
 _DISCARDED = MelraError(
     "interrupted_mutation_not_applied",
-    "The supervisor stopped before any change had reached the workspace.",
+    "The supervisor stopped before any change had reached the workspace, scratch folders aside.",
     "Plan it again if it is still wanted.",
 )
 _UNKNOWN = MelraError(

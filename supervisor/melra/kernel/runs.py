@@ -13,6 +13,7 @@ from melra.kernel.run import Run
 from melra.store.database import StoreUnavailable
 from melra.store.leases import LEASE_TIME
 from melra.store.store import Records, Store
+from melra.workspace.retention import Retention
 
 _log = logging.getLogger(__name__)
 
@@ -24,9 +25,10 @@ Steps = Callable[[Run], Awaitable[Executed]]
 
 
 class Runs:
-    def __init__(self, store: Store, recovery: Recovery, nursery: trio.Nursery) -> None:
+    def __init__(self, store: Store, recovery: Recovery, retention: Retention, nursery: trio.Nursery) -> None:
         self._store = store
         self._recovery = recovery
+        self._retention = retention
         self._nursery = nursery
         self._runs: dict[str, Run] = {}
 
@@ -94,6 +96,7 @@ class Runs:
                 if trio.current_time() - searched > _ORPHAN_SECONDS:
                     searched = trio.current_time()
                     await self.recover()
+                await self._retention.apply_if_due()
 
     def _hear_cancellations(self, records: Records) -> None:
         for task_id, run in self._runs.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 from melra.contract.errors import MelraError
 from melra.policy.loading import load_policy
 from melra.policy.model import Policy
-from melra.store.home import find_home
+from melra.store.home import find_home, workspace_folder
 
 UNHINGED_WARNING = "--unsafe-local: no policy, no approvals and no sandbox. Commands can do all that you can."
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
@@ -41,19 +41,27 @@ def load_settings(
     has_file = bool(named) or os.path.lexists(policy_path)
     policy = load_policy(policy_path) if has_file else Policy()
 
-    unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
-    _refuse_enforced([mode, environment.get("MELRA_MODE"), policy.mode], unsafe=unsafe)
-    if unsafe:
-        sandbox = policy.sandbox.model_copy(update={"backend": "none"})
-        policy = policy.model_copy(update={"unhinged": True, "sandbox": sandbox})
-
     from_policy = policy.workspace_root and str(
         policy_path.parent / os.path.expanduser(policy.workspace_root)
     )
     spelt = _absolute(workspace or environment.get("MELRA_WORKSPACE") or from_policy or ".", environment)
     real = _checked_workspace(Path(os.path.realpath(spelt)), home)
     aliases = (spelt,) if spelt != real and ".." not in spelt.parts else ()
+
+    modes = [mode, environment.get("MELRA_MODE"), policy.mode]
+    if not named and os.path.lexists(own := own_policy_path(home, real)):
+        policy_path, has_file, policy = own, True, load_policy(own)
+    unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
+    _refuse_enforced([*modes, policy.mode], unsafe=unsafe)
+    if unsafe:
+        sandbox = policy.sandbox.model_copy(update={"backend": "none"})
+        policy = policy.model_copy(update={"unhinged": True, "sandbox": sandbox})
     return Settings(home, real, aliases, policy, policy_path if has_file else None, environment)
+
+
+def own_policy_path(home: Path, workspace: Path) -> Path:
+    """In the home and never in the repository, where the agent, or whoever wrote that, could change it."""
+    return workspace_folder(home, workspace) / "policy.json"
 
 
 def is_on(environment: Mapping[str, str], name: str) -> bool:

@@ -12,11 +12,12 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.states import Event
 from melra.contract.task import Hold, Task
-from melra.effects.handler import Surroundings
+from melra.effects.handler import Attempt, Surroundings
 from melra.kernel.approvals import challenge
 from melra.kernel.evidence import gather_evidence, own_word
 from melra.kernel.outcomes import Executed, Outcome, output_without_changes, record_outcome
 from melra.kernel.run import CANCELLED, Run
+from melra.policy.decide import nobody_to_ask
 from melra.policy.holds import Objection
 from melra.receipts.redaction import redact, redact_text
 from melra.sandbox.backend import SandboxUnavailable
@@ -28,8 +29,10 @@ from melra.workspace.changeset import ChangeSet
 from melra.workspace.diffs import render_diff
 from melra.workspace.journal import Journalled, find_set
 from melra.workspace.landing import Unsettled, land, roll_forward
+from melra.workspace.retention import Retention
 from melra.workspace.verifier import Verifier
 from melra_executors.failure import printable
+from melra_executors.staging import some_of
 
 T = TypeVar("T")
 
@@ -43,18 +46,35 @@ class _Withdrawn(Exception):
 
 
 class Settler:
-    def __init__(self, surroundings: Surroundings, verifier: Verifier) -> None:
+    def __init__(self, surroundings: Surroundings, verifier: Verifier, retention: Retention) -> None:
         self._surroundings = surroundings
         self._store = surroundings.store
         self._verifier = verifier
+        self._retention = retention
         self.closing = False
+
+    async def checkpoint(self, run: Run, attempt: Attempt) -> None:
+        def record(records: Records) -> None:
+            if run.cancelled or records.tasks.cancel_requested(run.task.id):
+                raise MelraError.of(CANCELLED)
+            records.tasks.set_progress(run.task.id, attempt.progress())
+
+        try:
+            await self._write(run, None, record, durable=True)
+        except BaseException:
+            attempt.scratch = []
+            raise
 
     async def hold(
         self, run: Run, progress: JsonObject, staged: Journalled, objection: Objection
     ) -> Executed:
+        paths = [printable(staged.change_set.shown(path)) for path in objection.paths[:_HELD_PATHS_LISTED]]
+        if self._surroundings.policy.approvals == "deny":
+            refusal = nobody_to_ask(objection.reason, f" for {some_of(paths)}")
+            return await self.fail(run, progress, refusal, Event.DENIED)
         hold = Hold(
             reason=objection.reason,
-            paths=[redact_text(printable(path)) for path in objection.paths[:_HELD_PATHS_LISTED]],
+            paths=list(map(redact_text, paths)),
             change_set_digest=staged.change_set.digest,
         )
         output = output_without_changes(progress)
@@ -158,6 +178,7 @@ class Settler:
             records.journal.mark(verifying.id, "applied")
 
         await self._insist(run, lambda: self._write(run, verifying, record, durable=False))
+        self._retention.grew(staged.change_set.content_bytes + len(staged.change_set.manifest))
         return await self.verify(run, progress, staged.change_set)
 
     async def verify(self, run: Run, progress: JsonObject, landed: ChangeSet | None) -> Executed:
@@ -170,18 +191,24 @@ class Settler:
             evidence.insert(0, own_word("operation_completed", passed=succeeded, summary=summary))
         held = all(item.passed for item in evidence)
         event = Event.FAILED if not succeeded else Event.EVIDENCE_HELD if held else Event.EVIDENCE_MISSED
-        return await self.finish(run, Outcome(event, output, None, evidence, progress["sandbox"], landed))
+        return await self.finish(
+            run, Outcome.after(progress, event, output=output, evidence=evidence, landed=landed)
+        )
 
     async def fail(
         self, run: Run, progress: JsonObject, error: MelraError, event: Event = Event.FAILED
     ) -> Executed:
-        outcome = Outcome(event, output_without_changes(progress), error, sandbox=progress.get("sandbox"))
-        return await self.finish(run, outcome)
+        return await self.finish(run, Outcome.unlanded(progress, event, error))
 
     async def finish(self, run: Run, outcome: Outcome) -> Executed:
         def record(records: Records) -> Executed:
             attempts = run.attempts or run.task.attempts or 1
-            executed = record_outcome(records, run.task, run.plan, outcome, attempts=attempts)
+            decision = run.task.policy_decision
+            if outcome.event == Event.DENIED and outcome.error:
+                decision = decision.model_copy(update={"outcome": "deny", "reason": outcome.error.code})
+            executed = record_outcome(
+                records, run.task, run.plan, outcome, attempts=attempts, policy_decision=decision
+            )
             kept: JsonObject = {"sandbox": outcome.sandbox} if outcome.event == Event.OUTCOME_UNKNOWN else {}
             if outcome.output and not run.waiting:
                 kept["output"] = outcome.output

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import trio
@@ -12,9 +12,10 @@ import melra
 import melra_executors
 import melra_profiles
 from melra.contract.canonical import JsonObject
-from melra.contract.errors import sole_error
+from melra.contract.errors import MelraError, sole_error
 from melra.effects.handler import Handler, Surroundings
 from melra.effects.registry import HANDLERS
+from melra.effects.terminal.jobs import close_abandoned_jobs
 from melra.kernel.admission import Admission
 from melra.kernel.caller import Caller
 from melra.kernel.execution import Execution
@@ -29,10 +30,13 @@ from melra.receipts.redaction import redact_text
 from melra.sandbox.backend import Backend, Site
 from melra.sandbox.bubblewrap import Bubblewrap
 from melra.sandbox.pool import open_pool
-from melra.sandbox.toolchains import find_toolchains
 from melra.sandbox.unconfined import UnsafeUnconfined
 from melra.store.store import Records, open_store
+from melra.toolchains.finding import Toolchains, find_ripgrep, find_toolchains, host_toolchains
+from melra.workspace.linked import find_linked_git
 from melra.workspace.paths import Paths
+from melra.workspace.retention import Retention
+from melra.workspace.surveyor import Surveyor
 from melra.workspace.verifier import Verifier
 from melra_executors.patterns import literal
 
@@ -50,32 +54,60 @@ async def open_kernel(
     A `rehearsal` only decides: it records nothing, and recovers nothing.
     """
     policy, environment = settings.policy, settings.environment
-    confined = policy.sandbox.backend != "none"
+    site, toolchains = _site_of(settings)
+    backend: Backend = Bubblewrap(site, environment.get("PATH", os.defpath))
+    backend = UnsafeUnconfined(site) if policy.sandbox.backend == "none" else backend
+    protected = [*defaults.PROTECTED, *policy.sandbox.protected, *_own_files(settings)]
+    patterns = {
+        "protected": protected,
+        "hidden": policy.hidden_patterns,
+        "scratch": [*defaults.SCRATCH, *policy.sandbox.scratch],
+        "scratchIfIgnored": defaults.SCRATCH_IF_IGNORED,
+    }
+    try:
+        async with (
+            open_store(settings.home, environment, create=True) as store,
+            open_pool(backend, site, patterns) as pool,
+            trio.open_nursery() as background,
+        ):
+            with closing(Surveyor(pool)) as surveyor:
+                if warm:
+                    pool.warm_up()
+                    background.start_soon(surveyor.warm_up)
+                paths = Paths(site, policy.hidden_patterns)
+                surroundings = Surroundings(
+                    policy, paths, pool, store, toolchains, protected, surveyor, background
+                )
+                handlers = {handler.kind: handler for handler in (kind(surroundings) for kind in kinds)}
+                async with _assembled(settings, surroundings, handlers, rehearsal=rehearsal) as kernel:
+                    yield kernel
+                background.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        raise sole_error(group) from None
+
+
+def _site_of(settings: Settings) -> tuple[Site, Toolchains]:
+    sandbox, environment, workspace = settings.policy.sandbox, settings.environment, settings.workspace
     # Relative to the policy file, as `workspaceRoot` is.
     base = settings.policy_path.parent if settings.policy_path else settings.home
-    listed = [Path(os.path.normpath(base / os.path.expanduser(path))) for path in policy.sandbox.read_only]
-    toolchains = find_toolchains(environment, settings.workspace, listed, confined=confined)
+    listed = tuple(Path(os.path.normpath(base / os.path.expanduser(path))) for path in sandbox.read_only)
+    linked = find_linked_git(workspace, settings.home)
+    git_folder = linked.folder / "worktrees" / linked.name if linked else workspace / ".git"
+    if sandbox.backend == "none":
+        toolchains = host_toolchains(environment)
+    else:
+        toolchains = find_toolchains(environment, workspace, settings.home, git_folder, listed)
     site = Site(
-        settings.workspace,
+        workspace,
         settings.home,
         settings.aliases,
-        toolchains.read_only,
-        policy.sandbox.limits.memory_bytes or Site.private_bytes,
+        listed,
+        sandbox.limits.memory_bytes or Site.private_bytes,
+        toolchains.furnishings,
+        linked,
+        find_ripgrep(environment, workspace),
     )
-    backend: Backend = (
-        Bubblewrap(site, environment.get("PATH", os.defpath)) if confined else UnsafeUnconfined(site)
-    )
-    protected = [*defaults.PROTECTED, *policy.sandbox.protected, *_own_files(settings)]
-    async with (
-        open_store(settings.home, environment, create=True) as store,
-        open_pool(backend, site, {"protected": protected}) as pool,
-    ):
-        if warm:
-            pool.warm_up()
-        surroundings = Surroundings(policy, Paths(site), pool, store, toolchains, protected)
-        handlers = {handler.kind: handler for handler in (kind(surroundings) for kind in kinds)}
-        async with _assembled(settings, surroundings, handlers, rehearsal=rehearsal) as kernel:
-            yield kernel
+    return site, toolchains
 
 
 @asynccontextmanager
@@ -85,19 +117,20 @@ async def _assembled(
     store, policy, workspace = surroundings.store, settings.policy, str(settings.workspace)
     verifier = Verifier(surroundings.pool, surroundings.paths)
     planner = Planner(store, policy, workspace, handlers, verifier)
-    settler = Settler(surroundings, verifier)
+    retention = Retention(store, workspace, policy.journal)
+    settler = Settler(surroundings, verifier, retention)
     recovery = Recovery(store, workspace, settler, verifier)
     admission, execution = Admission(store, policy, planner), Execution(policy, handlers, settler)
     try:
         async with trio.open_nursery() as nursery:
-            runs = Runs(store, recovery, nursery)
+            runs = Runs(store, recovery, retention, nursery)
             try:
                 if not rehearsal:
-                    await store.write(
-                        lambda records: _record_policy(records, settings, planner.policy_digest)
-                    )
+                    await store.write(lambda records: _record_start(records, settings, planner.policy_digest))
                     for run in await runs.recover():
                         await run.answered.wait()
+                    with suppress(MelraError):
+                        await retention.apply_if_due()
                     nursery.start_soon(runs.watch)
                 description = _describe(settings, handlers)
                 yield Kernel(store, workspace, description, planner, admission, execution, recovery, runs)
@@ -122,8 +155,9 @@ def _own_files(settings: Settings) -> list[str]:
     )
 
 
-def _record_policy(records: Records, settings: Settings, policy_digest: str) -> None:
+def _record_start(records: Records, settings: Settings, policy_digest: str) -> None:
     workspace = str(settings.workspace)
+    close_abandoned_jobs(records, workspace)
     last = records.chain.last_policy(workspace)
     if last is None or last.get("policyDigest") != policy_digest:
         loaded = {
@@ -139,7 +173,16 @@ def _describe(settings: Settings, handlers: Mapping[str, Handler]) -> JsonObject
     policy = settings.policy
     shown = policy.to_json()
     as_written = (
-        *("version", "preset", "mode", "unhinged", "mutations", "allowedCommands", "deniedTraits"),
+        *(
+            "version",
+            "preset",
+            "mode",
+            "unhinged",
+            "mutations",
+            "approvals",
+            "allowedCommands",
+            "deniedTraits",
+        ),
         *("circuitBreaker", "allowedDomains", "allowLocalhost", "popups"),
     )
     described = {name: shown[name] for name in as_written} | {

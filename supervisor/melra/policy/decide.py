@@ -27,6 +27,8 @@ class Proposal:
     targets: tuple[str, ...]
     # Why it could not work whatever policy says, such as a path outside the workspace.
     obstacle: MelraError | None = None
+    # Whether all that it changes, scratch folders aside, goes through the journal.
+    undoable: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,36 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
         return deny(_NO_EVIDENCE)
     if effect.mutates and policy.mutations == "deny":
         return deny(_MUTATIONS_DISABLED)
-    if isinstance(request.operation, FileOperation) and (refusal := _git_metadata(effect)):
+    # Under other presets such a write is like a command's: held if Git would run or obey it.
+    guards_git = policy.preset == "careful" and isinstance(request.operation, FileOperation)
+    if guards_git and (refusal := _git_metadata(effect)):
         return deny(refusal)
     if proposal.obstacle:
         return deny(proposal.obstacle)
-    if not effect.mutates:
-        return Verdict(decision("allow", "read_only_operation", effect.risk), grant=grant)
-    return Verdict(decision("confirm", "explicit_approval_required", effect.risk), grant=grant)
+    if (reason := _why_ask(policy, proposal)) is None:
+        reason = "undoable_change" if effect.mutates else "read_only_operation"
+        return Verdict(decision("allow", reason, effect.risk), grant=grant)
+    if policy.approvals == "deny":
+        return deny(nobody_to_ask(reason))
+    return Verdict(decision("confirm", reason, effect.risk), grant=grant)
+
+
+def _why_ask(policy: Policy, proposal: Proposal) -> str | None:
+    if proposal.effect.footprint.reveal:
+        return "hidden_path_revealed"
+    if not proposal.effect.mutates:
+        return None
+    if policy.mutations == "confirm":
+        return "explicit_approval_required"
+    return None if proposal.undoable else "changes_cannot_be_undone"
+
+
+def nobody_to_ask(reason: str, detail: str = "") -> MelraError:
+    return MelraError(
+        f"approval_unavailable:{reason}",
+        f"This needs a person's approval{detail}, and the policy never asks for one.",
+        "Do without it, or have the operator set `approvals` to `ask`.",
+    )
 
 
 _MUTATIONS_DISABLED = MelraError(
@@ -139,12 +164,14 @@ def _unlisted_command(policy: Policy, operation: TerminalOperation) -> MelraErro
     if command is None:
         return None
     name = program_name(command)
-    if name in SHELLS or name in PRIVILEGED:
+    if policy.preset == "careful" and (name in SHELLS or name in PRIVILEGED):
         return MelraError(
             "command_not_allowlisted",
-            f"{name} runs any other command, so no allowlist can admit it.",
+            f"{name} runs any other command, so under the `careful` preset no allowlist can admit it.",
             "Name the program itself, with its arguments in `args`.",
         )
+    if "*" in policy.allowed_commands:
+        return None
     if "/" in command:
         listed = command in policy.allowed_commands
     else:

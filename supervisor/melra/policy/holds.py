@@ -13,12 +13,18 @@ class Objection(NamedTuple):
 
 
 def object_to_changes(
-    policy: Policy, changes: Sequence[Change], protected: Collection[str], shown: Collection[str]
+    policy: Policy,
+    changes: Sequence[Change],
+    protected: Collection[str],
+    shown: Collection[str],
+    *,
+    unasked_and_final: bool = False,
 ) -> Objection | None:
     """Why a person must see a set before it lands, if one must.
 
     `shown` are paths that a person has approved changing by name. That covers removing what they
-    hold, but not what a moved folder brings with it.
+    hold, but not what a moved folder brings with it. `unasked_and_final` is for a set that nobody
+    approved and that turns out to be beyond undoing.
     """
     if policy.unhinged:
         return None
@@ -29,4 +35,7 @@ def object_to_changes(
         if path in guarded
         and not any(within(each, path) or (after is None and within(path, each)) for each in shown)
     ]
-    return Objection("protected_path_changed", unseen) if unseen else None
+    if unseen:
+        return Objection("protected_path_changed", unseen)
+    lost = [change.path for change in changes if change.before] if unasked_and_final else []
+    return Objection("changes_cannot_be_undone", lost) if lost else None

@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from melra.contract.wire import DAY_MS, EffectClass, PathText, Trait, Wire
 from melra.policy import defaults
 
 _GIB = 1 << 30
+Preset = Literal["careful", "coding", "ci"]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Line = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00\r\n]+$")]
 Lines = Annotated[list[Line], Field(max_length=1000)]
@@ -87,19 +88,29 @@ class Limits(Wire):
 class SandboxPolicy(Wire):
     backend: Literal["bubblewrap", "none"] = "bubblewrap"
     read_only: Lines = []
-    # Added to the defaults; `!pattern` takes one of them away.
+    # These three are added to the defaults; `!pattern` takes one of those away.
     protected: Lines = []
+    hidden: Lines = []
+    scratch: Lines = []
     limits: Limits = Limits()
+
+
+class JournalLimits(Wire):
+    max_bytes: Annotated[int, Field(ge=0, le=1 << 50)] = 2 * _GIB
+    max_age_days: Annotated[int, Field(ge=1, le=36_500)] = 14
 
 
 class Policy(Wire):
     schema_url: Annotated[str | None, Field(alias="$schema", exclude=True)] = None
-    preset: Literal["careful"] = "careful"
+    preset: Preset = "careful"
     version: Name = "1"
     workspace_root: Line | None = None
     mode: Literal["developer", "enforced"] = "developer"
     unhinged: bool = False
-    mutations: Literal["confirm", "deny"] = "confirm"
+    # `allow` covers only what can be undone.
+    mutations: Literal["confirm", "allow", "deny"] = "confirm"
+    # What becomes of whatever needs a person.
+    approvals: Literal["ask", "deny"] = "ask"
     allowed_commands: Lines = defaults.ALLOWED_COMMANDS
     reserved_environment: Lines = defaults.RESERVED_ENVIRONMENT
     denied_traits: list[Trait] = []
@@ -108,6 +119,7 @@ class Policy(Wire):
     max_file_bytes: Annotated[int, Field(ge=1, le=256 << 20)] = 10 << 20
     circuit_breaker: CircuitBreaker = CircuitBreaker()
     sandbox: SandboxPolicy = SandboxPolicy()
+    journal: JournalLimits = JournalLimits()
 
     # These govern kinds of effect that have no handler here. They are checked and kept, so that
     # a policy written for the TypeScript MELRA loads.
@@ -116,3 +128,14 @@ class Policy(Wire):
     popups: Literal["block", "allow"] = "block"
     memory_retention: MemoryRetention = MemoryRetention()
     credentials: Annotated[dict[Name, Credential], Field(max_length=64)] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_the_preset(cls, data: object) -> object:
+        if isinstance(data, dict) and isinstance(preset := data.get("preset"), str):
+            return defaults.PRESETS.get(preset, {}) | data
+        return data
+
+    @property
+    def hidden_patterns(self) -> list[str]:
+        return [*([] if self.preset == "careful" else defaults.HIDDEN), *self.sandbox.hidden]

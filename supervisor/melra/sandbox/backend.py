@@ -1,20 +1,51 @@
 """What a backend is: something that turns a profile into a way to start an executor."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.sandbox.profiles import Profile
+from melra.store.home import workspace_folder
 
 Kind = Literal["reader", "writer", "command"]
 ENTRY: dict[Kind, str] = {"reader": "template", "writer": "template", "command": "command"}
+PRIVATE_HOME = "/run/home"
 
 
 class SandboxUnavailable(MelraError):
     """No sandbox started, so nothing ran. There is no fallback."""
+
+
+class Cache(NamedTuple):
+    name: str
+    # Where it is in the sandbox.
+    target: str
+    # The user's own, which shows through and is never written.
+    host: Path | None
+
+
+@dataclass(frozen=True)
+class Furnishings:
+    """What a command's sandbox has besides the system and the workspace."""
+
+    mounts: tuple[Path, ...] = ()
+    links: Mapping[Path, Path] = field(default_factory=dict)
+    # Paths within `mounts` that must not be seen.
+    covered: tuple[Path, ...] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    caches: tuple[Cache, ...] = ()
+
+
+class LinkedGit(NamedTuple):
+    """The repository of a workspace that is a linked worktree."""
+
+    folder: Path
+    # The workspace's own name under `worktrees`.
+    name: str
 
 
 @dataclass(frozen=True)
@@ -27,6 +58,13 @@ class Site:
     aliases: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()
     private_bytes: int = 1 << 30
+    furnishings: Furnishings = field(default_factory=Furnishings)
+    linked: LinkedGit | None = None
+    ripgrep: Path | None = None
+
+    @property
+    def caches(self) -> Path:
+        return workspace_folder(self.home, self.workspace) / "caches"
 
     @property
     def reserved(self) -> list[str]:

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.sandbox import bwrap_program
-from melra.sandbox.backend import ENTRY, Kind, Launch, SandboxUnavailable, Site
+from melra.sandbox.backend import ENTRY, PRIVATE_HOME, Kind, Launch, SandboxUnavailable, Site
 from melra.sandbox.profiles import Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
-from melra.sandbox.seccomp import compile_filter
-from melra_executors.view import BACKSTAGE, EMPTY, LAYER, LOWER
+from melra.sandbox.seccomp import compile_filter, rename_filter
+from melra_executors.view import BACKSTAGE, CACHES, EMPTY, HOST_CACHES, LAYER, LINKED_LOWER, LOWER
 
-PRIVATE_HOME = "/run/home"
 _CODE = f"{BACKSTAGE}/code.zip"
 _PYTHON = f"{BACKSTAGE}/python"
 _LAYERS = f"{BACKSTAGE}/layers"
+_RIPGREP = f"{BACKSTAGE}/rg"
 
 
 class Bubblewrap:
@@ -31,6 +31,7 @@ class Bubblewrap:
         self._search_path = search_path
         self._filters: dict[str, bytes] = {}
         self._host_paths: dict[str, list[str]] = {}
+        self._tools: list[str] | None = None
 
     def explain(self, stderr: str) -> MelraError:
         return bwrap_program.explain(stderr)
@@ -70,40 +71,82 @@ class Bubblewrap:
         launch.argv += python_arguments(_CODE, ENTRY[kind])
 
     def _for_files(self, launch: Launch, kind: Kind, layers: Path) -> None:
-        launch.argv += ["--dev-bind", os.devnull, os.devnull]
-        launch.argv += ["--bind" if kind == "writer" else "--ro-bind", str(self._site.workspace), LOWER]
-        for reserved in self._site.reserved:
+        site, bind = self._site, "--bind" if kind == "writer" else "--ro-bind"
+        launch.argv += ["--dev-bind", os.devnull, os.devnull, bind, str(site.workspace), LOWER]
+        for reserved in site.reserved:
             _mask(launch, f"{LOWER}/{reserved}")
+        launch.setup = {"root": LOWER, "layers": _LAYERS, "linked": self._show_linked(launch, bind)}
         if kind == "reader":
             launch.argv += ["--ro-bind", str(layers), _LAYERS]
-        launch.setup = {"root": LOWER, "layers": _LAYERS}
+            if site.ripgrep:
+                launch.argv += ["--ro-bind-try", str(site.ripgrep), _RIPGREP]
+                launch.setup["ripgrep"] = _RIPGREP
+
+    def _show_linked(self, launch: Launch, bind: str) -> list[str] | None:
+        if (linked := self._site.linked) is None:
+            return None
+        launch.argv += [bind, str(linked.folder), LINKED_LOWER]
+        return [LINKED_LOWER, str(linked.folder), linked.name]
 
     def _for_command(self, launch: Launch, profile: Profile, layer: Path) -> None:
         site = self._site
         for name, text in self._etc.items():
             _add_file(launch, f"/etc/{name}", text.encode())
-        own = [Path(path) for path in ("/proc", "/dev", BACKSTAGE, *profile.private)]
-        tools = {path: self._real_tools(path, own) for path in site.read_only}
-        shown = [*map(Path, self._host_paths[profile.name]), site.workspace]
-        # Each is mounted where it really is, so the workspace and the home have one place each.
-        for real in sorted(filter(None, tools.values())):
-            if not any(map(real.is_relative_to, shown)):
-                self._bind(launch, real, real)
-                shown.append(real)
-        launch.argv += ["--bind", str(site.workspace), LOWER, "--bind", str(layer), LAYER]
-        launch.argv += ["--dir", EMPTY, "--dir", str(site.workspace)]
-        shown += [Path("/etc", name) for name in self._etc]
-        spellings = {path: real for path, real in tools.items() if real}
-        for alias, real in sorted((spellings | dict.fromkeys(site.aliases, site.workspace)).items()):
-            # Bubblewrap gives up if a link would replace, or lie in, anything that it has placed.
-            if not any(map(alias.is_relative_to, shown)) and not _holds_any(alias, [*shown, *own]):
-                launch.argv += ["--symlink", str(real), str(alias)]
-                shown.append(alias)
+        if self._tools is None:
+            self._tools = self._tool_arguments(profile)
+        launch.argv += self._tools
+        for path, content in site.furnishings.files.items():
+            _add_file(launch, path, content, "0644")
+        launch.argv += ["--bind", str(site.workspace), LOWER, "--bind", str(layer), LAYER, "--dir", EMPTY]
         launch.setup = {
             "sealed": profile.sealed,
             "masked": [str(site.workspace / reserved) for reserved in site.reserved],
             "writable": ["/dev", *profile.private],
+            "linked": self._show_linked(launch, "--ro-bind"),
+            "caches": self._show_caches(launch),
+            "renames": rename_filter(),
         }
+
+    def _tool_arguments(self, profile: Profile) -> list[str]:
+        site, launch = self._site, Launch()
+        own = [Path(path) for path in ("/proc", "/dev", BACKSTAGE, *profile.private)]
+        listed = {path: self._real_tools(path, own) for path in site.read_only}
+        roots = [site.workspace, *([site.linked.folder] if site.linked else [])]
+        shown = [*map(Path, self._host_paths[profile.name]), *roots]
+        # Each is mounted where it really is, so the workspace and the home have one place each.
+        for real in sorted({*filter(None, listed.values()), *site.furnishings.mounts}):
+            if not any(map(real.is_relative_to, shown)):
+                self._bind(launch, real, real)
+                shown.append(real)
+        for path in site.furnishings.covered:
+            if path.is_dir():
+                _mask(launch, str(path))
+            elif path.exists():
+                launch.argv += ["--ro-bind", os.devnull, str(path)]
+        for root in roots:
+            launch.argv += ["--dir", str(root)]
+        shown += [Path("/etc", name) for name in self._etc]
+        made = [*own, *map(Path, site.furnishings.files), *(Path(c.target) for c in site.furnishings.caches)]
+        spellings = {**site.furnishings.links, **{path: real for path, real in listed.items() if real}}
+        for alias, real in sorted((spellings | dict.fromkeys(site.aliases, site.workspace)).items()):
+            # Bubblewrap gives up if a link would replace, or lie in, anything that it has placed.
+            if not any(map(alias.is_relative_to, shown)) and not _holds_any(alias, [*shown, *made]):
+                launch.argv += ["--symlink", str(real), str(alias)]
+                shown.append(alias)
+        return launch.argv
+
+    def _show_caches(self, launch: Launch) -> list[tuple[str, str, bool]]:
+        site, shown = self._site, []
+        for name, target, host in site.furnishings.caches:
+            # Made each time, so that a cache can be deleted whenever the user likes.
+            for folder in (site.caches.parents[1], site.caches.parent, site.caches, site.caches / name):
+                folder.mkdir(0o700, exist_ok=True)
+            launch.argv += ["--dir", target]
+            if host:
+                launch.argv += ["--ro-bind-try", str(host), f"{HOST_CACHES}/{name}"]
+            shown.append((name, target, host is not None))
+        launch.argv += ["--ro-bind", str(site.caches), CACHES] if shown else []
+        return shown
 
     def _real_tools(self, path: Path, own: list[Path]) -> Path | None:
         """Where an entry of `sandbox.readOnly` leads, or None if there is nothing to show."""
@@ -132,7 +175,7 @@ class Bubblewrap:
             self._bind(launch, real, Path(path))
 
     def _bind(self, launch: Launch, real: Path, path: Path) -> None:
-        launch.argv += ["--ro-bind", str(real), str(path)]
+        launch.argv += ["--ro-bind-try", str(real), str(path)]
         if self._site.home.is_relative_to(real):
             _mask(launch, str(path / self._site.home.relative_to(real)))
 
@@ -183,8 +226,8 @@ def _not_allowed(path: Path, reason: str) -> MelraError:
     )
 
 
-def _add_file(launch: Launch, path: str, content: bytes) -> None:
-    launch.argv += ["--perms", "0444", "--file", launch.passing(content), path]
+def _add_file(launch: Launch, path: str, content: bytes, mode: str = "0444") -> None:
+    launch.argv += ["--perms", mode, "--file", launch.passing(content), path]
 
 
 def _mask(launch: Launch, folder: str) -> None:

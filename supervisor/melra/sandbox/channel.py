@@ -42,6 +42,11 @@ class Channel:
         self._received = bytearray()
         self._unsent = memoryview(b"")
         self._on_fault = on_fault
+        self._peeked: tuple[str, JsonObject, bytes] | None = None
+        # Whether the last thing on the pipe was the end of an answer.
+        self.has_answered = False
+        # What this executor may ask for in the middle of its work, by the type of the message.
+        self.services: dict[str, Callable[[JsonObject], Awaitable[None]]] = {}
 
     def close(self) -> None:
         if self._socket.fileno() >= 0:
@@ -56,11 +61,21 @@ class Channel:
     def send_descriptor(self, fd: int) -> None:
         socket.send_fds(self._socket, [b"."], [fd], socket.MSG_NOSIGNAL)
 
+    async def hand_over(self, fd: int) -> None:
+        while True:
+            try:
+                return self.send_descriptor(fd)
+            except BlockingIOError:
+                await self._wait_for_room()
+            except ConnectionError:
+                return None
+
     async def send(self, message: JsonObject, blob: bytes = b"") -> None:
         await self.send_frames(frame(message, blob))
 
     async def send_frames(self, frames: bytes) -> None:
         """Says nothing if the executor has gone: the next `receive` finds its last word, or its loss."""
+        self.has_answered = False
         self._unsent = memoryview(frames)
         await self.flush()
 
@@ -87,21 +102,35 @@ class Channel:
         hasty_pulses = 0
         while True:
             asked_at = trio.current_time()
-            kind, message, blob = await self._next_frame()
+            self.has_answered = False
+            kind, message, blob = self._peeked or await self._next_frame()
+            self._peeked = None
+            self.has_answered = kind == "result" and kind in expected and not self._received
             if kind in expected:
                 return kind, message, blob
             if kind == "error":
                 refusal = self.checked(_Refusal, message)
                 raise MelraError(refusal.code, refusal.cause, refusal.fix)
+            if kind in self.services:
+                await self.services[kind](message)
+                continue
             if kind != "pulse":
                 raise self.garbage("a message out of turn")
             hasty_pulses = hasty_pulses + 1 if trio.current_time() - asked_at < _PULSE_GAP_SECONDS else 0
             if hasty_pulses > 10_000:
                 raise self.flood()
 
+    async def peek(self) -> str:
+        """The type of the next message, which is left for `receive`."""
+        self._peeked = self._peeked or await self._next_frame()
+        return self._peeked[0]
+
     async def result(self, model: type[Reply]) -> tuple[Reply, bytes]:
         _, message, blob = await self.receive("result")
         return self.checked(model, message), blob
+
+    async def found(self, model: type[Reply]) -> Reply:
+        return self.checked(model, (await self.receive("found"))[1])
 
     def checked(self, model: type[Reply], message: JsonObject) -> Reply:
         try:
@@ -166,6 +195,7 @@ class Channel:
         return self._fault("executor_reply_invalid", f"sent {what}")
 
     def _fault(self, code: str, what: str) -> ExecutorFault:
+        self.has_answered = False
         self._on_fault()
         return ExecutorFault(
             code, f"The executor {what}, so it was ended.", "Ask again. If it happens again, report it."

@@ -1,15 +1,16 @@
 """The warm pool: executors started ahead of their requests.
 
-Our own one-shot code is forked in two standing sandboxes, one that can write the workspace and one
+Our own code is forked in two standing sandboxes, one that can write the workspace and one
 that cannot. Foreign code never shares a sandbox, so each command takes a whole one.
 """
 
 import os
 import socket
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import trio
@@ -18,17 +19,20 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError, sole_error
 from melra.contract.wire import Wire
 from melra.sandbox.backend import Backend, Kind, Site
-from melra.sandbox.channel import Channel
+from melra.sandbox.channel import Channel, ExecutorFault
 from melra.sandbox.layers import Layers, discard
 from melra.sandbox.process import Sandbox
 from melra_executors import landlock
+from melra_executors.job import REPEATABLE
 
 _SPARE_FORKS = 2
+_NARROWED_FORKS = 8
 _SPARE_SANDBOXES = 2
 # Past this, callers wait their turn.
 _MAX_COMMANDS = 32
 # Lets the caller have its answer before the work of replacing a sandbox begins.
 _REFILL_DELAY_SECONDS = 0.003
+_NO_PATTERNS: JsonObject = {"protected": [], "hidden": [], "scratch": [], "scratchIfIgnored": []}
 
 
 class _Probe(Wire):
@@ -40,6 +44,8 @@ class _Standing:
     sandbox: Sandbox
     spares: deque[Channel]
     starting: trio.Lock
+    # Forks that have answered, by the folders that they are narrowed to, least recently used first.
+    narrowed: dict[Hashable, Channel] = field(default_factory=dict)
 
     def fork(self) -> Channel:
         ours, theirs = socket.socketpair()
@@ -57,11 +63,12 @@ class Pool:
         self.site = site
         self._layers = layers
         self._nursery = nursery
-        self._setup = {"workspace": str(site.workspace), **setup}
+        self._setup = {"workspace": str(site.workspace), "reserved": site.reserved, **_NO_PATTERNS, **setup}
         self._standing: dict[Kind, _Standing] = {}
         self._spares: deque[Sandbox] = deque()
         self._keeps_spares = False
         self._root = self._identify_root()
+        self._generation = 0
         self._overlay: bool | None = None if backend.confines else False
         self._commands = trio.Semaphore(_MAX_COMMANDS)
 
@@ -90,6 +97,39 @@ class Pool:
         channel = standing.spares.popleft() if standing.spares else standing.fork()
         return OneShot(channel, self.report(standing.sandbox), lambda: self._replace_fork(kind, standing))
 
+    async def ask(
+        self, kind: Literal["reader", "writer"], place: Hashable, request: JsonObject, blob: bytes = b""
+    ) -> "OneShot":
+        """A fork that has been sent the request, to be used in a `with` block.
+
+        Forking and ending cost far more than a small read does. So a fork that has answered is
+        asked again when `place` is the same. That is only a hint: the fork itself refuses a request
+        for which it would have narrowed itself in any other way.
+        """
+        self._drop_if_stale()
+        standing = self._standing.get(kind)
+        if standing and (channel := standing.narrowed.pop(place, None)):
+            executor = OneShot(channel, self.report(standing.sandbox), lambda: None)
+            if await executor.takes(request, blob):
+                return replace(executor, keep=partial(self._keep, kind, standing, place))
+        executor = await self.one_shot(kind)
+        if self._keeps_spares and request["type"] in REPEATABLE:
+            executor.keep = partial(self._keep, kind, self._standing[kind], place)
+        try:
+            await executor.channel.send(request, blob)
+        except BaseException:
+            executor.channel.close()
+            raise
+        return executor
+
+    def _keep(self, kind: Kind, standing: _Standing, place: Hashable, channel: Channel) -> None:
+        if self._standing.get(kind) is not standing or place in standing.narrowed:
+            channel.close()
+            return
+        standing.narrowed[place] = channel
+        if len(standing.narrowed) > _NARROWED_FORKS:
+            standing.narrowed.pop(next(iter(standing.narrowed))).close()
+
     def _replace_fork(self, kind: Kind, standing: _Standing) -> None:
         while (
             self._keeps_spares
@@ -99,9 +139,12 @@ class Pool:
             standing.spares.append(standing.fork())
 
     @asynccontextmanager
-    async def command(self) -> AsyncIterator[Sandbox]:
-        """A sandbox of its own. Its layer lasts until the block ends; call `end` before reading it."""
-        async with self._commands:
+    async def command(self, *, queued: bool = True) -> AsyncIterator[Sandbox]:
+        """A sandbox of its own. Its layer lasts until the block ends; call `end` before reading it.
+
+        One that is not `queued` takes no turn, since it may stay for days.
+        """
+        async with self._commands if queued else nullcontext():
             sandbox = await self._ready_command_sandbox()
             try:
                 yield sandbox
@@ -124,6 +167,11 @@ class Pool:
                 raise
             self._spares.appendleft(sandbox)
         return self._overlay
+
+    def generation(self) -> int:
+        """Goes up when the workspace has become another folder, which older executors do not see."""
+        self._drop_if_stale()
+        return self._generation
 
     def doubt_overlay(self) -> None:
         self._overlay = None
@@ -158,7 +206,7 @@ class Pool:
 
     def _retire(self, kind: Kind) -> None:
         if standing := self._standing.pop(kind, None):
-            for channel in standing.spares:
+            for channel in (*standing.spares, *standing.narrowed.values()):
                 channel.close()
             self._nursery.start_soon(standing.sandbox.end)
 
@@ -208,6 +256,7 @@ class Pool:
         """A sandbox holds the folder that was the workspace when it started, even after a new clone."""
         if (root := self._identify_root()) != self._root:
             self._root = root
+            self._generation += 1
             self._drop_all()
 
     def _drop_all(self) -> None:
@@ -225,15 +274,33 @@ class Pool:
 class OneShot:
     channel: Channel
     report: JsonObject
-    _replace: Callable[[], None]
+    after: Callable[[], None]
+    keep: Callable[[Channel], None] | None = None
+
+    async def takes(self, request: JsonObject, blob: bytes) -> bool:
+        """For a fork that has been idle. Until it has said something, it has done nothing."""
+        taken = False
+        try:
+            await self.channel.send(request, blob)
+            taken = await self.channel.peek() != "unfit"
+        except ExecutorFault as fault:
+            if fault.code != "executor_lost":
+                raise
+        finally:
+            if not taken:
+                self.channel.close()
+        return taken
 
     def __enter__(self) -> "OneShot":
         return self
 
     def __exit__(self, *_: object) -> None:
-        # The fork ends at its next use of the pipe, which is never more than a pulse away.
-        self.channel.close()
-        self._replace()
+        if self.keep and self.channel.has_answered:
+            self.keep(self.channel)
+        else:
+            # The fork ends at its next use of the pipe, which is never more than a pulse away.
+            self.channel.close()
+        self.after()
 
 
 @asynccontextmanager

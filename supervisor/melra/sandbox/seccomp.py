@@ -2,13 +2,44 @@
 
 import errno
 import os
+from functools import cache
 from typing import Any
 
 from melra.contract.canonical import JsonObject
 from melra.sandbox.backend import SandboxUnavailable
+from melra_executors.renames import UNHEARD
 
 
 def compile_filter(rules: list[JsonObject]) -> bytes:
+    seccomp = _library()
+    # The filter knows only this machine's native calls, and kills a process that makes any other.
+    program = seccomp.SyscallFilter(seccomp.ALLOW)
+    program.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
+    for rule in rules:
+        action = seccomp.ERRNO(getattr(errno, rule.get("errno", "EPERM")))
+        for name in rule["deny"]:
+            for conditions in _alternatives(seccomp, rule.get("when")):
+                program.add_rule(action, name, *conditions)
+    return _exported(program)
+
+
+@cache
+def rename_filter() -> JsonObject:
+    """What `melra_executors.renames` needs: a filter that stops each rename, and the numbers of calls."""
+    seccomp = _library()
+    program = seccomp.SyscallFilter(seccomp.ALLOW)
+    numbers = {
+        name: seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)
+        for name in ("rename", "renameat", "renameat2", "seccomp")
+    }
+    for name in ("rename", "renameat", "renameat2"):
+        # Newer architectures lack the older calls.
+        if numbers[name] >= 0:
+            program.add_rule(seccomp.NOTIFY, name, seccomp.Arg(5, seccomp.NE, UNHEARD))
+    return numbers | {"filter": _exported(program).hex()}
+
+
+def _library() -> Any:
     try:
         import pyseccomp
     except (ImportError, OSError, RuntimeError):
@@ -17,15 +48,10 @@ def compile_filter(rules: list[JsonObject]) -> bytes:
             "libseccomp is missing, so no sandbox can be given its system call filter.",
             "Install it (`apt-get install libseccomp2`).",
         ) from None
+    return pyseccomp
 
-    # The filter knows only this machine's native calls, and kills a process that makes any other.
-    program = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-    program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
-    for rule in rules:
-        action = pyseccomp.ERRNO(getattr(errno, rule.get("errno", "EPERM")))
-        for name in rule["deny"]:
-            for conditions in _alternatives(pyseccomp, rule.get("when")):
-                program.add_rule(action, name, *conditions)
+
+def _exported(program: Any) -> bytes:
     with open(os.memfd_create("seccomp"), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)

@@ -16,7 +16,9 @@ class UnsafeUnconfined:
         self._site = site
 
     def launch(self, kind: Kind, profile: Profile, layers: Path) -> Launch:
-        launch = Launch(setup={"root": str(self._site.workspace), "layers": str(layers)})
+        site = self._site
+        launch = Launch(setup={"root": str(site.workspace), "layers": str(layers), "linked": None})
+        launch.setup["ripgrep"] = site.ripgrep and str(site.ripgrep)
         code = f"/proc/self/fd/{launch.passing(executor_code())}"
         launch.argv = [interpreter(), *python_arguments(code, ENTRY[kind])]
         return launch

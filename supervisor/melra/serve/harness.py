@@ -6,10 +6,24 @@ from typing import Annotated
 from pydantic import Field
 
 from melra.contract.canonical import JsonObject
-from melra.contract.operations import Arguments, Command, Content, Environment, TimeoutMs
+from melra.contract.operations import (
+    Arguments,
+    Command,
+    Content,
+    Environment,
+    Glob,
+    Input,
+    LineCount,
+    OldText,
+    PathList,
+    Pattern,
+    PollMs,
+    Position,
+    TimeoutMs,
+)
 from melra.contract.request import parse_request
 from melra.contract.states import ACTIVE, Status
-from melra.contract.wire import PathText, Uuid, Wire
+from melra.contract.wire import PathText, Sha256, Uuid, Wire
 from melra.kernel.approvals import Answer
 from melra.kernel.outcomes import Executed
 from melra.serve.tool import DEFAULT_WAIT_MS, Session, Tool, WaitMs
@@ -18,9 +32,25 @@ from melra.serve.tool import DEFAULT_WAIT_MS, Session, Tool, WaitMs
 class _Waits(Wire):
     wait_ms: Annotated[WaitMs, Field(exclude=True)] = DEFAULT_WAIT_MS
 
+    def fields(self) -> JsonObject:
+        """Those of the operation."""
+        return self.to_json()
+
 
 class _OnPath(_Waits):
     path: PathText
+
+
+class _Read(_OnPath):
+    offset: Position | None = None
+    limit: LineCount | None = None
+
+
+class _Search(_Waits):
+    pattern: Pattern
+    path: PathText = "."
+    glob: Glob | None = None
+    regex: bool = False
 
 
 class _OnTree(_OnPath):
@@ -29,6 +59,19 @@ class _OnTree(_OnPath):
 
 class _Write(_OnPath):
     content: Content
+    expected_sha256: Sha256 | None = None
+
+
+class _Edit(_OnPath):
+    old: OldText
+    new: Content
+    all: bool = False
+    expected_sha256: Sha256 | None = None
+
+    def fields(self) -> JsonObject:
+        fields = self.to_json()
+        edit = {name: fields.pop(name) for name in ("old", "new", "all")}
+        return fields | {"edits": [edit]}
 
 
 class _Move(_OnPath):
@@ -36,12 +79,46 @@ class _Move(_OnPath):
     overwrite: bool | None = None
 
 
-class _Run(_Waits):
+class _Launch(_Waits):
     command: Command
     args: Arguments = []
     cwd: PathText | None = None
     env: Environment | None = None
+    pty: bool | None = None
+    writes: PathList | None = None
+    reveal: PathList | None = None
+
+
+class _Run(_Launch):
+    input: Input | None = None
+    # Long enough for a test suite, since the call itself answers `running` in good time.
+    timeout_ms: TimeoutMs = 600_000
+
+
+class _Start(_Launch):
+    interactive: bool = False
     timeout_ms: TimeoutMs | None = None
+
+
+class _OfJob(_Waits):
+    job_id: Uuid
+
+
+class _Stop(_OfJob):
+    cursor: Position | None = None
+
+
+class _Output(_Stop):
+    poll_ms: PollMs | None = None
+
+
+class _Send(_OfJob):
+    input: Input
+    append_newline: bool = True
+
+
+class _Undo(_Waits):
+    task_id: Uuid
 
 
 class _Approve(_Waits):
@@ -55,7 +132,7 @@ def _operation(
     """The tool's arguments are the operation's fields."""
 
     async def call(session: Session, arguments: _Waits) -> JsonObject:
-        operation = {"kind": kind, "action": action, **arguments.to_json()}
+        operation = {"kind": kind, "action": action, **arguments.fields()}
         request = parse_request(
             {"goal": f"{kind} {action}", "operation": operation, "requiredEvidence": list(evidence)}
         )
@@ -83,6 +160,7 @@ def _result(executed: Executed) -> JsonObject:
     elif task.status == Status.AWAITING_APPROVAL and task.approval:
         result |= {
             "status": "approval_required",
+            "reason": task.policy_decision.reason,
             "phrase": task.approval.phrase,
             "expiresAt": task.approval.expires_at,
             "next": "Ask the user. If they agree, call `approve` with this taskId and phrase.",
@@ -100,24 +178,80 @@ def _result(executed: Executed) -> JsonObject:
 
 
 HARNESS_TOOLS = (
-    Tool("read_file", "Read a text file in the workspace.", _OnPath, _operation("file", "read"), "reads"),
+    Tool(
+        "read_file",
+        "Read a text file in the workspace. For a part, `offset` skips lines and `limit` counts them.",
+        _Read,
+        _operation("file", "read"),
+        "reads",
+    ),
     Tool("list_files", "List a folder; `.` is the workspace.", _OnTree, _operation("file", "list"), "reads"),
     Tool(
+        "search_files",
+        "Find the lines that hold some text, or match a `regex`, in the files that Git does not ignore.",
+        _Search,
+        _operation("file", "search"),
+        "reads",
+    ),
+    Tool(
         "write_file",
-        "Create or replace a file, and its folders.",
+        "Create or replace a file, and its folders. With `expectedSha256`, only if it is as it was read.",
         _Write,
         _operation("file", "write"),
+        "destroys",
+    ),
+    Tool(
+        "edit_file",
+        "Replace the literal text `old` with `new`. It must be there just once, unless `all` is true.",
+        _Edit,
+        _operation("file", "edit"),
         "destroys",
     ),
     Tool("move_file", "Move or rename a file or folder.", _Move, _operation("file", "move"), "destroys"),
     Tool("delete_file", "Delete a file or folder.", _OnTree, _operation("file", "delete"), "destroys"),
     Tool(
         "run_command",
-        "Run a program in a sandbox that has the workspace and no network. No shell: arguments go in `args`.",
+        "Run a program to its end, in a sandbox that has the workspace and no network. `command` is only the "
+        "program; its arguments go in `args`. `reveal` (hidden files to read) and `writes` (paths to write "
+        "with no undo) need approval, and are seldom needed.",
         _Run,
         _operation("terminal", "run", {"type": "exit_code", "value": 0}),
         "destroys",
         runs_commands=True,
+    ),
+    Tool(
+        "start_command",
+        "Start a program that stays, such as a watcher, and get its jobId. It sees the files live, and can "
+        "write scratch folders (node_modules, target) and the paths in `writes`.",
+        _Start,
+        _operation("terminal", "start"),
+        "destroys",
+        runs_commands=True,
+    ),
+    Tool(
+        "command_output",
+        "Get a job's state and output. Pass the last `cursor` for what is new, and `pollMs` to wait for it.",
+        _Output,
+        _operation("terminal", "output"),
+        "reads",
+    ),
+    Tool(
+        "send_input",
+        "Send a line to a job that was started with `interactive`.",
+        _Send,
+        _operation("terminal", "send"),
+        "destroys",
+        runs_commands=True,
+    ),
+    Tool(
+        "stop_command", "End a job and all its children.", _Stop, _operation("terminal", "stop"), "destroys"
+    ),
+    Tool(
+        "undo",
+        "Take back what one task did to the workspace. It refuses if that would destroy later changes.",
+        _Undo,
+        _operation("history", "undo"),
+        "destroys",
     ),
     Tool(
         "approve",

@@ -1,15 +1,19 @@
 """The MCP server, in both eras of the protocol."""
 
+import itertools
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import mcp_types as types
+import trio
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from pydantic_core import to_json
 
 import melra
-from melra.contract.errors import MelraError
+from melra.contract.errors import MelraError, sole_error
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
 from melra.serve.harness import HARNESS_TOOLS
@@ -17,6 +21,8 @@ from melra.serve.task_tools import TASK_TOOLS
 from melra.serve.tool import INVALID_ARGUMENTS, Session, Tool
 
 _log = logging.getLogger(__name__)
+
+_PROGRESS_SECONDS = 2
 
 _INSTRUCTIONS = """\
 MELRA runs your file and terminal operations in a sandbox, under the user's policy, at most once, \
@@ -41,7 +47,8 @@ and all of the user's files.
 _WITH_HARNESS = """
 
 The short tools, such as `read_file` and `run_command`, plan and execute in one call: prefer them. \
-When one answers `approval_required`, ask the user, then call `approve`."""
+When one answers `approval_required`, ask the user, then call `approve`. If the sandbox \
+made a command fail, `blocked` in its result says what to do."""
 
 
 def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Server[Any]:
@@ -53,22 +60,24 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
         return types.ListToolsResult(tools=[_listed(tool, confined=confined) for tool in tools.values()])
 
     async def call_tool(
-        _: ServerRequestContext[Any], call: types.CallToolRequestParams
+        context: ServerRequestContext[Any], call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
             if (tool := tools.get(call.name)) is None:
                 raise MelraError(
                     INVALID_ARGUMENTS, f"There is no tool {call.name[:80]!r}.", "See `tools/list`."
                 )
-            result = await tool.call(session, tool.checked(call.arguments or {}))
-            return _text([to_json(result, indent=2).decode()])
+            async with _reporting_progress(context):
+                result = await tool.call(session, tool.checked(call.arguments or {}))
+            # A model pays for each space, so the tools that it calls most are not indented.
+            return _text([to_json(result, indent=2 if tool in TASK_TOOLS else None).decode()])
         except MelraError as error:
             return _refusal(error)
         except Exception as error:
             _log.exception("%s met a fault in MELRA", call.name)
             return _refusal(MelraError("internal_error", f"MELRA failed: {error!r}.", "Please report it."))
 
-    return Server(
+    server: Server[Any] = Server(
         "melra",
         version=melra.__version__,
         instructions=("" if confined else _UNCONFINED)
@@ -77,6 +86,30 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
+    # The SDK's one default is OpenTelemetry, and MELRA sends no telemetry.
+    server.middleware.clear()
+    return server
+
+
+@asynccontextmanager
+async def _reporting_progress(context: ServerRequestContext[Any]) -> AsyncIterator[None]:
+    """Tells a client that asked for it that the call is alive. Some wait longer for that."""
+    if (context.meta or {}).get("progress_token") is None:
+        yield
+        return
+
+    async def report() -> None:
+        for seconds in itertools.count(_PROGRESS_SECONDS, _PROGRESS_SECONDS):
+            await trio.sleep(_PROGRESS_SECONDS)
+            await context.session.report_progress(seconds, message=f"Running for {seconds} s")
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(report)
+            yield
+            nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        raise sole_error(group) from None
 
 
 def _listed(tool: Tool, *, confined: bool) -> types.Tool:

@@ -89,7 +89,8 @@ TASK_TOOLS = (
     Tool(
         "melra_plan",
         "Plan one operation; nothing runs. The task is planned, awaiting_approval or policy_blocked. "
-        "kind file takes `path`; kind terminal takes `command` and `args`; kind system has action info.",
+        "kind file takes `path`; kind terminal takes `command` and `args`, or a `jobId`; kind history "
+        "undoes a `taskId`; kind system has action info.",
         Request,
         _plan,
         "adds",

@@ -1,9 +1,17 @@
 """Where MELRA keeps its store and its keys."""
 
+import hashlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 
 def find_home(environment: Mapping[str, str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(environment.get("MELRA_HOME") or "~/.melra")))
+
+
+def workspace_folder(home: Path, workspace: Path) -> Path:
+    """Holds one workspace's own policy and caches. The name is for people, and the digest tells it apart."""
+    name = re.sub(r"[^A-Za-z0-9]+", "-", workspace.name).strip("-")[:40] or "workspace"
+    return home / "workspaces" / f"{name}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"

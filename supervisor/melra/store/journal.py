@@ -1,14 +1,20 @@
 """The journal's rows: for each change set a manifest, and the content that it lists."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from melra.contract.task import Task
 from melra.contract.times import stamp
 from melra.store.database import Connection
 from melra.store.keys import Sealer
 
-SetState = Literal["held", "applying", "applied"]
+SetState = Literal["held", "applying", "applied", "expired", "unrecorded"]
+
+
+class Row(NamedTuple):
+    task_id: str
+    state: SetState
+    wrote_directly: bool
 
 
 class JournalRows:
@@ -42,7 +48,47 @@ class JournalRows:
         row = self._sql(
             "SELECT state, sealed_manifest FROM change_sets WHERE task_id = ?", (task_id,)
         ).fetchone()
-        return None if row is None else (row[0], self._sealer.unseal(row[1], f"manifest of {task_id}"))
+        if row is None or row[0] in ("expired", "unrecorded"):
+            return None
+        return row[0], self._sealer.unseal(row[1] or b"", f"manifest of {task_id}")
+
+    def row(self, task_id: str) -> Row | None:
+        sql = "SELECT task_id, state, wrote_directly FROM change_sets WHERE task_id = ?"
+        found = self._sql(sql, (task_id,)).fetchone()
+        return found and Row(*found)
+
+    def landed_between(self, workspace: str, owner: str, since: str, until: str) -> list[Row]:
+        rows = self._sql(
+            "SELECT task_id, state, wrote_directly FROM change_sets"
+            " WHERE workspace = ? AND since >= ? AND since <= ? AND owner = ? AND state <> 'held'"
+            " ORDER BY since",
+            (workspace, since, until, owner),
+        )
+        return [Row(*row) for row in rows]
+
+    def note_direct_writes(self, task: Task) -> None:
+        self._sql(
+            "INSERT INTO change_sets (task_id, workspace, owner, state, since, bytes, wrote_directly)"
+            " VALUES (?, ?, ?, 'unrecorded', ?, 0, 1) ON CONFLICT (task_id) DO UPDATE SET wrote_directly = 1",
+            (task.id, task.workspace, task.owner, stamp()),
+        )
+
+    def past_limits(self, workspace: str, max_bytes: int, oldest: str) -> list[str]:
+        """The sets of ended tasks that are too old, or that newer ones leave no room for. Oldest first."""
+        rows = self._sql(
+            "SELECT task_id FROM (SELECT task_id, since, sum(bytes) OVER (ORDER BY since DESC) AS with_newer"
+            " FROM change_sets WHERE workspace = ? AND state = 'applied') AS kept"
+            " JOIN tasks ON tasks.id = task_id"
+            " WHERE (with_newer > ? OR since < ?) AND certificate IS NOT NULL ORDER BY since",
+            (workspace, max_bytes, oldest),
+        )
+        return [row[0] for row in rows]
+
+    def expire(self, task_id: str) -> None:
+        """The row stays, so that an undo which would need the set is refused and not cut short."""
+        sql = "UPDATE change_sets SET state = 'expired', bytes = 0, sealed_manifest = NULL WHERE task_id = ?"
+        self._sql(sql, (task_id,))
+        self._sql("DELETE FROM change_chunks WHERE task_id = ?", (task_id,))
 
     def mark(self, task_id: str, state: SetState) -> None:
         self._sql("UPDATE change_sets SET state = ?, since = ? WHERE task_id = ?", (state, stamp(), task_id))

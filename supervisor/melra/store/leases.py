@@ -45,6 +45,12 @@ class Leases:
         alive = self._me.sees_alive(Holder(*row[:5]))
         return str(row[5]) > stamp() if alive is None else alive
 
+    def abandoned(self, prefix: str, workspace: str) -> list[tuple[str, str]]:
+        """Each resource of this kind whose holder is gone, with its owner."""
+        sql = "SELECT resource, owner FROM leases WHERE resource >= ? AND resource < ? AND workspace = ?"
+        found = list(self._sql(sql, (prefix, prefix + "~", workspace)))
+        return [(resource, owner) for resource, owner in found if not self.is_held(resource)]
+
     def acquire(self, resource: str, workspace: str, owner: str) -> Lease | None:
         if self.is_held(resource):
             return None

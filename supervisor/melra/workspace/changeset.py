@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Self
 
 from melra.contract.canonical import JsonObject
-from melra_executors.changes import Change
+from melra.contract.errors import MelraError
+from melra.sandbox.backend import Site
+from melra_executors.changes import LINKED, Change, within
 from melra_executors.failure import printable
 
 
@@ -21,11 +23,13 @@ class ChangeSet:
     undoable: bool = True
     # A move, which lands as one rename.
     rename: tuple[str, str] | None = None
+    # Where the paths under `:git` are, if it has any: the Git folder of a linked worktree.
+    linked: str | None = None
 
     @cached_property
     def manifest(self) -> bytes:
         # Plain JSON and not RFC 8785, because a file's name need not be valid Unicode.
-        fields = ("changes", "contents", "protected", "undoable", "rename")
+        fields = ("changes", "contents", "protected", "undoable", "rename", "linked")
         return json.dumps({name: getattr(self, name) for name in fields}, separators=(",", ":")).encode()
 
     @classmethod
@@ -37,6 +41,7 @@ class ChangeSet:
             protected=stored["protected"],
             undoable=stored["undoable"],
             rename=stored["rename"] and tuple(stored["rename"]),
+            linked=stored["linked"],
         )
         # The digest that was approved is that of the bytes as they were stored.
         vars(loaded)["manifest"] = manifest
@@ -52,7 +57,19 @@ class ChangeSet:
 
     def summary(self) -> list[JsonObject]:
         """The changes as a receipt lists them."""
-        return [summarise(change) for change in self.changes]
+        return [summarise(change._replace(path=self.shown(change.path))) for change in self.changes]
+
+    def shown(self, path: str) -> str:
+        return self.linked + path[len(LINKED) :] if self.linked and within(path, LINKED) else path
+
+    def require_roots_of(self, site: Site) -> None:
+        now = site.linked and str(site.linked.folder)
+        if now != self.linked and any(within(change.path, LINKED) for change in self.changes):
+            raise MelraError(
+                "git_folder_changed",
+                "The workspace is no longer a worktree of the repository that these changes were made in.",
+                "Make the changes again.",
+            )
 
 
 def summarise(change: Change) -> JsonObject:

@@ -43,7 +43,8 @@ async def render_diff(source: Source, max_chars: int | None = None) -> tuple[str
 
 async def _section(source: Source, change: Change, is_protected: bool) -> str:
     before, after = change.before, change.after
-    old_name, new_name = _quoted(f"a/{change.path}"), _quoted(f"b/{change.path}")
+    path = source.change_set.shown(change.path)
+    old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     header = f"diff --git {old_name} {new_name}\n"
     if before and after:
         header += (

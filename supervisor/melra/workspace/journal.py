@@ -1,6 +1,6 @@
 """The journal keeps a change set's new content and what it replaces, sealed, in the store."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from itertools import accumulate
 
 import trio
@@ -38,9 +38,10 @@ class Journalled:
     def __contains__(self, sha256: str) -> bool:
         return sha256 in self._places
 
-    async def content(self, sha256: str) -> AsyncIterator[bytes]:
+    async def content(self, sha256: str, offset: int = 0) -> AsyncGenerator[bytes]:
         at, size = self._places[sha256]
-        while size:
+        at, size = at + offset, size - offset
+        while size > 0:
             number, start = divmod(at, CHUNK_BYTES)
             piece = (await self._chunk(number))[start : start + size]
             at, size = at + len(piece), size - len(piece)

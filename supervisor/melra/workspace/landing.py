@@ -58,6 +58,7 @@ async def _apply(pool: Pool, journalled: Journalled, applier: Channel | None, *,
         with await pool.one_shot("writer") as executor:
             return await _apply(pool, journalled, executor.channel, recovering=recovering)
     change_set = journalled.change_set
+    change_set.require_roots_of(pool.site)
     order = {
         "type": "apply",
         "id": journalled.task_id,

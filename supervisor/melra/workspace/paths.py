@@ -8,28 +8,85 @@ import errno
 import os
 import posixpath
 import stat
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import Site
-from melra_executors.changes import MAX_NAME_BYTES, MAX_PATH_BYTES, within
-from melra_executors.failure import path_too_long, printable
+from melra.workspace.suggestions import near_paths
+from melra_executors.changes import LINKED, MAX_NAME_BYTES, MAX_PATH_BYTES, ancestors, within
+from melra_executors.failure import Failure, os_failure, path_too_long, printable
+from melra_executors.hiding import IGNORE_FILE, Hiding, hidden_path, hiding_patterns
+from melra_executors.tree import Tree
 
 
 class Paths:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, hidden: Sequence[str] = ()) -> None:
+        self._hidden = hidden
+        self._patterns = hiding_patterns(tuple(hidden))
         self.root = str(site.workspace)
         self._spellings = [self.root, *map(str, site.aliases)]
         self._reserved = site.reserved
+        self._is_linked = site.linked is not None
 
     def resolve(self, path: str, *, follow_last: bool = True, outside: str = "path_outside_workspace") -> str:
+        resolved = self.locate(path, follow_last=follow_last, outside=outside)
+        # By either name: a hidden link hides what it leads to, and a link to a hidden file shows nothing.
+        spellings = {resolved}
+        if path != resolved:
+            named = posixpath.normpath(posixpath.join(self.root, path))
+            spellings.update(filter(None, (_relative(named, root) for root in self._spellings)))
+        if any(map(self.hidden_part, spellings)):
+            raise MelraError.of(hidden_path(path))
+        return resolved
+
+    def hidden_part(self, relative: str) -> str | None:
+        """The path itself if it is hidden, or the hidden folder that it lies in."""
+        if self._may_hide(relative):
+            with self._looking() as (tree, hiding):
+                return hiding.hidden_part(relative, folder=os.path.isdir(tree.on_host(relative)))
+        return None
+
+    def _may_hide(self, relative: str) -> bool:
+        """A quick no, since every path of every request is asked about."""
+        folders = ancestors(relative)
+        return any(self._policy_hides(each) for each in (relative, *folders[:-1])) or any(
+            os.access(f"{self.root}/{folder}/{IGNORE_FILE}", os.F_OK, follow_symlinks=False)
+            for folder in folders
+        )
+
+    def _policy_hides(self, path: str) -> bool:
+        return bool(self._patterns) and any(
+            self._patterns.verdict(path, folder=each) for each in (False, True)
+        )
+
+    def missing(self, resolved: str) -> MelraError:
+        """The error for a path that is not there, with those that nearly match it."""
+        failure, near = os_failure(errno.ENOENT, resolved), []
+        with suppress(MelraError), self._looking() as (tree, hiding):
+            near = near_paths(tree, hiding, resolved, self._reserved)
+        fix = f"Did you mean {' or '.join(map(repr, near))}?" if near else failure.fix
+        return MelraError(failure.code, failure.cause, fix)
+
+    @contextmanager
+    def _looking(self) -> Iterator[tuple[Tree, Hiding]]:
+        try:
+            with closing(Tree(self.root, self.root)) as tree:
+                yield tree, Hiding(tree, self._hidden)
+        except Failure as failure:
+            raise MelraError.of(failure) from None
+        except OSError as error:
+            raise MelraError.of(os_failure(error.errno, str(error.filename))) from None
+
+    def locate(self, path: str, *, follow_last: bool = True, outside: str = "path_outside_workspace") -> str:
+        """As `resolve`, whether the path is hidden or not."""
         if "\0" in path:
             raise MelraError("path_contains_null", "The path holds a NUL character.", "Take it out.")
-        full = posixpath.join(self.root, path)
-        folder, name = posixpath.split(full.rstrip("/") or "/")
-        if follow_last or name in (".", ".."):
-            real = os.path.realpath(full)
-        else:
-            real = posixpath.join(os.path.realpath(folder), name)
+        real = full = posixpath.join(self.root, path)
+        if not (is_plain := self._is_plain(path)):
+            folder, name = posixpath.split(full.rstrip("/") or "/")
+            follows = follow_last or name in (".", "..")
+            real = os.path.realpath(full) if follows else posixpath.join(os.path.realpath(folder), name)
         relative = _relative(real, self.root)
         if relative is None:
             raise MelraError(
@@ -39,8 +96,12 @@ class Paths:
             )
         if any(within(relative, reserved) for reserved in self._reserved):
             raise _reserved(path)
+        if self._is_linked and within(relative, LINKED):
+            raise MelraError(
+                "path_reserved", f"No file here may be named {LINKED!r}.", "Choose another name."
+            )
         _check_length(relative)
-        if _loops(real if follow_last else posixpath.dirname(real)):
+        if not is_plain and _loops(real if follow_last else posixpath.dirname(real)):
             raise MelraError("path_link_loop", f"{path!r} leads into a loop of links.", "Delete one of them.")
         if printable(relative) != relative:
             raise MelraError(
@@ -50,6 +111,15 @@ class Paths:
             )
         return relative
 
+    def _is_plain(self, path: str) -> bool:
+        """Whether it is relative, tidy and free of links, as most are. The root is known to be."""
+        here = self.root
+        for name in path.split("/"):
+            here = f"{here}/{name}"
+            if name in ("", ".", "..") or os.path.islink(here):
+                return False
+        return True
+
     def refuse_holder_of_reserved(self, resolved: str) -> None:
         if any(within(reserved, resolved) for reserved in self._reserved):
             raise _reserved(resolved)
@@ -58,7 +128,7 @@ class Paths:
         """The caller's own spelling, tidied. With `..` in it, only resolving can say what it means."""
         if ".." in path.split("/"):
             try:
-                return self.resolve(path, follow_last=False)
+                return self.locate(path, follow_last=False)
             except MelraError:
                 return path
         tidy = posixpath.normpath(path)

@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import PlainValidator
 
 from melra.contract.canonical import JsonObject
+from melra.sandbox.backend import LinkedGit
 from melra.sandbox.channel import Channel
 from melra.store.store import Store
 from melra.workspace.changeset import ChangeSet
@@ -11,12 +15,14 @@ from melra.workspace.journal import MAX_SET_BYTES, Journalled
 from melra_executors.changes import (
     DIRECTORY,
     FILE,
+    LINKED,
     MAX_CHANGES,
     MAX_SET_PATH_CHARS,
     OTHER,
     SYMLINK,
     Change,
     Entry,
+    ancestors,
     is_carried,
     is_folder,
     parent,
@@ -26,6 +32,8 @@ from melra_executors.pipe import CHUNK_BYTES
 
 _SHA256 = re.compile("[0-9a-f]{64}")
 _BAD_NAMES = frozenset({"", ".", ".."})
+# At most what a manifest takes for one change, its path aside.
+_ROW_BYTES = 500
 _MAX_SIZE = _MAX_SECONDS = 2**63
 
 
@@ -37,6 +45,8 @@ async def receive_set(
     writable: Sequence[str],
     reserved: Sequence[str],
     rename: tuple[str, str] | None = None,
+    linked: LinkedGit | None = None,
+    max_undoable_bytes: int = MAX_SET_BYTES,
 ) -> Journalled:
     changes: list[Change] = []
     contents: list[tuple[str, int]] = []
@@ -70,14 +80,17 @@ async def receive_set(
             break
 
     undoable = message.get("undoable")
-    change_set = ChangeSet(changes, contents, protected, undoable is True, rename)
+    fits = chunks * CHUNK_BYTES + len(blob) + path_chars + _ROW_BYTES * len(changes) <= max_undoable_bytes
+    git = str(linked.folder) if linked and any(within(change.path, LINKED) for change in changes) else None
+    change_set = ChangeSet(changes, contents, protected, undoable is True and fits, rename, git)
     if (
         not isinstance(undoable, bool)
         or divmod(change_set.content_bytes, CHUNK_BYTES) != (chunks, len(blob))
         or not (_is_a_tree(change_set) and _has_its_content(change_set))
     ):
         raise channel.garbage("a change set that contradicts itself")
-    if not all(_is_permitted(change, writable, reserved) for change in changes):
+    allowed = set(writable)
+    if not all(_is_permitted(change, allowed, reserved) for change in changes):
         raise channel.garbage("a change outside its footprint")
     return Journalled(store, task_id, change_set, blob)
 
@@ -123,6 +136,10 @@ def _path(path: object) -> str:
     return path
 
 
+# For the models of replies. A name need not be valid Unicode, which pydantic's own `str` demands.
+ExecutorPath = Annotated[str, PlainValidator(lambda path: path if path == "." else _path(path))]
+
+
 def _natural(number: object) -> int:
     if type(number) is not int or not 0 <= number < _MAX_SIZE:
         raise ValueError
@@ -157,9 +174,10 @@ def _has_its_content(change_set: ChangeSet) -> bool:
     return len(sizes) == len(change_set.contents)
 
 
-def _is_permitted(change: Change, writable: Sequence[str], reserved: Sequence[str]) -> bool:
+def _is_permitted(change: Change, writable: set[str], reserved: Sequence[str]) -> bool:
     path, before, after = change
     if any(within(path, each) or (within(each, path) and not is_folder(after)) for each in reserved):
         return False
-    makes_a_folder = before is None and is_folder(after)
-    return any(within(path, each) or (makes_a_folder and within(each, path)) for each in writable)
+    if "." in writable or not writable.isdisjoint((path, *ancestors(path))):
+        return True
+    return before is None and is_folder(after) and any(within(each, path) for each in writable)

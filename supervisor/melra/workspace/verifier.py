@@ -19,7 +19,7 @@ from melra.contract.wire import Sha256, Wire
 from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.pool import Pool
 from melra.workspace.paths import Paths
-from melra_executors.changes import Change
+from melra_executors.changes import Change, parent
 
 _TRIES = 3
 _Text = Annotated[str, Field(max_length=40_000)]
@@ -85,19 +85,19 @@ class Verifier:
     async def _observe(self, probes: list[JsonObject], changes: Sequence[Change]) -> _Observation:
         if not probes and not changes:
             return _Observation(seen=[], astray=[])
-        tries = 0
+        request = {"type": "observe", "probes": probes, "changes": changes}
+        place, tries = ("observe", parent(probes[0]["path"] if probes else changes[0].path)), 0
         while True:
             tries += 1
-            with await self._pool.one_shot("reader") as executor:
-                try:
-                    await executor.channel.send({"type": "observe", "probes": probes, "changes": changes})
+            try:
+                with await self._pool.ask("reader", place, request) as executor:
                     observation, _ = await executor.channel.result(_Observation)
                     if len(observation.seen) != len(probes):
                         raise executor.channel.garbage("the wrong number of observations")
                     return observation
-                except ExecutorFault:
-                    if tries == _TRIES:
-                        raise
+            except ExecutorFault:
+                if tries == _TRIES:
+                    raise
 
 
 def _judge(predicate: FilePredicate, seen: _Seen) -> EvidenceItem:

@@ -18,7 +18,7 @@ class FileHandler:
     def __init__(self, surroundings: Surroundings) -> None:
         self._surroundings = surroundings
 
-    async def propose(self, request: Request) -> Proposal:
+    async def propose(self, request: Request, owner: str) -> Proposal:
         return propose_file(self._surroundings, request, operation_as(FileOperation, request))
 
     async def perform(self, attempt: Attempt) -> None:

@@ -1,42 +1,70 @@
 """File effects that change the workspace. One executor stages the change set and later applies it."""
 
-import hashlib
+from typing import Annotated
+
+from pydantic import Field
 
 from melra.contract.canonical import JsonObject
 from melra.contract.operations import FileOperation
+from melra.contract.wire import Wire
 from melra.effects.files.planning import content_of
 from melra.effects.handler import Attempt, Surroundings
-from melra.workspace.receiving import receive_set
+from melra_executors.changes import parent
+from melra_executors.job import REPEATABLE
+
+_Number = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class _Nearest(Wire):
+    line: _Number
+    text: Annotated[str, Field(max_length=10_000)]
+
+
+class _Edited(Wire):
+    replacements: _Number | None = None
+    # For a miss: what nearly matched, or where the text is if it is there more than once.
+    nearest: _Nearest | None = None
+    lines: Annotated[list[_Number], Field(max_length=10)] | None = None
 
 
 async def stage_mutation(surroundings: Surroundings, attempt: Attempt, operation: FileOperation) -> None:
     action, paths = operation.action, attempt.plan.effect.footprint.write
     content = content_of(operation) if action == "write" else b""
     await attempt.resources.enter_async_context(surroundings.landing)
-    executor = attempt.resources.enter_context(await surroundings.pool.one_shot("writer"))
-    attempt.sandbox, attempt.applier, attempt.named = executor.report, executor.channel, tuple(paths)
     request = {
         "type": action,
         "path": paths[0],
         "destination": paths[-1],
         "recursive": operation.recursive,
         "overwrite": bool(operation.overwrite),
+        "expectedSha256": operation.expected_sha256 and operation.expected_sha256.lower(),
+        "edits": [edit.to_json() for edit in operation.edits or ()],
+        "maxBytes": surroundings.policy.max_file_bytes,
         # Only a move can bring a protected path that the approved request did not show.
         **surroundings.staging(find_protected=action == "move" or not attempt.approved),
     }
-    await executor.channel.send(request, content)
-    attempt.staged = await receive_set(
-        executor.channel,
-        surroundings.store,
-        attempt.task_id,
-        writable=paths,
-        reserved=surroundings.pool.site.reserved,
-        rename=(paths[0], paths[1]) if action == "move" else None,
-    )
+    place = (parent(paths[0]), request["protected"] is None) if action in REPEATABLE else None
+    executor = attempt.resources.enter_context(await surroundings.pool.ask("writer", place, request, content))
+    attempt.sandbox, attempt.applier, attempt.named = executor.report, executor.channel, tuple(paths)
+    found = (await executor.channel.found(_Edited)).to_json() if action == "edit" else {}
+    output: JsonObject = {"path": attempt.plan.effect.target, **found}
+    if action == "edit" and "replacements" not in found:
+        # The refusal follows.
+        attempt.output = {"edited": False, **output}
+    rename = (paths[0], paths[1]) if action == "move" else None
+    attempt.staged = await surroundings.receive(executor.channel, attempt.task_id, paths, rename)
+    changes = attempt.staged.change_set.changes
+    if action in ("write", "edit"):
+        if not changes or (after := changes[-1].after) is None:
+            raise executor.channel.garbage("a change set without the file")
+        output |= {
+            "written" if action == "write" else "edited": True,
+            "size": after.size,
+            "sha256": after.sha256,
+        }
     outputs: dict[str, JsonObject] = {
-        "write": {"written": True, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()},
-        "mkdir": {"created": bool(attempt.staged.change_set.changes)},
+        "mkdir": {"created": bool(changes)},
         "delete": {"deleted": True},
         "move": {"moved": True, "destination": paths[-1]},
     }
-    attempt.output = {"path": attempt.plan.effect.target, **outputs[action]}
+    attempt.output, attempt.output_needs_changes = output | outputs.get(action, {}), True

@@ -4,7 +4,7 @@ import base64
 import errno
 import hashlib
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from melra.contract.effect import Effect, Footprint
 from melra.contract.errors import MelraError
@@ -12,13 +12,19 @@ from melra.contract.evidence import FileAbsent, FileExists, FileHash, Predicate
 from melra.contract.operations import FileOperation
 from melra.contract.request import Request
 from melra.contract.wire import EffectClass, Risk
-from melra.effects.handler import Surroundings, with_default_evidence
+from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
 from melra.policy.decide import Proposal
 from melra.workspace.paths import Paths
 from melra_executors.changes import within
-from melra_executors.failure import destination_exists, os_failure
+from melra_executors.failure import destination_exists, not_regular, os_failure
 
-_READS = ("list", "read", "stat", "hash")
+_READS = ("list", "read", "stat", "hash", "search")
+_USERS: dict[str, Sequence[str]] = {
+    "edits": ["edit"],
+    "expected_sha256": ["write", "edit"],
+    **dict.fromkeys(("pattern", "regex", "glob"), ("search",)),
+    **dict.fromkeys(("offset", "limit"), ("read",)),
+}
 _RISKS: dict[EffectClass, Risk] = {"read": "low", "mutate": "medium", "destructive": "high"}
 
 
@@ -29,6 +35,11 @@ def propose_file(surroundings: Surroundings, request: Request, operation: FileOp
     target = paths.as_named(operation.path)
     resolved, obstacle = [], None
     try:
+        refuse_unused_fields(operation, _USERS)
+        if action == "search" and operation.pattern is None:
+            raise MelraError(
+                "file_search_requires_pattern", "There is nothing to search for.", "Add `pattern`."
+            )
         resolved = _resolve(paths, operation)
         if kind != "read":
             request = with_default_evidence(request, _CHECKS[action](surroundings, operation, *resolved))
@@ -40,7 +51,7 @@ def propose_file(surroundings: Surroundings, request: Request, operation: FileOp
     effect = Effect(
         capability=f"file.{action}", effect=kind, risk=_RISKS[kind], target=target, footprint=footprint
     )
-    return Proposal(request, effect, tuple(resolved) or (target,), obstacle)
+    return Proposal(request, effect, tuple(resolved) or (target,), obstacle, undoable=True)
 
 
 def _resolve(paths: Paths, operation: FileOperation) -> list[str]:
@@ -54,10 +65,10 @@ def _resolve(paths: Paths, operation: FileOperation) -> list[str]:
     # Moving or deleting a link acts on the link, and not on what it points to.
     removes = operation.action in ("move", "delete")
     resolved = [paths.resolve(name, follow_last=not removes) for name in names]
-    if "." in resolved and operation.action != "list":
+    if "." in resolved and operation.action not in ("list", "search"):
         raise MelraError(
             "path_outside_workspace",
-            "The workspace folder itself can only be listed.",
+            "The workspace folder itself can only be listed or searched.",
             "Name a path inside it.",
         )
     for path in resolved if removes else ():
@@ -98,6 +109,18 @@ def _check_write(surroundings: Surroundings, operation: FileOperation, path: str
     return [_exists(path), FileHash(type="file_hash", path=path, sha256=hashlib.sha256(content).hexdigest())]
 
 
+def _check_edit(surroundings: Surroundings, operation: FileOperation, path: str) -> list[Predicate]:
+    if operation.edits is None:
+        raise MelraError("file_edit_requires_edits", "The edit names no change.", "Add `edits`.")
+    status = surroundings.paths.status(path)
+    if status is None:
+        raise surroundings.paths.missing(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise MelraError.of(not_regular(path))
+    # The new hash is not known yet. The verifier checks the change set, which has it.
+    return [_exists(path)]
+
+
 def _check_mkdir(surroundings: Surroundings, operation: FileOperation, path: str) -> list[Predicate]:
     status = surroundings.paths.status(path)
     if status and not stat.S_ISDIR(status.st_mode):
@@ -107,7 +130,7 @@ def _check_mkdir(surroundings: Surroundings, operation: FileOperation, path: str
 
 def _check_delete(surroundings: Surroundings, operation: FileOperation, path: str) -> list[Predicate]:
     if surroundings.paths.status(path) is None:
-        raise _os_error(errno.ENOENT, path)
+        raise surroundings.paths.missing(path)
     if not operation.recursive and surroundings.paths.is_filled_folder(path):
         raise _os_error(errno.ENOTEMPTY, path)
     return [FileAbsent(type="file_absent", path=path)]
@@ -118,7 +141,7 @@ def _check_move(
 ) -> list[Predicate]:
     moved, replaced = surroundings.paths.status(source), surroundings.paths.status(destination)
     if moved is None:
-        raise _os_error(errno.ENOENT, source)
+        raise surroundings.paths.missing(source)
     if str(operation.destination).endswith("/") and not replaced and not stat.S_ISDIR(moved.st_mode):
         raise _os_error(errno.ENOTDIR, f"{destination}/")
     if within(destination, source):
@@ -138,6 +161,7 @@ def _check_move(
 
 _CHECKS: dict[str, Callable[..., list[Predicate]]] = {
     "write": _check_write,
+    "edit": _check_edit,
     "mkdir": _check_mkdir,
     "delete": _check_delete,
     "move": _check_move,

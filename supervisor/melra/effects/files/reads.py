@@ -8,12 +8,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
 from melra.contract.operations import FileOperation
 from melra.contract.times import stamp
 from melra.contract.wire import Sha256, Wire
 from melra.effects.handler import Attempt, Surroundings
 from melra.sandbox.channel import Channel
+from melra_executors import text
+from melra_executors.changes import parent
 from melra_executors.reading import MAX_LISTED
+from melra_executors.searching import MAX_LINE_CHARS, MAX_MATCHES
 
 _Kind = Literal["file", "directory", "symlink", "other"]
 _Size = Annotated[int, Field(ge=0, lt=2**53)]
@@ -42,45 +46,89 @@ class _Digest(Wire):
     sha256: Sha256
 
 
+class _Whole(_Digest):
+    total_lines: _Size
+
+
+class _Content(_Digest):
+    # Only when some lines were asked for.
+    whole: _Whole | None = None
+    transcoded_from: Literal["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"] | None = None
+
+
+class _Match(Wire):
+    path: Annotated[str, Field(max_length=20_000)]
+    line: _Size
+    text: Annotated[str, Field(max_length=MAX_LINE_CHARS + 1)]
+
+
+class _Matches(Wire):
+    matches: Annotated[list[_Match], Field(max_length=MAX_MATCHES)]
+    truncated: bool
+
+
+_REPLIES: dict[str, type[Wire]] = {"list": _Listing, "hash": _Digest, "search": _Matches}
+
+
 async def perform_read(surroundings: Surroundings, attempt: Attempt, operation: FileOperation) -> None:
     [path] = attempt.plan.effect.footprint.read
     limit = surroundings.policy.max_file_bytes
-    with await surroundings.pool.one_shot("reader") as executor:
+    ranged = operation.offset is not None or operation.limit is not None
+    request = {
+        "type": operation.action,
+        "path": path,
+        "recursive": operation.recursive,
+        "maxBytes": limit,
+        "lines": [operation.offset or 0, operation.limit] if ranged else None,
+        "pattern": operation.pattern,
+        "regex": operation.regex,
+        "glob": operation.glob,
+    }
+    # `read` and `hash` narrow an executor to the file's folder, and `stat` to nothing.
+    place = parent(path) if operation.action in ("read", "hash") else (operation.action,)
+    with await surroundings.pool.ask("reader", place, request) as executor:
         attempt.sandbox = executor.report
-        channel = executor.channel
-        await channel.send(
-            {"type": operation.action, "path": path, "recursive": operation.recursive, "maxBytes": limit}
-        )
-        if operation.action == "read":
-            found = await _read(channel, operation, limit)
-        elif operation.action == "stat":
-            found = _described((await channel.result(_Status))[0])
-        else:
-            model: type[Wire] = _Listing if operation.action == "list" else _Digest
-            found = (await channel.result(model))[0].to_json()
+        try:
+            found = await _answer(executor.channel, operation, limit)
+        except MelraError as error:
+            if error.code.startswith("ENOENT"):
+                raise surroundings.paths.missing(path) from None
+            raise
     attempt.output = {"path": attempt.plan.effect.target, **found}
 
 
+async def _answer(channel: Channel, operation: FileOperation, limit: int) -> JsonObject:
+    if operation.action == "read":
+        return await _read(channel, operation, limit)
+    if operation.action == "stat":
+        return _described((await channel.result(_Status))[0])
+    return (await channel.result(_REPLIES[operation.action]))[0].to_json()
+
+
 async def _read(channel: Channel, operation: FileOperation, limit: int) -> JsonObject:
-    data = bytearray()
+    received = bytearray()
     while True:
         kind, message, blob = await channel.receive("data", "result")
-        data += blob
-        if len(data) > limit or (kind == "data" and not blob):
+        received += blob
+        if len(received) > limit or (kind == "data" and not blob):
             raise channel.flood()
         if kind == "result":
             break
-    claimed = channel.checked(_Digest, message)
+    claimed, data = channel.checked(_Content, message), bytes(received)
     if (claimed.size, claimed.sha256) != (len(data), hashlib.sha256(data).hexdigest()):
         raise channel.garbage("content that is not what it says")
-    found = {"encoding": operation.encoding, **claimed.to_json()}
+    # The size and the hash are always the whole file's, so that `expectedSha256` can use them.
+    found = {"encoding": operation.encoding, "size": claimed.size, "sha256": claimed.sha256}
+    found |= {**claimed.whole.to_json(), "offset": operation.offset or 0} if claimed.whole else {}
+    found |= {"textEncoding": claimed.transcoded_from} if claimed.transcoded_from else {}
     if operation.encoding == "base64":
         return {"content": base64.b64encode(data).decode(), **found}
-    try:
-        return {"content": data.decode(), **found}
-    except UnicodeDecodeError:
-        # Writing this text back would damage the file, so the caller is told.
-        return {"content": data.decode(errors="replace"), "lossy": True, **found}
+    decoded, encoding = text.decode(data)
+    content = text.shown(decoded)
+    found |= {} if encoding == text.UTF8 else {"textEncoding": encoding}
+    # Writing this text back would not give the same bytes, so the caller is told.
+    lossy = {"lossy": True} if "textEncoding" in found or content != decoded else {}
+    return {"content": content, **lossy, **found}
 
 
 def _described(status: _Status) -> JsonObject:

@@ -1,74 +1,112 @@
-"""Plan a command. One that is classed as a read gets a footprint with nothing to write."""
+"""Plan a command or a job. A command that is classed as a read gets a footprint with nothing to write."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from melra.contract.effect import Effect, Footprint
 from melra.contract.errors import MelraError
-from melra.contract.evidence import ExitCode
+from melra.contract.evidence import ExitCode, Predicate, ResultEquals
 from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
 from melra.contract.wire import DAY_MS, Risk
-from melra.effects.handler import Surroundings, with_default_evidence
+from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
 from melra.policy.commands import classify_command, program_name
 from melra.policy.decide import Proposal
-from melra.sandbox.toolchains import PASSED_ON
+from melra.toolchains.finding import PASSED_ON
+from melra.workspace.paths import Paths
+from melra_executors.changes import within
+from melra_executors.failure import printable
+from melra_executors.tree import outermost
 
 # Time for a command that ran to its limit to have its changes collected.
 _COLLECTING_MS = 60_000
+FIELD_USERS: dict[str, Sequence[str]] = {
+    **dict.fromkeys(("pty", "writes", "reveal"), ("run", "start")),
+    "cursor": ("output", "stop"),
+    "poll_ms": ("status", "output"),
+}
 
 
 async def propose_command(
     surroundings: Surroundings, request: Request, operation: TerminalOperation
 ) -> Proposal:
-    command = operation.command or ""
+    command, is_job = operation.command or "", operation.action == "start"
     found = classify_command(command, operation.args)
     # Other variables, such as GIT_EXTERNAL_DIFF, can make a program that reads run another.
-    reads = found.reads_only and set(operation.env or ()) <= set(PASSED_ON)
+    plain = set(operation.env or ()) <= set(PASSED_ON) and not (is_job or operation.writes)
+    reads = found.reads_only and plain
     risk: Risk = "high" if "package-install" in found.traits else "low" if reads else "medium"
-    obstacle = None
+    footprint, obstacle = Footprint(), None
     try:
+        footprint = await _footprint(surroundings, operation, reads=reads)
         _check(surroundings, operation, must_exist=not reads)
     except MelraError as error:
         obstacle = error
     if not reads:
-        request = with_default_evidence(request, [ExitCode(type="exit_code", value=0)])
+        success: Predicate = is_true("started") if is_job else ExitCode(type="exit_code", value=0)
+        request = with_default_evidence(request, [success])
     effect = Effect(
-        capability="terminal.run",
+        capability=f"terminal.{operation.action}",
         effect="read" if reads else "mutate",
         risk=risk,
         target=f"command:{command if '/' in command else program_name(command)}",
         traits=list(found.traits),
-        footprint=await _footprint(surroundings, reads=reads),
+        footprint=footprint,
     )
-    return Proposal(_with_time_to_run(request, operation), effect, (effect.target,), obstacle)
+    request = request if is_job else _with_time_to_run(request, operation.timeout_ms or 0)
+    return Proposal(request, effect, (effect.target,), obstacle, undoable=not footprint.direct)
 
 
-async def _footprint(surroundings: Surroundings, *, reads: bool) -> Footprint:
+def is_true(field: str) -> Predicate:
+    return ResultEquals(type="result_equals", path=field, value=True)
+
+
+async def _footprint(surroundings: Surroundings, operation: TerminalOperation, *, reads: bool) -> Footprint:
+    paths, policy, roots = surroundings.paths, surroundings.policy, surroundings.roots
+    writes = outermost(map(paths.resolve, operation.writes or ()))
     if not surroundings.pool.backend.confines:
         return Footprint(read=["."], direct=[] if reads else ["."])
-    limits = {name: value for name, value in surroundings.policy.sandbox.limits.to_json().items() if value}
+    footprint = Footprint(
+        read=roots,
+        reveal=_revealed(paths, operation.reveal or ()) or None,
+        limits={name: value for name, value in policy.sandbox.limits.to_json().items() if value},
+    )
     if reads:
-        return Footprint(read=["."], limits=limits)
+        return footprint
+    if operation.action == "start":
+        if writes == ["."] or (operation.writes is None and policy.preset == "careful"):
+            return footprint.model_copy(update={"direct": ["."]})
+        found = (await surroundings.surveyor.look(scratch=writes)).scratch
+        direct = [path for path in writes if not any(within(path, folder) for folder in found)]
+        scratch = [path for path in found if printable(path) == path]
+        return footprint.model_copy(update={"direct": direct, "scratch": scratch or None})
     # If no sandbox starts at all, executing will say so.
     with suppress(MelraError):
-        if not await surroundings.pool.has_overlay():
-            return Footprint(read=["."], direct=["."], limits=limits)
-    return Footprint(read=["."], write=["."], limits=limits)
+        writes = writes if await surroundings.pool.has_overlay() else ["."]
+    return footprint.model_copy(update={"direct": writes, "write": [] if writes == ["."] else roots})
 
 
-def _with_time_to_run(request: Request, operation: TerminalOperation) -> Request:
+def _revealed(paths: Paths, names: Sequence[str]) -> list[str]:
+    """What is not hidden needs no revealing, and so no approval."""
+    found = {paths.locate(name, follow_last=follow) for name in names for follow in (True, False)}
+    return outermost(path for path in found if paths.hidden_part(path))
+
+
+def _with_time_to_run(request: Request, timeout_ms: int) -> Request:
     """The default budget must not cut short a longer `timeoutMs`."""
     budget = request.budget
-    if "max_duration_ms" in budget.model_fields_set or operation.timeout_ms <= Budget().max_duration_ms:
+    if "max_duration_ms" in budget.model_fields_set or timeout_ms <= Budget().max_duration_ms:
         return request
-    longer = budget.model_copy(update={"max_duration_ms": min(DAY_MS, operation.timeout_ms + _COLLECTING_MS)})
+    longer = budget.model_copy(update={"max_duration_ms": min(DAY_MS, timeout_ms + _COLLECTING_MS)})
     return request.model_copy(update={"budget": longer})
 
 
 def _check(surroundings: Surroundings, operation: TerminalOperation, *, must_exist: bool) -> None:
+    refuse_unused_fields(operation, FIELD_USERS)
     if operation.command is None:
-        raise MelraError("terminal_run_requires_command", "There is nothing to run.", "Add `command`.")
+        code = f"terminal_{operation.action}_requires_command"
+        raise MelraError(code, "There is nothing to run.", "Add `command`.")
     environment = operation.env or {}
     if any("\0" in text for text in (operation.command, *operation.args, *environment.values())):
         raise MelraError(
@@ -83,7 +121,8 @@ def _check(surroundings: Surroundings, operation: TerminalOperation, *, must_exi
             )
     folder = working_folder(surroundings, operation)
     if not os.path.isdir(folder):
-        raise MelraError("cwd_not_found", f"There is no folder {operation.cwd!r}.", "Check `cwd`.")
+        near = surroundings.paths.missing(os.path.relpath(folder, surroundings.paths.root))
+        raise MelraError("cwd_not_found", f"There is no folder {operation.cwd!r}.", near.fix)
     if must_exist and "PATH" not in environment:
         surroundings.toolchains.require(operation.command, folder)
 

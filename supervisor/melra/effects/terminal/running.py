@@ -1,141 +1,124 @@
 """Run a command in a sandbox of its own, and collect what it wrote."""
 
 import os
-import signal
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+import trio
+from pydantic import Field, Strict
 
 from melra.contract.canonical import JsonObject
-from melra.contract.errors import MelraError
 from melra.contract.evidence import ExitCode
 from melra.contract.operations import TerminalOperation
 from melra.contract.wire import Wire
 from melra.effects.handler import Attempt, Stopped, Surroundings
-from melra.effects.terminal.planning import working_folder
-from melra.sandbox.channel import ExecutorFault
+from melra.effects.terminal.launching import Ending, Launch
 from melra.sandbox.process import Sandbox
-from melra.workspace.receiving import receive_set
+from melra.workspace.grafting import Graft, graft, keep_caches
+from melra.workspace.receiving import ExecutorPath
+from melra_executors.changes import LINKED, MAX_CHANGES, within
+from melra_executors.failure import printable
 
 _MAX_BYTES_PER_CHAR = 4
-_Count = Annotated[int, Field(ge=0, lt=2**53)]
+_MAX_SCRATCH_LISTED = 100
+_Folder = Annotated[tuple[ExecutorPath, Literal["merge", "replace", "remove"]], Strict(False)]
 
 
-class _Ending(Wire):
-    # An exit code, or minus the signal that ended the command.
-    status: Annotated[int, Field(ge=-64, le=255)]
-    ended_by: Literal["timeout", "processes", "memoryBytes"] | None
-    stdout_bytes: _Count
-    dropped: Annotated[list[_Count], Field(min_length=2, max_length=2)]
-    started_ns: int
-    # Whether the command saw the real workspace, with no overlay between.
-    bound: bool = False
+class _Collected(Wire):
+    grafts: Annotated[list[_Folder], Field(max_length=MAX_CHANGES)]
+    # Hidden paths that the command would have removed or replaced.
+    kept: Annotated[list[ExecutorPath], Field(max_length=100)]
 
 
 async def run_command(surroundings: Surroundings, attempt: Attempt, operation: TerminalOperation) -> None:
-    pool, footprint = surroundings.pool, attempt.plan.effect.footprint
-    request = {
-        "type": "run",
-        "argv": [operation.command, *operation.args],
-        "cwd": working_folder(surroundings, operation),
-        "env": surroundings.toolchains.environment | (operation.env or {}),
-        "input": operation.input or "",
-        "timeoutMs": operation.timeout_ms,
-        "maxOutputChars": operation.max_output_chars,
-        "limits": footprint.limits or {},
-        "view": "direct" if footprint.direct else "overlay" if footprint.write else "readonly",
-        "protected": surroundings.protected,
-        "reserved": pool.site.reserved,
-    }
-    async with pool.command() as sandbox:
-        attempt.sandbox = pool.report(sandbox, on_bind=bool(footprint.direct))
-        attempt.escaped = bool(footprint.direct)
-        await sandbox.channel.send(request)
-        try:
-            ending, streams = await sandbox.channel.result(_Ending)
-        except ExecutorFault:
-            raise
-        except MelraError as refusal:
-            # An executor refuses only before the command has started.
-            attempt.escaped = False
-            if refusal.code == "overlay_unavailable":
-                pool.doubt_overlay()
-            raise
+    footprint = attempt.plan.effect.footprint
+    launch = await Launch.prepare(surroundings, operation, footprint)
+    async with surroundings.pool.command() as sandbox:
+        message, streams = await launch.begin(attempt, sandbox, "result")
+        ending = sandbox.channel.checked(Ending, message)
         if len(streams) > 2 * operation.max_output_chars * _MAX_BYTES_PER_CHAR:
             raise sandbox.channel.flood()
         if ending.stdout_bytes > len(streams):
             raise sandbox.channel.garbage("less output than it says")
-        if ending.bound and not footprint.direct:
-            attempt.sandbox = pool.report(sandbox, on_bind=True)
-            attempt.sandbox["unenforced"].remove("new_protected_paths")
-        attempt.output = _output(surroundings, attempt, operation, ending, streams)
+        launch.report(attempt, sandbox, bound=ending.bound)
+        attempt.output = _output(launch, attempt, ending, streams)
         if ending.ended_by or ending.status < 0:
             raise _stopped(operation, ending, attempt)
-        if footprint.write:
-            await _collect(surroundings, attempt, sandbox, ending.started_ns)
+        # It has ended of itself, so whatever it wrote directly is no longer in doubt.
+        attempt.escaped = False
+        if attempt.plan.effect.mutates:
+            await sandbox.end()
+            await keep_caches(surroundings.pool, sandbox.layers)
+        if footprint.write and any(_holds_anything(sandbox.layers / name) for name in ("upper", "git-upper")):
+            attempt.output |= await _collect(launch, attempt, sandbox, ending.started_ns)
 
 
-async def _collect(surroundings: Surroundings, attempt: Attempt, sandbox: Sandbox, started_ns: int) -> None:
-    await sandbox.end()
+def _holds_anything(folder: Path) -> bool:
     # A command can take away the right to list its top folder. The collector does not need it.
-    with suppress(OSError):
-        if not os.listdir(sandbox.layers / "upper"):
-            return
+    with suppress(PermissionError):
+        return folder.exists() and bool(os.listdir(folder))
+    return True
+
+
+async def _collect(launch: Launch, attempt: Attempt, sandbox: Sandbox, started_ns: int) -> JsonObject:
+    surroundings, site = launch.surroundings, launch.surroundings.pool.site
     await attempt.resources.enter_async_context(surroundings.landing)
+    request = {
+        "type": "collect",
+        "layer": sandbox.layers.name,
+        "startedNs": started_ns,
+        "hidden": launch.hidden,
+        "reveal": launch.footprint.reveal or [],
+        "indexes": launch.indexes,
+    }
     with await surroundings.pool.one_shot("reader") as collector:
-        request = {"type": "collect", "layer": sandbox.layers.name, "startedNs": started_ns}
         await collector.channel.send(request | surroundings.staging())
-        attempt.staged = await receive_set(
-            collector.channel,
-            surroundings.store,
-            attempt.task_id,
-            writable=attempt.plan.effect.footprint.write,
-            reserved=surroundings.pool.site.reserved,
-        )
+        found = await collector.channel.found(_Collected)
+        off_limits = [*site.reserved, *launch.hidden, LINKED]
+        if any(within(each, path) or within(path, each) for path, _ in found.grafts for each in off_limits):
+            raise collector.channel.garbage("a scratch folder that cannot be one")
+        attempt.staged = await surroundings.receive(collector.channel, attempt.task_id, ["."])
+    if found.grafts:
+        attempt.scratch = sorted(printable(path) for path, _ in found.grafts)[:_MAX_SCRATCH_LISTED]
+        await attempt.checkpoint(attempt)
+        # Half a graft would leave a broken `node_modules`, so nothing cuts one short.
+        with trio.CancelScope(shield=True):
+            await graft(surroundings.pool, [Graft(sandbox.layers / "upper", site.workspace, found.grafts)])
+    return {"keptHidden": list(map(printable, found.kept))} if found.kept else {}
 
 
-def _output(
-    surroundings: Surroundings,
-    attempt: Attempt,
-    operation: TerminalOperation,
-    ending: _Ending,
-    streams: bytes,
-) -> JsonObject:
-    exit_code = ending.status if ending.status >= 0 else None
+def _output(launch: Launch, attempt: Attempt, ending: Ending, streams: bytes) -> JsonObject:
+    operation = launch.operation
     expected = {each.value for each in attempt.plan.request.required_evidence if isinstance(each, ExitCode)}
     output: JsonObject = {
         "command": operation.command,
         "args": operation.args,
-        "cwd": surroundings.paths.as_named(operation.cwd or "."),
-        "exitCode": exit_code,
-        "signal": _signal_name(-ending.status) if exit_code is None else None,
+        "cwd": launch.surroundings.paths.as_named(operation.cwd or "."),
+        "exitCode": ending.exit_code,
+        "signal": ending.signal_name,
         "timedOut": ending.ended_by == "timeout",
         "stdout": streams[: ending.stdout_bytes].decode(errors="replace"),
         "stderr": streams[ending.stdout_bytes :].decode(errors="replace"),
         "truncated": any(ending.dropped),
-        "success": not ending.ended_by and exit_code in {0, *expected},
+        "success": not ending.ended_by and ending.exit_code in {0, *expected},
     }
     if any(ending.dropped):
         output["droppedBytes"] = dict(zip(("stdout", "stderr"), ending.dropped, strict=True))
-    return output
+    return output | (launch.hints(output["stdout"], output["stderr"]) if ending.status else {})
 
 
-def _signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in list(signal.Signals) else f"SIG{number}"
-
-
-def _stopped(operation: TerminalOperation, ending: _Ending, attempt: Attempt) -> Stopped:
+def _stopped(operation: TerminalOperation, ending: Ending, attempt: Attempt) -> Stopped:
     discarded = " What it wrote was discarded." if attempt.plan.effect.footprint.write else ""
     if ending.ended_by == "timeout":
         cause = f"The command was still running after {operation.timeout_ms} ms, and was killed."
-        return Stopped("terminal_timed_out", cause + discarded, "Raise `timeoutMs` if it needs longer.")
-    limit = "fileBytes" if ending.status == -signal.SIGXFSZ else ending.ended_by
-    if limit:
+        fix = "Raise `timeoutMs` if it needs longer, or start it as a job if it is meant to stay."
+        return Stopped("terminal_timed_out", cause + discarded, fix)
+    if limit := ending.limit:
         return Stopped(
             f"terminal_limit_exceeded:{limit}",
             f"The command passed its limit on {limit}, and was killed.{discarded}",
             f"The operator can raise `sandbox.limits.{limit}` in the policy.",
         )
-    name = _signal_name(-ending.status)
+    name = ending.signal_name
     return Stopped(f"terminal_killed:{name}", f"The command died of {name}.{discarded}", "See its output.")

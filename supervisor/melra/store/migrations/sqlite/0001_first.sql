@@ -65,11 +65,14 @@ CREATE TABLE change_sets (
     task_id TEXT PRIMARY KEY REFERENCES tasks (id),
     workspace TEXT NOT NULL,
     owner TEXT NOT NULL,
+    -- held, applying, applied; or, with no manifest: expired, unrecorded
     state TEXT NOT NULL,
     -- When it came to be in that state.
     since TEXT NOT NULL,
     bytes INTEGER NOT NULL,
-    sealed_manifest BLOB NOT NULL
+    -- Whether the task also changed things that no manifest lists.
+    wrote_directly INTEGER NOT NULL DEFAULT 0,
+    sealed_manifest BLOB
 ) STRICT;
 CREATE INDEX change_sets_by_time ON change_sets (workspace, since);
 

@@ -1,0 +1,149 @@
+"""Attend to a running command: its input and output, its limits, and its end."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+
+from melra_executors import processes
+from melra_executors.capture import Capture, Relay
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from melra_executors.pipe import Message, Pipe
+    from melra_executors.renames import Renames
+
+_WATCH_SECONDS = 0.05
+_STOP_GRACE_SECONDS = 2.0
+_READ_BYTES = 1 << 16
+_MAX_UNREAD_INPUT = 1 << 20
+_END_OF_INPUT = b"\x04"
+
+
+class Attendant:
+    def __init__(
+        self, pipe: Pipe, request: Message, renames: Renames | None, pid: int, feed: int, outputs: list[int]
+    ) -> None:
+        self._pipe = pipe
+        self._request = request
+        self._renames = renames
+        self._pid = pid
+        self._feed: int | None = feed
+        self._unfed = bytearray(request["input"].encode())
+        most = request["maxOutputChars"]
+        self._captures = [Capture(most), Capture(most)]
+        self._relays = [Relay(pipe, stream, most) for stream in range(2)] if request["job"] else []
+        sinks: list[Relay | Capture] = [*(self._relays or self._captures)]
+        self._sinks = dict(zip(outputs, sinks, strict=False))
+        self._deadline = time.monotonic() + (request["timeoutMs"] or float("inf")) / 1000
+        self._at_deadline = "timeout"
+        self._poll = select.poll()
+
+    def attend(self, mounted: Message) -> None:
+        if self._request["job"]:
+            self._pipe.send({"type": "started", "pid": self._pid, "bound": mounted.get("bound", False)})
+        ended_by = self._watch()
+        status = processes.end_all(self._pid)
+        for fd in self._sinks:
+            while self._read(fd):
+                pass
+        for relay in self._relays:
+            relay.flush(last=True)
+        (out, out_dropped), (err, err_dropped) = (capture.text() for capture in self._captures)
+        report = {
+            "type": "result",
+            "status": os.waitstatus_to_exitcode(status),
+            "endedBy": ended_by,
+            "stdoutBytes": len(out),
+            "dropped": [out_dropped, err_dropped],
+            **mounted,
+        }
+        self._pipe.send(report, out + err)
+
+    def _watch(self) -> str | None:
+        """Returns when the command has ended. If it has to be ended, says why."""
+        exited = os.pidfd_open(self._pid)
+        for fd in (self._pipe.fd, exited, *self._sinks, *([self._renames.fd] if self._renames else [])):
+            self._poll.register(fd, select.POLLIN)
+        self._begin_input()
+        next_look = time.monotonic() + _WATCH_SECONDS
+        while (now := time.monotonic()) < self._deadline:
+            if now >= next_look:
+                if limit := self._look():
+                    return limit
+                next_look = time.monotonic() + _WATCH_SECONDS
+            for fd, _ in self._poll.poll(max(0, min(self._deadline, next_look) - now) * 1000):
+                if fd == exited:
+                    return None if self._at_deadline == "timeout" else self._at_deadline
+                self._serve(fd)
+        return self._at_deadline
+
+    def _look(self) -> str | None:
+        processes.reap_orphans(self._pid)
+        for relay in self._relays:
+            relay.flush()
+        self._pipe.pulse()
+        return processes.exceeded(self._request["limits"])
+
+    def _serve(self, fd: int) -> None:
+        if fd == self._pipe.fd:
+            self._obey(*self._pipe.receive())
+        elif fd == self._feed:
+            self._write_input()
+        elif fd in self._sinks:
+            if self._read(fd) is False:
+                self._poll.unregister(fd)
+        elif self._renames and fd == self._renames.fd:
+            self._renames.serve_one()
+
+    def _obey(self, order: Message, data: bytes) -> None:
+        if order["type"] == "stop":
+            processes.signal_all()
+            self._deadline = min(self._deadline, time.monotonic() + _STOP_GRACE_SECONDS)
+            self._at_deadline = "stopped"
+            return
+        room = len(self._unfed) + len(data) <= _MAX_UNREAD_INPUT
+        self._unfed += data if room else b""
+        self._write_input()
+        self._pipe.send({"type": "fed", "taken": room and self._feed is not None})
+
+    def _read(self, fd: int) -> bool | None:
+        """False at the end of the stream, and None if it has nothing now."""
+        try:
+            chunk = os.read(fd, _READ_BYTES)
+        except BlockingIOError:
+            return None
+        except OSError:
+            # How a terminal says that nobody has it open.
+            return False
+        self._sinks[fd].add(chunk)
+        return bool(chunk)
+
+    def _begin_input(self) -> None:
+        for fd in (*self._sinks, self._feed or 0):
+            os.set_blocking(fd, False)
+        if self._request["pty"] and not self._request["interactive"]:
+            # The first ends an unfinished line.
+            self._unfed += _END_OF_INPUT * (1 if bytes(self._unfed[-1:]) in (b"", b"\n") else 2)
+        self._write_input()
+
+    def _write_input(self) -> None:
+        if self._feed is None:
+            self._unfed.clear()
+            return
+        is_open = self._request["interactive"]
+        try:
+            while self._unfed:
+                del self._unfed[: os.write(self._feed, self._unfed)]
+        except BlockingIOError:
+            self._poll.register(self._feed, select.POLLOUT)
+            return
+        except OSError:
+            is_open = False
+        # Registered first, since only what is registered can be taken out.
+        self._poll.register(self._feed, 0)
+        self._poll.unregister(self._feed)
+        if not is_open:
+            os.close(self._feed)
+            self._feed = None

@@ -1,0 +1,46 @@
+"""The arguments that `melra diff` and `melra undo` share: one task, or a span of time."""
+
+from dataclasses import dataclass
+
+from melra.cli import opening, shell
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.times import moment, stamp
+from melra.kernel.caller import Caller
+from melra.store.store import Records, Store
+from melra.workspace.history import Span, span_between, span_of_task
+
+
+@dataclass(frozen=True)
+class Chosen:
+    span: Span
+    workspace: str
+    owner: str
+    # The fields of a `history` operation that name it.
+    fields: JsonObject
+
+
+def require_one(task: str | None, since: str | None, until: str | None) -> None:
+    if bool(task) == bool(since) or (until and not since):
+        raise MelraError("usage", "It is unclear which changes are meant.", "Name a task, or pass --since.")
+
+
+async def choose(store: Store, id_prefix: str | None, since: str | None, until: str | None) -> Chosen:
+    def of_task(records: Records) -> Chosen:
+        task = records.tasks.starting_with(id_prefix or "")
+        return Chosen(span_of_task(store, records, task), task.workspace, task.owner, {"taskId": task.id})
+
+    def of_time(records: Records) -> Chosen:
+        workspace, owner = str(opening.settings().workspace), Caller.local().owner
+        times = {"since": moment(since or ""), "until": moment(until) if until else stamp()}
+        return Chosen(span_between(store, records, workspace, owner, **times), workspace, owner, times)
+
+    return await store.read(of_task if id_prefix else of_time)
+
+
+def warn_of_gaps(span: Span) -> None:
+    for task_ids, what in ((span.unrecorded, "also wrote directly"), (span.unlanded, "has not landed")):
+        for task_id in task_ids:
+            shell.tell(f"melra: note: task {task_id[:8]} {what}.")
+    if span.gaps:
+        shell.tell(f"melra: note: {len(span.gaps)} of these paths were also changed outside MELRA meanwhile.")

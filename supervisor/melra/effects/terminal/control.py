@@ -1,0 +1,82 @@
+"""Effects on a job that has been started: `status`, `output`, `send` and `stop`."""
+
+import trio
+
+from melra.contract.canonical import JsonObject
+from melra.contract.effect import Effect, Footprint
+from melra.contract.errors import MelraError
+from melra.contract.operations import TerminalOperation
+from melra.contract.request import Request
+from melra.effects.handler import Attempt, refuse_unused_fields, with_default_evidence
+from melra.effects.terminal.job import Job
+from melra.effects.terminal.jobs import Jobs
+from melra.effects.terminal.planning import FIELD_USERS, is_true
+from melra.policy.decide import Proposal
+
+_MUTATIONS = {"send": "sent", "stop": "stopped"}
+# Programs print in bursts. A call that has waited for one takes the rest of it too.
+_BURST_SECONDS = 0.1
+
+
+def propose_control(jobs: Jobs, request: Request, operation: TerminalOperation, owner: str) -> Proposal:
+    footprint, obstacle = Footprint(), None
+    try:
+        refuse_unused_fields(operation, FIELD_USERS)
+        job = jobs.find(operation.job_id, owner)
+        if operation.action == "send":
+            # Input can make a job do all that it is able to.
+            footprint = job.launch.footprint
+            _require_listening(job, operation)
+    except MelraError as error:
+        obstacle = error
+    if done := _MUTATIONS.get(operation.action):
+        request = with_default_evidence(request, [is_true(done)])
+    effect = Effect(
+        capability=f"terminal.{operation.action}",
+        effect="mutate" if done else "read",
+        risk="medium" if done else "low",
+        target=f"job:{(operation.job_id or '').lower()}",
+        footprint=footprint,
+    )
+    return Proposal(request, effect, (effect.target,), obstacle, undoable=not footprint.direct)
+
+
+def _require_listening(job: Job, operation: TerminalOperation) -> None:
+    if operation.input is None:
+        raise MelraError("terminal_send_requires_input", "There is nothing to send.", "Add `input`.")
+    if not job.running:
+        raise MelraError("terminal_job_not_running", "The job has ended.", "Read its output.")
+    if not job.launch.operation.interactive:
+        raise MelraError(
+            "terminal_job_not_interactive", "The job's input is closed.", "Start it with `interactive: true`."
+        )
+
+
+async def control(jobs: Jobs, attempt: Attempt, operation: TerminalOperation) -> JsonObject:
+    job, cursor = jobs.find(operation.job_id, attempt.owner), operation.cursor or 0
+    attempt.sandbox = job.report if operation.action in _MUTATIONS else {"backend": "supervisor"}
+    if operation.action == "send":
+        return await _send(job, attempt, operation)
+    if operation.action == "stop":
+        await job.stop()
+        return job.output(cursor) | {"stopped": True}
+    with trio.move_on_after((operation.poll_ms or 0) / 1000):
+        await job.wait(cursor if operation.action == "output" else None)
+        with trio.move_on_after(_BURST_SECONDS):
+            await job.wait()
+    return job.output(cursor) if operation.action == "output" else job.status()
+
+
+async def _send(job: Job, attempt: Attempt, operation: TerminalOperation) -> JsonObject:
+    _require_listening(job, operation)
+    data = ((operation.input or "") + "\n" * operation.append_newline).encode()
+    attempt.escaped = bool(job.launch.footprint.direct)
+    taken = await job.send(data)
+    attempt.escaped = False
+    if not taken:
+        raise MelraError(
+            "terminal_job_not_reading",
+            "The job has closed its input, or has left a megabyte of it unread. Nothing was sent.",
+            "Read its output.",
+        )
+    return job.status() | {"success": True, "sent": True, "bytes": len(data)}

@@ -1,0 +1,170 @@
+"""One job: a command that goes on after the task that started it, in a sandbox of its own."""
+
+import os
+from contextlib import suppress
+from typing import Annotated, Literal
+
+import trio
+from pydantic import Field
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.times import stamp
+from melra.contract.wire import Wire
+from melra.effects.terminal.launching import Count, Ending, Launch
+from melra.effects.terminal.transcript import STREAMS, Transcript
+from melra.sandbox.channel import ExecutorFault
+from melra.sandbox.process import Sandbox
+
+# The executor gives a job two seconds to end of itself.
+_STOP_SECONDS = 5.0
+
+
+class Started(Wire):
+    pid: Count
+    bound: bool
+
+
+class _Output(Wire):
+    stream: Literal[0, 1]
+    # So many bytes were left out, at this place in the frame.
+    skipped: Count
+    at: Annotated[int, Field(ge=0)]
+
+
+class _Fed(Wire):
+    taken: bool
+
+
+class Job:
+    def __init__(self, job_id: str, owner: str, launch: Launch, sandbox: Sandbox, pid: int) -> None:
+        self.id = job_id
+        self.owner = owner
+        self.launch = launch
+        self.sandbox = sandbox
+        self.report: JsonObject | None = None
+        self.transcript = Transcript(2 * launch.operation.max_output_chars)
+        self.ending: Ending | None = None
+        self.ended_at: str | None = None
+        self.error: MelraError | None = None
+        self._pid = pid
+        self._started_at = stamp()
+        self._news = trio.Event()
+        self._sending = trio.Lock()
+        self._inputs_sent = self._inputs_answered = 0
+        self._input_taken = False
+        self._following = trio.CancelScope()
+        self._masks = self._identify_hidden()
+
+    @property
+    def running(self) -> bool:
+        return self.ended_at is None
+
+    async def follow(self) -> None:
+        """Returns when the job has ended, or has to be."""
+        channel = self.sandbox.channel
+        with self._following:
+            try:
+                while self.ending is None:
+                    kind, message, blob = await channel.receive("output", "fed", "result")
+                    if kind == "output":
+                        self._add(channel.checked(_Output, message), blob)
+                    elif kind == "fed":
+                        self._input_taken = channel.checked(_Fed, message).taken
+                        self._inputs_answered += 1
+                    else:
+                        self.ending = channel.checked(Ending, message)
+                    self._announce()
+            except MelraError as error:
+                self.error = self.error or error
+
+    def _add(self, output: _Output, data: bytes) -> None:
+        self.transcript.add(output.stream, data[: output.at])
+        self.transcript.skip(output.skipped)
+        self.transcript.add(output.stream, data[output.at :])
+
+    def _announce(self) -> None:
+        self._news.set()
+        self._news = trio.Event()
+
+    def mark_ended(self) -> None:
+        self.ended_at = stamp()
+        self._announce()
+
+    def kill(self, reason: MelraError) -> None:
+        self.error = self.error or reason
+        self.sandbox.kill()
+        self._following.cancel()
+
+    async def stop(self) -> None:
+        """Ask it to end, then end it."""
+        if self.running:
+            with trio.move_on_after(_STOP_SECONDS), suppress(ExecutorFault):
+                async with self._sending:
+                    await self._send({"type": "stop"})
+                await self.wait()
+            self._following.cancel()
+            await self.wait()
+
+    async def send(self, data: bytes) -> bool:
+        """Whether the job's input had room for it, and was still open."""
+        async with self._sending:
+            self._inputs_sent += 1
+            await self._send({"type": "input"}, data)
+            while self.running and self._inputs_answered < self._inputs_sent:
+                await self._news.wait()
+            return self._inputs_answered >= self._inputs_sent and self._input_taken
+
+    async def _send(self, order: JsonObject, data: bytes = b"") -> None:
+        # Half a frame would spoil the pipe for the orders after it.
+        with trio.CancelScope(shield=True):
+            await self.sandbox.channel.send(order, data)
+
+    async def wait(self, past_cursor: int | None = None) -> None:
+        """For its end, or for output past a cursor."""
+        while self.running and (past_cursor is None or self.transcript.end <= past_cursor):
+            await self._news.wait()
+
+    def sees_any_of(self, hidden: list[str]) -> bool:
+        """A mask stays with the file that it was put on, so one that is new, or saved anew, has none."""
+        return not set(hidden) <= self._masks.keys() or any(
+            now and now != self._masks[path] for path, now in self._identify_hidden().items()
+        )
+
+    def _identify_hidden(self) -> dict[str, int | None]:
+        found: dict[str, int | None] = dict.fromkeys(self.launch.hidden)
+        for path in found:
+            with suppress(OSError):
+                found[path] = os.lstat(f"{self.launch.surroundings.paths.root}/{path}").st_ino
+        return found
+
+    def status(self) -> JsonObject:
+        operation = self.launch.operation
+        return {
+            "jobId": self.id,
+            "running": self.running,
+            "pid": self._pid,
+            "command": operation.command,
+            "args": operation.args,
+            "cwd": self.launch.surroundings.paths.as_named(operation.cwd or "."),
+            "startedAt": self._started_at,
+            **({} if self.running else self.outcome()),
+            "truncated": self.transcript.truncated,
+        }
+
+    def outcome(self) -> JsonObject:
+        found: JsonObject = {"endedAt": self.ended_at or stamp(), "exitCode": None, "signal": "SIGKILL"}
+        if ending := self.ending:
+            found |= {"exitCode": ending.exit_code, "signal": ending.signal_name}
+            if ending.ended_by == "timeout":
+                found["error"] = "terminal_timed_out"
+            elif ending.limit:
+                found["error"] = f"terminal_limit_exceeded:{ending.limit}"
+        elif self.error:
+            found |= {"error": self.error.code, "note": self.error.advice}
+        return found
+
+    def output(self, cursor: int) -> JsonObject:
+        said = self.transcript.since(cursor)
+        failed = self.ending is not None and self.ending.status > 0
+        return self.status() | said | (self.launch.hints(*(said[name] for name in STREAMS)) if failed else {})

@@ -1,0 +1,165 @@
+"""This supervisor's jobs. Each is under a lease, and its end is an entry of the chain."""
+
+from contextlib import suppress
+
+import trio
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.operations import TerminalOperation
+from melra.effects.handler import Attempt, Surroundings
+from melra.effects.terminal.job import Job, Started
+from melra.effects.terminal.launching import Launch, still_hidden
+from melra.receipts.redaction import redact_text
+from melra.store.database import StoreUnavailable
+from melra.store.leases import LEASE_TIME, Lease, LeaseLost
+from melra.store.store import Records
+from melra.workspace.grafting import keep_caches
+
+MAX_RUNNING = 16
+MAX_REMEMBERED = 64
+_PREFIX = "job:"
+_LOOK_SECONDS = 0.25
+_RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
+_SUPERVISOR_STOPPED = "terminal_supervisor_stopped"
+
+
+class Jobs:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._store = surroundings.store
+        self._workspace = surroundings.paths.root
+        self._jobs: dict[str, Job] = {}
+        self._running = 0
+
+    def find(self, job_id: str | None, owner: str) -> Job:
+        job = self._jobs.get((job_id or "").lower())
+        if job is None or job.owner != owner:
+            raise MelraError(
+                "terminal_job_not_found",
+                "This supervisor has no such job. A job ends with the one that started it.",
+                "Check `jobId`, or start the job again.",
+            )
+        return job
+
+    def require_room(self) -> None:
+        if self._running >= MAX_RUNNING:
+            raise MelraError(
+                "terminal_too_many_jobs", f"{MAX_RUNNING} jobs are running.", "Stop one of them."
+            )
+
+    async def start(self, attempt: Attempt, operation: TerminalOperation) -> Job:
+        launch = await Launch.prepare(self._surroundings, operation, attempt.plan.effect.footprint)
+        self.require_room()
+        started: Job | MelraError = await self._surroundings.background.start(self._host, attempt, launch)
+        if isinstance(started, MelraError):
+            raise started
+        return started
+
+    async def _host(
+        self,
+        attempt: Attempt,
+        launch: Launch,
+        task_status: trio.TaskStatus[Job | MelraError] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
+        self._running += 1
+        lease = job = None
+        try:
+            lease = await self._store.write(
+                lambda records: records.leases.acquire(
+                    _PREFIX + attempt.task_id, self._workspace, attempt.owner
+                ),
+                durable=False,
+            )
+            if lease is None:
+                raise MelraError("terminal_job_exists", "That job has been started.", "Ask for its status.")
+            async with self._surroundings.pool.command(queued=False) as sandbox:
+                started = sandbox.channel.checked(
+                    Started, (await launch.begin(attempt, sandbox, "started"))[0]
+                )
+                launch.report(attempt, sandbox, bound=started.bound)
+                job = self._remember(Job(attempt.task_id, attempt.owner, launch, sandbox, started.pid))
+                job.report = attempt.sandbox
+                task_status.started(job)
+                await self._attend(job, lease)
+        except MelraError as error:
+            if job is None:
+                task_status.started(error)
+        finally:
+            self._running -= 1
+            with trio.CancelScope(shield=True):
+                await self._record_end(lease, job)
+
+    def _remember(self, job: Job) -> Job:
+        ended = [each.id for each in self._jobs.values() if not each.running]
+        for job_id in ended[:-MAX_REMEMBERED]:
+            del self._jobs[job_id]
+        self._jobs[job.id] = job
+        return job
+
+    async def _attend(self, job: Job, lease: Lease) -> None:
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._guard, job, lease)
+                await job.follow()
+                nursery.cancel_scope.cancel()
+        except BaseException:
+            job.kill(MelraError(_SUPERVISOR_STOPPED, "The supervisor stopped.", "Start the job again."))
+            raise
+        await job.sandbox.end()
+        if job.ending and not job.ending.ended_by and job.ending.status >= 0:
+            await keep_caches(self._surroundings.pool, job.sandbox.layers)
+
+    async def _guard(self, job: Job, lease: Lease) -> None:
+        renewed = trio.current_time()
+        try:
+            while True:
+                await trio.sleep(_LOOK_SECONDS)
+                if trio.current_time() - renewed > _RENEW_SECONDS:
+                    renewed = trio.current_time()
+                    with suppress(StoreUnavailable):
+                        if not await self._store.write(lambda r: r.leases.renew(lease), durable=False):
+                            raise LeaseLost(lease)
+                if self._surroundings.pool.backend.confines:
+                    await self._require_hidden_files_masked(job)
+        except MelraError as error:
+            job.kill(error)
+
+    async def _require_hidden_files_masked(self, job: Job) -> None:
+        survey = await self._surroundings.surveyor.look()
+        if job.sees_any_of(still_hidden(self._workspace, survey.hidden, job.launch.footprint.reveal or [])):
+            raise MelraError(
+                "terminal_hidden_file_changed",
+                "A hidden file appeared or was replaced, and a running job cannot be kept from seeing it.",
+                "Start the job again.",
+            )
+
+    async def _record_end(self, lease: Lease | None, job: Job | None) -> None:
+        def record(records: Records) -> None:
+            if lease:
+                records.leases.require(lease)
+                records.leases.release(lease)
+            if job:
+                _add_entry(records, self._workspace, job.owner, job.id, job.outcome())
+
+        # If this fails the lease stays, and the next supervisor records the end.
+        with suppress(MelraError):
+            await self._store.write(record)
+        if job:
+            job.mark_ended()
+
+
+def close_abandoned_jobs(records: Records, workspace: str) -> None:
+    """Their sandboxes died with their supervisors."""
+    for resource, owner in records.leases.abandoned(_PREFIX, workspace):
+        if lease := records.leases.acquire(resource, workspace, owner):
+            records.leases.release(lease)
+            _add_entry(
+                records, workspace, owner, resource.removeprefix(_PREFIX), {"error": _SUPERVISOR_STOPPED}
+            )
+
+
+def _add_entry(records: Records, workspace: str, owner: str, job_id: str, outcome: JsonObject) -> None:
+    fields = {name: value for name, value in outcome.items() if value is not None and name != "note"}
+    fields |= {"error": redact_text(fields["error"])} if "error" in fields else {}
+    records.chain.add("job", workspace, owner, {"taskId": job_id, **fields})

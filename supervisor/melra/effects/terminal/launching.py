@@ -1,0 +1,148 @@
+"""What commands and jobs share: the request to their executor, and its last reply."""
+
+import os
+import signal
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from melra.contract.canonical import JsonObject
+from melra.contract.effect import Footprint
+from melra.contract.errors import MelraError
+from melra.contract.operations import TerminalOperation
+from melra.contract.wire import Wire
+from melra.effects.handler import Attempt, Surroundings
+from melra.effects.terminal.hints import View, blocked
+from melra.effects.terminal.planning import working_folder
+from melra.sandbox.channel import ExecutorFault
+from melra.sandbox.process import Sandbox
+from melra.workspace.surveyor import Survey
+from melra_executors.changes import ancestors, child, within
+
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class Ending(Wire):
+    # An exit code, or minus the signal that ended the command.
+    status: Annotated[int, Field(ge=-64, le=255)]
+    ended_by: Literal["timeout", "processes", "memoryBytes", "stopped"] | None
+    stdout_bytes: Count
+    dropped: Annotated[list[Count], Field(min_length=2, max_length=2)]
+    started_ns: int
+    # Whether the command saw the real workspace, with no overlay between.
+    bound: bool = False
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.status if self.status >= 0 else None
+
+    @property
+    def signal_name(self) -> str | None:
+        if self.status >= 0:
+            return None
+        number = -self.status
+        return signal.Signals(number).name if number in list(signal.Signals) else f"SIG{number}"
+
+    @property
+    def limit(self) -> str | None:
+        if self.status == -signal.SIGXFSZ:
+            return "fileBytes"
+        return self.ended_by if self.ended_by in ("processes", "memoryBytes") else None
+
+
+@dataclass(frozen=True)
+class Launch:
+    surroundings: Surroundings
+    operation: TerminalOperation
+    footprint: Footprint
+    hidden: list[str]
+    indexes: list[list[str]]
+
+    @classmethod
+    async def prepare(
+        cls, surroundings: Surroundings, operation: TerminalOperation, footprint: Footprint
+    ) -> Self:
+        survey = Survey(hidden=[], indexes=[], scratch=[])
+        if surroundings.pool.backend.confines:
+            survey = await surroundings.surveyor.look()
+        hidden = still_hidden(surroundings.paths.root, survey.hidden, footprint.reveal or [])
+        return cls(surroundings, operation, footprint, hidden, survey.indexes)
+
+    @property
+    def is_job(self) -> bool:
+        return self.operation.action == "start"
+
+    def request(self) -> JsonObject:
+        surroundings, operation, footprint = self.surroundings, self.operation, self.footprint
+        live = self.is_job or footprint.direct == ["."]
+        return {
+            "type": "run",
+            "argv": [operation.command, *operation.args],
+            "cwd": working_folder(surroundings, operation),
+            "env": surroundings.toolchains.environment | (operation.env or {}),
+            "input": operation.input or "",
+            "interactive": self.is_job and operation.interactive,
+            "pty": bool(operation.pty),
+            "job": self.is_job,
+            "timeoutMs": operation.timeout_ms,
+            "maxOutputChars": operation.max_output_chars,
+            "limits": footprint.limits or {},
+            "view": "direct" if live else "overlay" if footprint.write else "readonly",
+            "direct": [*footprint.direct, *(footprint.scratch or ())],
+            "scratch": footprint.scratch or [],
+            "hidden": self.hidden,
+            "indexes": self.indexes,
+            "protected": surroundings.protected,
+            "reserved": surroundings.pool.site.reserved,
+        }
+
+    async def begin(self, attempt: Attempt, sandbox: Sandbox, reply: str) -> tuple[JsonObject, bytes]:
+        """Send the request, and wait for the first reply."""
+        request = self.request()
+        self.report(attempt, sandbox, bound=bool(self.footprint.direct))
+        attempt.escaped = bool(self.footprint.direct)
+        await sandbox.channel.send(request)
+        try:
+            _, message, blob = await sandbox.channel.receive(reply)
+        except ExecutorFault:
+            raise
+        except MelraError as refusal:
+            # An executor refuses only before the command has started.
+            attempt.escaped = False
+            if refusal.code == "overlay_unavailable":
+                self.surroundings.pool.doubt_overlay()
+            raise
+        return message, blob
+
+    def report(self, attempt: Attempt, sandbox: Sandbox, *, bound: bool) -> None:
+        pool = self.surroundings.pool
+        attempt.sandbox = pool.report(sandbox, on_bind=bound)
+        if bound and pool.backend.confines and not self.footprint.direct:
+            attempt.sandbox["unenforced"].remove("new_protected_paths")
+
+    def hints(self, *streams: str) -> JsonObject:
+        if not self.surroundings.pool.backend.confines:
+            return {}
+        view = View(self.footprint, self.hidden, self.surroundings.toolchains, self.is_job)
+        found = blocked(view, [self.operation.command or "", *self.operation.args], streams)
+        return {"blocked": found} if found else {}
+
+
+def still_hidden(root: str, hidden: list[str], reveal: list[str]) -> list[str]:
+    """Revealing one file of a hidden folder leaves the rest of that folder hidden."""
+    on_the_way = {folder for path in reveal for folder in ancestors(path)}
+    waiting, left = list(hidden), []
+    while waiting:
+        path = waiting.pop()
+        if any(within(path, each) for each in reveal):
+            continue
+        try:
+            names = os.listdir(f"{root}/{path}") if path in on_the_way else None
+        except OSError:
+            names = None
+        if names is None or os.path.islink(f"{root}/{path}"):
+            left.append(path)
+        else:
+            waiting += [child(path, name) for name in names]
+    return sorted(left)

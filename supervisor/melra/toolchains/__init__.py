@@ -1,0 +1,1 @@
+"""What a command gets of the host besides the system: toolchains, their settings and their caches."""
