@@ -24,10 +24,8 @@ class Unfit(Exception):
 
 
 class Job:
-    def __init__(
-        self, pipe: Pipe, setup: Message, request: Message, blob: bytes, domain: object = None
-    ) -> None:
-        self.domain = domain
+    def __init__(self, pipe: Pipe, setup: Message, request: Message, blob: bytes) -> None:
+        self._domain: object = None
         self.pipe = pipe
         self.setup = setup
         self.request = request
@@ -67,13 +65,13 @@ class Job:
         every = [*rules, *besides]
         # A rule keeps its inode alive, so no other folder can come to have that number.
         domain = past_permissions, {(*os.fstat(fd)[1:3], access) for fd, access in every}
-        if self.domain is None:
+        if self._domain is None:
             landlock.restrict(self.setup["landlock"], every)
             if not past_permissions:
                 linux.drop_capabilities()
-        elif domain != self.domain:
+        elif domain != self._domain:
             raise Unfit
-        self.domain = domain
+        self._domain = domain
         for fd, _ in rules:
             os.close(fd)
 

@@ -87,11 +87,10 @@ def _serve(pipe: Pipe, setup: Message) -> NoReturn:
             job = Job(pipe, setup, request, blob)
             _JOBS[request["type"]](job)
             while request["type"] in REPEATABLE:
-                job.tree.close()
                 request, blob = pipe.receive()
                 if request["type"] not in REPEATABLE:
                     raise Unfit
-                job = Job(pipe, setup, request, blob, job.domain)
+                job.request, job.blob = request, blob
                 _JOBS[request["type"]](job)
         except Unfit:
             pipe.send({"type": "unfit"})
