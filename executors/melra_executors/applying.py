@@ -6,15 +6,13 @@
 4. Rename it into place.
 
 A failure before step 4 changes nothing. Every step can be done again, which is how recovery rolls
-a begun apply forward.
+a begun apply forward. The supervisor holds the workspace's lock throughout.
 """
 
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
-import time
 from contextlib import suppress
 
 from melra_executors.changes import (
@@ -34,14 +32,13 @@ from melra_executors.failure import Failure, os_failure
 from melra_executors.gitlocks import GitLocks
 from melra_executors.job import Job
 from melra_executors.repositories import in_git_folder, is_locked_by_git
-from melra_executors.staging import conflict
+from melra_executors.staging import conflict, some_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from melra_executors.pipe import Message
 
 HALF_APPLIED = "changes_half_applied"
-_LOCK_SECONDS = 600
 
 
 def apply(job: Job) -> None:
@@ -63,27 +60,33 @@ class _Applier:
         self._changes = changes
         self._rename: list[str] | None = order["rename"]
         self._recovering: bool = order["recovering"]
+        self._begun_ns: int | None = order["begunNs"]
         self._drafts = Drafts(job.tree, order["id"], changes)
         self._git_locks = GitLocks(job.tree, order["id"], changes)
         self._seen: dict[str, os.stat_result | None] = {}
 
     def run(self) -> None:
-        self._lock()
         if self._recovering:
             self._git_locks.release()
         try:
             self._apply()
         finally:
             self._git_locks.release()
-        fcntl.flock(self._tree.root, fcntl.LOCK_UN)
         self._job.answer({})
 
     def _apply(self) -> None:
         torn = self._drafts.clear_leftovers() if self._recovering else set()
-        pending = self._check(torn)
+        try:
+            pending = self._check(torn)
+            if self._begun_ns and not (torn or self._drafts.found_unfinished):
+                self._require_unfinished(pending, self._begun_ns)
+        except Failure:
+            self._drafts.clear_sign()
+            raise
         uncarried = [change for change in pending if not is_carried(change.path, self._rename)]
         try:
             self._drafts.receive(self._job.pipe, uncarried, self._seen)
+            self._drafts.clear_sign()
             self._require_content(uncarried)
             self._git_locks.take()
             if touched := [change.path for change in pending if self._was_touched(change)]:
@@ -101,21 +104,21 @@ class _Applier:
             failure = os_failure(error.errno, str(error.filename))
             raise Failure(HALF_APPLIED, f"Only some changes landed. {failure.cause}", failure.fix) from None
 
-    def _lock(self) -> None:
-        """One applier at a time in a workspace, whichever supervisor started it."""
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                fcntl.flock(self._tree.root, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            except BlockingIOError:
-                self._tree.pulse()
-                time.sleep(0.002)
-        raise Failure(
-            "workspace_locked",
-            "Another program holds a lock on the workspace folder, so nothing was applied.",
-            "End that program (`lslocks` names it), then ask again.",
-        )
+    def _require_unfinished(self, pending: list[Change], begun_ns: int) -> None:
+        """A set that landed whole and was then reverted looks like one that never did, but for its times."""
+
+        def is_untouched(path: str) -> bool:
+            status = self._seen[path] or self._tree.status(self._tree.nearest_folder(path))
+            return status is not None and status.st_ctime_ns < begun_ns
+
+        # Emptying a folder touches it, and removing an empty one again loses nothing.
+        weighty = [path for path, old, new in pending if not (is_folder(old) or same_state(old, new))]
+        if weighty and not any(map(is_untouched, weighty)):
+            raise Failure(
+                "changes_may_have_landed",
+                f"{some_of(weighty)} may have been changed and then put back, so nothing was applied.",
+                "Look at the files.",
+            )
 
     def _check(self, torn: set[str]) -> list[Change]:
         """The changes that are still to be made."""

@@ -22,6 +22,7 @@ from melra_executors.tree import Descriptor, Tree, type_of
 # Past this many, one sync of the whole filesystem is quicker than one for each.
 SYNC_SINGLY_UP_TO = 32
 _OVERWRITING = ".overwriting"
+_UNFINISHED = ".unfinished"
 
 
 def name_of(path: str) -> str:
@@ -48,6 +49,7 @@ class Drafts:
         self._in_place: dict[str, Entry] = {}
         self._replacing: set[str] = set()
         self._sync_singly = True
+        self._sign: str | None = None
 
     def __contains__(self, path: str) -> bool:
         return path in self._written
@@ -57,10 +59,27 @@ class Drafts:
         torn = set()
         for path, name in self._names.items():
             self._tree.pulse()
-            self._remove(child(parent(path), name))
-            if self._tree.status(child(parent(path), name + _OVERWRITING)):
+            draft = child(parent(path), name)
+            if self._tree.status(draft + _UNFINISHED):
+                self.clear_sign()
+                self._sign = draft + _UNFINISHED
+            elif self._sign is None and self._tree.status(draft):
+                # One stays until there are new drafts, in case this applier is killed too.
+                self._sign = draft + _UNFINISHED
+                rename(self._tree, draft, self._sign, replace=False)
+            self._remove(draft)
+            if self._tree.status(draft + _OVERWRITING):
                 torn.add(path)
         return torn
+
+    @property
+    def found_unfinished(self) -> bool:
+        """Whether an earlier applier left a draft, and so cannot have landed the whole set."""
+        return self._sign is not None
+
+    def clear_sign(self) -> None:
+        if self._sign:
+            self._remove(self._sign)
 
     def clear_markers(self, finished: set[str]) -> None:
         for path in finished:
@@ -186,6 +205,7 @@ class Drafts:
                     os.utime(fd)
 
     def discard(self) -> None:
+        self.clear_sign()
         for path, draft in self._written.items():
             if parent(path) not in self._written:
                 self._remove(draft)

@@ -13,3 +13,9 @@ async def test_a_secret_in_a_whole_command_line_is_not_stored_in_the_clear(site,
     stored = b"".join(path.read_bytes() for path in site.home.glob("melra.sqlite*"))
     assert line.split()[0].encode() in stored
     assert b"hunter2" not in stored
+
+
+async def test_a_key_in_a_whole_command_line_is_not_stored_in_lower_case(site):
+    async with site.kernel() as agent:
+        task = await agent.plan(command("aws configure set id AKIAIOSFODNN7EXAMPLE"))
+    assert "iosfodnn7" not in (str(task) + site.cli("export", "--all").stdout).lower()

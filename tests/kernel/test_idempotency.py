@@ -1,4 +1,5 @@
 import pytest
+import trio
 
 from tests.support.records import APPEND, files, new_site, refused
 from tests.support.site import file, python
@@ -51,3 +52,15 @@ async def test_each_workspace_has_keys_of_its_own(site):
         async with each.kernel() as agent:
             await agent.ok(file("write", "a", content="x"), idempotencyKey="k")
         assert files(each) == {"a": "x"}
+
+
+async def test_a_key_outlives_a_challenge_that_nobody_answered(site):
+    site.set_policy(approvalTtlMs=1)
+    async with site.kernel() as agent:
+        lapsed = await agent.plan(file("write", "a", content="x"), idempotencyKey="k")
+        await trio.sleep(0.01)
+        site.set_policy()
+        again = await agent.plan(file("write", "a", content="x"), idempotencyKey="k")
+        assert again["id"] == lapsed["id"]
+        assert (await agent.plan(file("write", "a", content="x"), idempotencyKey="k")) == again
+        assert (await agent.execute(again))["task"]["status"] == "verified_success"

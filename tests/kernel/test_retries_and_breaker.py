@@ -76,9 +76,11 @@ async def test_a_verifier_that_cannot_look_verifies_nothing(site, break_executor
 )
 async def test_failures_in_a_row_open_the_circuit_for_that_target(site, breaker, failures, opens):
     site.set_policy(circuitBreaker=breaker)
+    (site.workspace / "a").mkdir()
     async with site.kernel() as agent:
         for _ in range(failures):
-            assert ending(await agent.do(READ))[1].startswith("ENOENT")
+            assert ending(await agent.do(READ))[1] == "file_read_requires_regular_file"
+        (site.workspace / "a").rmdir()
         site.put("a")
         site.put("b")
         expected = ("failed", "circuit_open:a") if opens else ("verified_success", None)
@@ -91,7 +93,7 @@ async def test_making_the_missing_file_closes_the_circuit(site):
     async with site.kernel() as agent:
         await agent.do(READ)
         assert ending(await agent.do(READ)) == ("failed", "circuit_open:a")
-        await agent.ok(file("write", "a", content="x"))
+        site.put("a")
         await agent.ok(READ)
 
 

@@ -81,14 +81,23 @@ async def test_the_receipt_names_the_policy_under_which_the_effect_ran(site):
     assert done["receipt"]["policyDecision"]["policyVersion"] == done["certificate"]["policyVersion"] == "2"
 
 
-async def test_what_was_planned_unsafely_must_be_approved_under_a_real_policy(site):
-    asked = await executed(site, await planned(site, WRITE, unsafe_local=True))
+async def test_what_was_planned_unsafely_is_blocked_under_a_real_policy(site):
+    done = await executed(site, await planned(site, WRITE, unsafe_local=True))
+    assert (reason(done), files(site)) == (("policy_blocked", "footprint_changed"), {})
+
+
+async def test_what_was_planned_under_a_laxer_policy_must_be_approved(site):
+    site.set_policy(mutations="allow")
+    task = await planned(site, WRITE)
+    site.set_policy()
+    asked = await executed(site, task)
     assert (ending(asked), files(site)) == (("awaiting_approval", None), {})
     assert ending(await executed(site, asked["task"])) == ("verified_success", None)
 
 
-async def test_what_was_approved_for_a_sandbox_does_not_run_without_one(site):
-    task = await planned(site, python(APPEND))
+@pytest.mark.parametrize("operation", [WRITE, python(APPEND)])
+async def test_what_was_approved_for_a_sandbox_does_not_run_without_one(site, operation):
+    task = await planned(site, operation)
     async with site.kernel(unsafe_local=True) as agent:
         assert reason(await agent.execute(task)) == ("policy_blocked", "footprint_changed")
 

@@ -58,7 +58,7 @@ def test_sensitive_keys_lose_their_values_at_any_depth(key):
         "maxOutputChars",
         "passed",
         "inputDigest",
-        "idempotencyKey",
+        "sortKey",
         "key",
         "statusText",
         "tokens",

@@ -17,7 +17,9 @@ WRITE = file("write", "a", content="x")
 
 def holding(site, text):
     needles = (text.encode().lower(), base64.b64encode(text.encode())[:-4].lower())
-    found = {path: path.read_bytes().lower() for path in site.home.rglob("*") if path.is_file()}
+    # Layers come and go while this looks, and are a command's own files, not records.
+    kept = [*site.home.glob("*"), *site.home.glob("[!r]*/**/*")]
+    found = {path: path.read_bytes().lower() for path in kept if path.is_file()}
     return [path.name for path, data in found.items() if any(needle in data for needle in needles)]
 
 

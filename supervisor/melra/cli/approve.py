@@ -29,7 +29,7 @@ def approve(task: str, /, *, yes: bool = False, deny: bool = False) -> int:
 async def _approve(id_prefix: str, yes: bool, deny: bool) -> int:
     async with opening.existing_store() as store:
         operator = Operator(store, opening.operator_name())
-        question = await operator.question(id_prefix)
+        question = await operator.question(id_prefix, to_deny=deny)
         if deny:
             shell.print_json({"task": (await operator.deny(question)).present(with_phrase=False)})
             return 0

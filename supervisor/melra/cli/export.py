@@ -1,5 +1,6 @@
 """`melra export`"""
 
+import json
 import os
 import sys
 from typing import Annotated
@@ -13,6 +14,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.times import moment
 from melra.receipts import checking
+from melra.receipts.chain import HEAD_TYPE
 from melra.store.keys import Keys
 from melra.store.store import Records
 
@@ -85,7 +87,12 @@ def _print_chains(records: Records, keys: Keys, selection: JsonObject) -> None:
             selection.get(name) in (None, entry[name]) for name in ("workspace", "owner")
         )
 
+    uncited = records.tasks.without_their_receipt()
     for chain in records.chain.chains() or [keys.host_id]:
         lines, head = records.chain.lines(chain), records.chain.signed_head(chain)
         for line in checking.export(lines, head, keys.trusted, keys.signer, selection, keep):
+            # A head must not be signed over a store that lacks what its tasks cite.
+            if uncited and json.loads(line)["type"] == HEAD_TYPE:
+                cause = f"The chain lacks the record of task {uncited}."
+                raise MelraError("entry_missing", cause, "Run `melra verify`.")
             sys.stdout.buffer.write((shell.visible(line) if sys.stdout.isatty() else line).encode() + b"\n")

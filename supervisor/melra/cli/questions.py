@@ -71,6 +71,7 @@ def _folded(label: str, text: str, indent: str, columns: int) -> Iterator[str]:
 def _footprint(footprint: JsonObject) -> dict[str, str]:
     direct = footprint["direct"] and f"{_inline(footprint['direct'])} directly, with no review and no undo"
     return {
+        "Sandbox": "NONE: it can reach the network and all of your files" * footprint.get("unconfined", 0),
         "Reads": footprint["read"] and _inline(footprint["read"]),
         "Changes": footprint["write"] and _inline(footprint["write"]),
         "Writes": direct,

@@ -1,8 +1,13 @@
 """Execute a task from the command line, asking the person at the terminal when it needs approval."""
 
+import signal
+from collections.abc import AsyncIterator
+
+import trio
+
 from melra.cli import opening, shell
 from melra.cli.questions import ask
-from melra.contract.errors import MelraError
+from melra.contract.errors import MelraError, sole_error
 from melra.contract.states import Status
 from melra.contract.task import Task
 from melra.kernel.caller import Caller
@@ -22,7 +27,7 @@ async def run_asking(kernel: Kernel, task: Task, *, agreed: bool = False) -> Exe
     operator, caller = Operator(kernel.store, opening.operator_name()), Caller(task.owner)
     while True:
         try:
-            executed = await kernel.execute(task.id, caller)
+            executed = await _until_terminated(kernel, task, caller)
         except MelraError as error:
             if error.code != "approval_required":
                 raise
@@ -33,3 +38,23 @@ async def run_asking(kernel: Kernel, task: Task, *, agreed: bool = False) -> Exe
         if not (agreed or ask(question)):
             return Executed(await operator.deny(question))
         await operator.approve(question)
+
+
+async def _until_terminated(kernel: Kernel, task: Task, caller: Caller) -> Executed:
+    """A signal cancels the task, so that its end is recorded."""
+
+    async def cancel_on(signals: AsyncIterator[int]) -> None:
+        await anext(signals)
+        await kernel.cancel(task.id, caller)
+
+    # Under `nohup` it is ignored, and should stay so.
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    try:
+        with trio.open_signal_receiver(signal.SIGTERM, *hang_up) as signals:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(cancel_on, signals)
+                executed = await kernel.execute(task.id, caller)
+                nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        raise sole_error(group) from None
+    return executed

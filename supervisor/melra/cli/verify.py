@@ -80,7 +80,7 @@ async def _check_store(trusted: TrustedKeys) -> Report:
         # With its head gone too, a chain that was wiped or rolled back shows only in what cites it.
         if task_id := records.tasks.without_their_receipt():
             raise MelraError(
-                "entry_missing", f"Task {task_id} has ended, but the chain has no word of it.", DISTRUST
+                "entry_missing", f"Task {task_id} has ended, but the chain lacks its record.", DISTRUST
             )
         return Report(tuple(each for report in reports for each in report.chains))
 

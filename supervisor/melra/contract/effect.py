@@ -18,6 +18,8 @@ class Footprint(Record):
     scratch: list[str] | None = None
     # Hidden paths that a command may see.
     reveal: list[str] | None = None
+    # There is no sandbox, so nothing holds the effect to the rest of this.
+    unconfined: bool | None = None
     limits: dict[str, int] | None = None
 
 

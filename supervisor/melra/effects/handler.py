@@ -21,16 +21,18 @@ from melra.sandbox.pool import Pool
 from melra.store.store import Store
 from melra.toolchains.finding import Toolchains
 from melra.workspace.journal import MAX_SET_BYTES, Journalled
+from melra.workspace.lock import WorkspaceLock
 from melra.workspace.paths import Paths
 from melra.workspace.receiving import receive_set
 from melra.workspace.surveyor import Surveyor
+from melra.workspace.verifier import Verifier
 
 Kind = TypeVar("Kind")
 
 
 @dataclass
 class Surroundings:
-    """What handlers work with."""
+    """What handlers work with. What follows from the policy is replaced when that changes."""
 
     policy: Policy
     paths: Paths
@@ -41,9 +43,12 @@ class Surroundings:
     surveyor: Surveyor
     # For what outlives the task that started it. It is cancelled when the supervisor stops.
     background: trio.Nursery
-    # Held from staging a change set to verifying it, so that this supervisor's own tasks do not
-    # conflict with each other.
-    landing: trio.Lock = field(default_factory=trio.Lock)
+    # Held from staging a change set to verifying it, so that tasks do not conflict with each other.
+    landing: WorkspaceLock
+
+    @property
+    def verifier(self) -> Verifier:
+        return Verifier(self.pool, self.paths)
 
     def staging(self, *, find_protected: bool = True) -> JsonObject:
         """The part of a request that every executor which stages a change set needs."""

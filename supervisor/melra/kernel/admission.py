@@ -11,6 +11,7 @@ from melra.contract.states import Event, Status
 from melra.contract.task import Approval, Plan, Task
 from melra.contract.times import now, stamp
 from melra.kernel.approvals import Answer, challenge, require_approval
+from melra.kernel.governance import Governance
 from melra.kernel.outcomes import (
     Executed,
     issue_certificate,
@@ -21,7 +22,6 @@ from melra.kernel.outcomes import (
 from melra.kernel.planning import Planner
 from melra.kernel.run import Run, lease_name
 from melra.policy.decide import Proposal, Verdict
-from melra.policy.model import Policy
 from melra.store.store import Records, Store
 from melra.store.tasks import Superseded
 
@@ -33,9 +33,9 @@ _FOOTPRINT_CHANGED = MelraError(
 
 
 class Admission:
-    def __init__(self, store: Store, policy: Policy, planner: Planner) -> None:
+    def __init__(self, store: Store, governance: Governance, planner: Planner) -> None:
         self._store = store
-        self._policy = policy
+        self._governance = governance
         self._planner = planner
 
     async def admit(self, task: Task, plan: Plan, answer: Answer | None, owner: str) -> Run | Executed:
@@ -49,7 +49,7 @@ class Admission:
                 return verdict
             approval = None
             if task.status == Status.AWAITING_APPROVAL:
-                approval = require_approval(records, task, plan, self._policy, answer, owner)
+                approval = require_approval(records, task, plan, self._governance.policy, answer, owner)
             return self._record_intent(records, task, plan, verdict, approval)
 
         # Intent must be on disk before the world can change. A new change set is journalled durably
@@ -81,7 +81,7 @@ class Admission:
                 approved_by=approval,
                 started_at=stamp(),
                 policy_decision=verdict.decision,
-                policy_digest=self._planner.policy_digest,
+                policy_digest=self._governance.digest,
                 error=None,
                 advice=None,
             )
@@ -92,7 +92,9 @@ class Admission:
         if task.hold:
             records.journal.mark(task.id, "applying")
         elif plan.effect.footprint.direct:
-            records.tasks.set_progress(task.id, {"sandbox": {"backend": self._policy.sandbox.backend}})
+            records.tasks.set_progress(
+                task.id, {"sandbox": {"backend": self._governance.policy.sandbox.backend}}
+            )
         if verdict.grant and verdict.grant.max_operations:
             records.grants.reserve(verdict.grant.id, task)
         return Run(running, plan, lease)
@@ -101,10 +103,12 @@ class Admission:
         """Policy has become stricter since the plan, or the world has changed."""
         decided = {
             "policy_decision": storable_decision(verdict.decision),
-            "policy_digest": self._planner.policy_digest,
+            "policy_digest": self._governance.digest,
         }
         if verdict.advice is None:
-            asked = task.after(Event.ASKED, approval=challenge(task.id, plan, self._policy), **decided)
+            asked = task.after(
+                Event.ASKED, approval=challenge(task.id, plan, self._governance.policy), **decided
+            )
             records.tasks.replace(task, asked)
             return Executed(asked)
         if task.hold:

@@ -24,7 +24,7 @@ class Answer(NamedTuple):
 
 def challenge(task_id: str, plan: Plan, policy: Policy, hold: Hold | None = None) -> Challenge:
     # A held set is finished work, and is checked for conflicts when it lands, so it can wait longer.
-    lifetime_ms = max(policy.approval_ttl_ms, DAY_MS) if hold else policy.approval_ttl_ms
+    lifetime_ms = max(policy.approval_ttl_ms, 7 * DAY_MS) if hold else policy.approval_ttl_ms
     return Challenge(
         approval_id=str(uuid.uuid4()),
         task_id=task_id,
@@ -94,9 +94,7 @@ def require_approval(
                 "What the operator approved is not what would now run, so nothing ran.",
                 "Plan the request again.",
             )
-        # One who approves at the last moment still leaves the agent time to go on.
-        grace = datetime.fromisoformat(decision["decidedAt"]) + timedelta(milliseconds=policy.approval_ttl_ms)
-        require_unexpired(max(asked.expires_at, stamp(grace)))
+        require_unexpired(_end_of(asked, decision, policy))
         how = {name: decision[name] for name in ("channel", "approver", "decidedAt")}
     elif answer and not decision:
         require_unexpired(asked.expires_at)
@@ -111,6 +109,19 @@ def require_approval(
     return Approval.model_validate(
         {"approvalId": asked.approval_id, "taskId": task.id, "renderDigest": shown, **how}
     )
+
+
+def _end_of(asked: Challenge, decision: JsonObject | None, policy: Policy) -> str:
+    if decision is None:
+        return asked.expires_at
+    # One who approves at the last moment still leaves the agent time to go on.
+    grace = datetime.fromisoformat(decision["decidedAt"]) + timedelta(milliseconds=policy.approval_ttl_ms)
+    return max(asked.expires_at, stamp(grace))
+
+
+def has_lapsed(records: Records, task: Task, policy: Policy) -> bool:
+    asked = task.approval
+    return asked is not None and stamp() >= _end_of(asked, operator_decision(records, task, asked), policy)
 
 
 def _check_answer(asked: Challenge, answer: Answer) -> None:

@@ -3,21 +3,22 @@
 execute → record the change set → decide on it → apply → verify → record the outcome
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 
 import trio
 
+from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
 from melra.contract.states import Event
-from melra.effects.handler import Attempt, Handler, Stopped
+from melra.effects.handler import Attempt, Handler, Stopped, Surroundings
 from melra.kernel.breaker import Breaker
 from melra.kernel.outcomes import Executed
 from melra.kernel.run import CANCELLED, Run
 from melra.kernel.settling import Settler
 from melra.policy.holds import object_to_changes
-from melra.policy.model import Policy
 from melra.sandbox.channel import ExecutorFault
 from melra.store.database import StoreUnavailable
 from melra.workspace.landing import UNKNOWN_FIX
@@ -26,11 +27,11 @@ _RETRY_PAUSE_SECONDS = 0.02
 
 
 class Execution:
-    def __init__(self, policy: Policy, handlers: Mapping[str, Handler], settler: Settler) -> None:
-        self._policy = policy
+    def __init__(self, surroundings: Surroundings, handlers: Mapping[str, Handler], settler: Settler) -> None:
+        self._surroundings = surroundings
         self._handlers = handlers
         self._settler = settler
-        self._breaker = Breaker(policy.circuit_breaker)
+        self._breaker = Breaker(surroundings.policy.circuit_breaker)
 
     async def carry_out(self, run: Run) -> Executed:
         if run.task.hold:
@@ -54,7 +55,7 @@ class Execution:
             changes = staged.change_set
             final = not (attempt.approved or changes.undoable)
             if objection := object_to_changes(
-                self._policy, changes.changes, changes.protected, shown, unasked_and_final=final
+                self._surroundings.policy, changes.changes, changes.protected, shown, unasked_and_final=final
             ):
                 return await self._settler.hold(run, progress, staged, objection)
             return await self._settler.apply(run, progress, staged, attempt.applier)
@@ -62,6 +63,7 @@ class Execution:
     async def _perform(self, run: Run, attempt: Attempt) -> tuple[Event, MelraError] | None:
         """Run the effect within its budget. Returns how it ended, unless it ended well."""
         effect, budget = run.plan.effect, run.plan.request.budget
+        self._breaker.settings = self._surroundings.policy.circuit_breaker
         try:
             self._breaker.require_closed(effect)
         except MelraError as refusal:
@@ -78,7 +80,7 @@ class Execution:
             if attempt.output is not None or isinstance(error, Stopped):
                 self._breaker.ran(effect)
             elif not isinstance(error, StoreUnavailable):
-                self._breaker.failed(effect)
+                self._breaker.failed(effect, self._sign_of_mending(effect, error))
             return Event.FAILED, error
         finally:
             if attempt.output is not None:
@@ -93,6 +95,11 @@ class Execution:
             f"The task was ended after its budget of {budget.max_duration_ms} ms.",
             "Raise `budget.maxDurationMs` if it needs longer.",
         )
+
+    def _sign_of_mending(self, effect: Effect, error: MelraError) -> Callable[[], bool]:
+        """Agents wait for a file by reading it. Once it is there, earlier misses say nothing."""
+        missing = effect.footprint.read if error.code.startswith("ENOENT") else []
+        return lambda: any(os.path.lexists(f"{self._surroundings.paths.root}/{path}") for path in missing)
 
     async def _with_retries(self, run: Run, attempt: Attempt, retries: int) -> None:
         handler = self._handlers[run.plan.request.operation.kind]

@@ -14,6 +14,7 @@ from melra.kernel.admission import Admission
 from melra.kernel.approvals import Answer, contract
 from melra.kernel.caller import Caller
 from melra.kernel.execution import Execution
+from melra.kernel.governance import Governance
 from melra.kernel.outcomes import Executed, output_without_changes, withdraw
 from melra.kernel.planning import Planner
 from melra.kernel.recovery import Recovery
@@ -34,7 +35,7 @@ class Kernel:
         self,
         store: Store,
         workspace: str,
-        description: JsonObject,
+        governance: Governance,
         planner: Planner,
         admission: Admission,
         execution: Execution,
@@ -42,8 +43,7 @@ class Kernel:
         runs: Runs,
     ) -> None:
         self.store = store
-        # What `melra_capabilities` says of the operations and the policy.
-        self.description = description
+        self.governance = governance
         self._workspace = workspace
         self._planner = planner
         self._admission = admission
@@ -52,6 +52,11 @@ class Kernel:
         self._runs = runs
         # A plan never changes, and most are executed at once.
         self._plans: OrderedDict[str, Plan] = OrderedDict()
+
+    @property
+    def description(self) -> JsonObject:
+        """What `melra_capabilities` says of the operations and the policy."""
+        return {"operations": self._planner.operations, "policy": self.governance.describe()}
 
     async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
         task, plan = await self._planner.plan(request, caller.owner)

@@ -30,9 +30,9 @@ class Operator:
         self._store = store
         self._name = name
 
-    async def question(self, id_prefix: str) -> Question:
+    async def question(self, id_prefix: str, *, to_deny: bool = False) -> Question:
         task = await self._store.read(lambda records: records.tasks.starting_with(id_prefix))
-        plan = await self._store.read(lambda records: _undecided(records, task))
+        plan = await self._store.read(lambda records: _waiting(records, task, to_deny))
         found = await self._store.read(lambda records: find_set(self._store, records, task.id))
         diff = (await render_diff(found[1]))[0] if found else None
         return Question(task, approvals.contract(task, plan), approvals.render_digest(task, plan), diff)
@@ -51,7 +51,7 @@ class Operator:
 
     def _decide(self, records: Records, question: Question, decision: str) -> tuple[Task, JsonObject]:
         task = records.tasks.get(question.task.id)
-        plan = _undecided(records, task)
+        plan = _waiting(records, task, decision == "deny")
         asked = approvals.open_challenge(task, plan)
         if approvals.render_digest(task, plan) != question.render_digest:
             raise MelraError(
@@ -92,7 +92,8 @@ class Operator:
         return records.chain.add("decision", task.workspace, task.owner, fields)
 
 
-def _undecided(records: Records, task: Task) -> Plan:
+def _waiting(records: Records, task: Task, to_deny: bool) -> Plan:
+    """An approval can be taken back until the task has started."""
     if task.status != Status.AWAITING_APPROVAL:
         raise MelraError(
             f"task_not_awaiting_approval:{task.status}",
@@ -100,8 +101,10 @@ def _undecided(records: Records, task: Task) -> Plan:
             "`melra inspect` shows it.",
         )
     plan = records.tasks.plan(task)
-    if approvals.operator_decision(records, task, approvals.open_challenge(task, plan)):
+    if not to_deny and approvals.operator_decision(records, task, approvals.open_challenge(task, plan)):
         raise MelraError(
-            "approval_already_decided", "The task has been approved.", "Execute it, or cancel it."
+            "approval_already_decided",
+            "The task has been approved.",
+            "Execute it, or take that back with --deny.",
         )
     return plan

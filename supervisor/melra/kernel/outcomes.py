@@ -32,6 +32,7 @@ class Outcome:
     # The set that was applied, if one was.
     landed: ChangeSet | None = None
     scratch: Sequence[str] = ()
+    recovered: bool = False
 
     @classmethod
     def after(cls, progress: JsonObject, event: Event, **fields: Any) -> Self:
@@ -128,6 +129,7 @@ def _receipt(task: Task, plan: Plan, outcome: Outcome, evidence: list[EvidenceIt
         "endedAt": task.updated_at,
         "status": task.status.value,
         "success": task.status == Status.VERIFIED_SUCCESS,
+        "recovered": outcome.recovered or None,
         "error": task.error,
         "observedEffect": outcome.output,
         "evidence": [item.to_json() for item in evidence],

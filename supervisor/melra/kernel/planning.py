@@ -12,50 +12,52 @@ from melra.contract.request import Request
 from melra.contract.states import Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import now, stamp
-from melra.effects.handler import Handler
-from melra.kernel.approvals import challenge
+from melra.effects.handler import Handler, Surroundings
+from melra.kernel.approvals import challenge, has_lapsed
+from melra.kernel.governance import Governance
 from melra.kernel.outcomes import storable_advice, storable_decision
 from melra.policy.decide import Proposal, Verdict, decide
-from melra.policy.model import Policy
 from melra.receipts.redaction import redact, redact_text
-from melra.store.store import Records, Store
+from melra.store.store import Records
 from melra.store.tasks import Idempotency
-from melra.workspace.verifier import Verifier
 
 _FIRST_STATUS = {"allow": Status.PLANNED, "confirm": Status.AWAITING_APPROVAL, "deny": Status.POLICY_BLOCKED}
 
 
 class Planner:
     def __init__(
-        self,
-        store: Store,
-        policy: Policy,
-        workspace: str,
-        handlers: Mapping[str, Handler],
-        verifier: Verifier,
+        self, surroundings: Surroundings, governance: Governance, handlers: Mapping[str, Handler]
     ) -> None:
-        self._store = store
-        self._policy = policy
-        self._workspace = workspace
+        self._surroundings = surroundings
+        self._store = surroundings.store
+        self._workspace = surroundings.paths.root
+        self._governance = governance
         self._handlers = handlers
-        self._verifier = verifier
-        self.policy_digest = digest(policy.to_json())
+
+    @property
+    def operations(self) -> dict[str, list[str]]:
+        return {kind: list(handler.actions) for kind, handler in self._handlers.items()}
 
     async def propose(self, request: Request, owner: str) -> Proposal:
+        await self._governance.refresh()
         proposal = await self._handlers[request.operation.kind].propose(request, owner)
+        if not self._surroundings.pool.backend.confines:
+            # In the footprint, so that an approval shows it, and one given for a sandbox does not cover it.
+            footprint = proposal.effect.footprint.model_copy(update={"unconfined": True})
+            proposal = replace(proposal, effect=proposal.effect.model_copy(update={"footprint": footprint}))
         if proposal.obstacle is None:
             try:
                 for predicate in (*request.required_evidence, *request.reconciliation):
                     if isinstance(predicate, FilePredicate):
-                        self._verifier.probe_for(predicate)
+                        self._surroundings.verifier.probe_for(predicate)
             except MelraError as refusal:
                 return replace(proposal, obstacle=refusal)
         return proposal
 
     def decide(self, records: Records, proposal: Proposal, at: datetime, task_id: str = "") -> Verdict:
-        metered = (grant.id for grant in self._policy.capabilities if grant.max_operations)
+        metered = (grant.id for grant in self._governance.policy.capabilities if grant.max_operations)
         uses = {name: records.grants.count(name, besides_task=task_id) for name in metered}
-        return decide(self._policy, proposal, uses, at)
+        return decide(self._governance.policy, proposal, uses, at)
 
     async def plan(self, request: Request, owner: str) -> tuple[Task, Plan]:
         proposal = await self.propose(request, owner)
@@ -67,7 +69,7 @@ class Planner:
 
         def record(records: Records) -> tuple[Task, Plan]:
             if idempotency and (earlier := self._earlier(records, owner, idempotency)):
-                return earlier, records.tasks.plan(earlier)
+                return self._replayed(records, earlier)
             records.tasks.add(task, plan, idempotency)
             if task.status == Status.POLICY_BLOCKED:
                 self.record_denial(records, task, plan)
@@ -88,9 +90,9 @@ class Planner:
             request=redact(plan.request.to_json())[0],
             status=_FIRST_STATUS[verdict.decision.outcome],
             policy_decision=storable_decision(verdict.decision),
-            policy_digest=self.policy_digest,
+            policy_digest=self._governance.digest,
             advice=storable_advice(verdict.advice),
-            approval=challenge(task_id, plan, self._policy) if asks else None,
+            approval=challenge(task_id, plan, self._governance.policy) if asks else None,
             created_at=created,
             updated_at=created,
         )
@@ -105,6 +107,15 @@ class Planner:
             )
         return found[0] if found else None
 
+    def _replayed(self, records: Records, task: Task) -> tuple[Task, Plan]:
+        """A challenge that has lapsed is put anew, or the key would be spent with nothing done."""
+        plan = records.tasks.plan(task)
+        if task.status == Status.AWAITING_APPROVAL and has_lapsed(records, task, self._governance.policy):
+            asked = task.revised(approval=challenge(task.id, plan, self._governance.policy, task.hold))
+            records.tasks.replace(task, asked)
+            return asked, plan
+        return task, plan
+
     def record_denial(self, records: Records, task: Task, plan: Plan) -> None:
         denial = {
             "taskId": task.id,
@@ -115,6 +126,6 @@ class Planner:
             "inputDigest": digest(plan.request.operation.to_json()),
             "reason": task.policy_decision.reason,
             "policyVersion": task.policy_decision.policy_version,
-            "policyDigest": self.policy_digest,
+            "policyDigest": self._governance.digest,
         }
         records.chain.add("denial", task.workspace, task.owner, denial)

@@ -6,6 +6,7 @@
 | intent, writes to an overlay  | nothing reached the workspace, so it failed                 |
 | intent, direct writes         | unknown, so it is parked until `reconciliation` or a person |
 | a change set, being applied   | the apply is rolled forward, then verified                  |
+| the same, and since reverted  | it may have landed once already, so it is parked            |
 | a change set, applied         | it is verified                                              |
 | a change set, now unreadable  | unknown, so it is parked                                    |
 """
@@ -14,14 +15,14 @@ from melra.contract.errors import MelraError
 from melra.contract.evidence import FilePredicate
 from melra.contract.states import ACTIVE, Event, Status
 from melra.contract.task import Advice, Plan, Task
+from melra.effects.handler import Surroundings
 from melra.kernel.evidence import gather_evidence
 from melra.kernel.outcomes import Executed, Outcome, record_settlement
 from melra.kernel.run import CANCELLED, Run, lease_name
 from melra.kernel.settling import Settler
 from melra.store.keys import PayloadCorrupt
-from melra.store.store import Records, Store
+from melra.store.store import Records
 from melra.workspace.landing import UNKNOWN_FIX
-from melra.workspace.verifier import Verifier
 
 _READ_INTERRUPTED = MelraError(
     "interrupted_read_ready_for_retry", "The supervisor stopped during this read.", "Execute it again."
@@ -44,11 +45,11 @@ _JOURNAL_LOST = MelraError(
 
 
 class Recovery:
-    def __init__(self, store: Store, workspace: str, settler: Settler, verifier: Verifier) -> None:
-        self._store = store
-        self._workspace = workspace
+    def __init__(self, surroundings: Surroundings, settler: Settler) -> None:
+        self._surroundings = surroundings
+        self._store = surroundings.store
+        self._workspace = surroundings.paths.root
         self._settler = settler
-        self._verifier = verifier
 
     async def orphans(self) -> list[str]:
         def find(records: Records) -> list[str]:
@@ -65,7 +66,7 @@ class Recovery:
             if task.status not in ACTIVE:
                 return None
             lease = records.leases.acquire(lease_name(task_id), task.workspace, task.owner)
-            return lease and Run(task, records.tasks.plan(task), lease)
+            return lease and Run(task, records.tasks.plan(task), lease, recovered=True)
 
         return await self._store.write(take, durable=False)
 
@@ -90,7 +91,7 @@ class Recovery:
     async def reconcile(self, task: Task, plan: Plan) -> Executed:
         """Try to settle a parked task by its `reconciliation` predicates. The effect does not run."""
         predicates = plan.request.reconciliation
-        evidence = await gather_evidence(self._verifier, predicates, {"taskId": task.id})
+        evidence = await gather_evidence(self._surroundings.verifier, predicates, {"taskId": task.id})
         # The result was lost, so only a look at the world can say anything.
         looks = [
             item for item, each in zip(evidence, predicates, strict=True) if isinstance(each, FilePredicate)

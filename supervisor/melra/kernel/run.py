@@ -24,6 +24,8 @@ class Run:
     # Covers the effect alone. Once a change set has begun to land, nothing stops it.
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     cancelled: bool = False
+    # Its first supervisor died, and this one adopted it.
+    recovered: bool = False
     attempts: int = 0
     # It has stopped short of an outcome, and its lease is still to be given up.
     abandoned: bool = False

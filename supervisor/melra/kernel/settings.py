@@ -1,8 +1,9 @@
 """Where a supervisor works and under what policy, from flags, the environment and the policy file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from melra.contract.errors import MelraError
@@ -26,6 +27,9 @@ class Settings:
     policy: Policy
     policy_path: Path | None
     environment: Mapping[str, str]
+    # The files that could hold the policy, and a way to read them again.
+    policy_candidates: tuple[Path, ...]
+    reload: Callable[[], "Settings"]
 
 
 def load_settings(
@@ -49,14 +53,20 @@ def load_settings(
     aliases = (spelt,) if spelt != real and ".." not in spelt.parts else ()
 
     modes = [mode, environment.get("MELRA_MODE"), policy.mode]
-    if not named and os.path.lexists(own := own_policy_path(home, real)):
+    candidates = (policy_path,) if named else (policy_path, own_policy_path(home, real))
+    if not named and os.path.lexists(own := candidates[-1]):
         policy_path, has_file, policy = own, True, load_policy(own)
     unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
     _refuse_enforced([*modes, policy.mode], unsafe=unsafe)
     if unsafe:
         sandbox = policy.sandbox.model_copy(update={"backend": "none"})
         policy = policy.model_copy(update={"unhinged": True, "sandbox": sandbox})
-    return Settings(home, real, aliases, policy, policy_path if has_file else None, environment)
+    # The current folder is not looked at again, since it may have been replaced.
+    fixed = None if from_policy and not (workspace or environment.get("MELRA_WORKSPACE")) else str(spelt)
+    reload = partial(load_settings, environment, mode=mode, unsafe_local=unsafe_local, workspace=fixed)
+    return Settings(
+        home, real, aliases, policy, policy_path if has_file else None, environment, candidates, reload
+    )
 
 
 def own_policy_path(home: Path, workspace: Path) -> Path:

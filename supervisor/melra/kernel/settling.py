@@ -4,6 +4,8 @@ A run and its recovery take these same steps. Each begins with what the one befo
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import TypeVar
 
 import trio
@@ -12,6 +14,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.states import Event
 from melra.contract.task import Hold, Task
+from melra.contract.times import stamp
 from melra.effects.handler import Attempt, Surroundings
 from melra.kernel.approvals import challenge
 from melra.kernel.evidence import gather_evidence, own_word
@@ -26,11 +29,10 @@ from melra.store.database import StoreUnavailable
 from melra.store.keys import PayloadCorrupt
 from melra.store.store import Records
 from melra.workspace.changeset import ChangeSet
-from melra.workspace.diffs import render_diff
+from melra.workspace.diffs import render_diff, too_large_to_show
 from melra.workspace.journal import Journalled, find_set
 from melra.workspace.landing import Unsettled, land, roll_forward
 from melra.workspace.retention import Retention
-from melra.workspace.verifier import Verifier
 from melra_executors.failure import printable
 from melra_executors.staging import some_of
 
@@ -46,10 +48,9 @@ class _Withdrawn(Exception):
 
 
 class Settler:
-    def __init__(self, surroundings: Surroundings, verifier: Verifier, retention: Retention) -> None:
+    def __init__(self, surroundings: Surroundings, retention: Retention) -> None:
         self._surroundings = surroundings
         self._store = surroundings.store
-        self._verifier = verifier
         self._retention = retention
         self.closing = False
 
@@ -72,6 +73,8 @@ class Settler:
         if self._surroundings.policy.approvals == "deny":
             refusal = nobody_to_ask(objection.reason, f" for {some_of(paths)}")
             return await self.fail(run, progress, refusal, Event.DENIED)
+        if unshown := too_large_to_show(staged.change_set):
+            return await self.fail(run, progress, unshown)
         hold = Hold(
             reason=objection.reason,
             paths=list(map(redact_text, paths)),
@@ -100,7 +103,7 @@ class Settler:
     ) -> Executed:
         def record(records: Records) -> None:
             staged.record(records, run.task, "applying")
-            records.tasks.set_progress(run.task.id, progress)
+            records.tasks.set_progress(run.task.id, progress | {"applyingAt": stamp()})
 
         if failed := await self._journal(run, progress, None, record):
             return failed
@@ -120,12 +123,30 @@ class Settler:
                 "journal_corrupt", "The approved change set is not in the journal.", "Ask again."
             )
             return await self.fail(run, progress, lost)
-        async with self._surroundings.landing:
+        async with AsyncExitStack() as held:
+            if refusal := await self._take_turn(run, held):
+                return await self.fail(
+                    run, progress, refusal, Event.CANCELLED if run.cancelled else Event.FAILED
+                )
             return await self._land(run, progress, staged, None)
 
     async def finish_applying(self, run: Run, progress: JsonObject, staged: Journalled) -> Executed:
-        async with self._surroundings.landing:
-            return await self._land(run, progress, staged, None, recovering=True)
+        async with AsyncExitStack() as held:
+            # The set stays in the journal, for the next try at recovery.
+            if refusal := await self._take_turn(run, held):
+                raise refusal
+            # A held set began to land when its task was started again.
+            begun_at = run.task.updated_at if run.task.hold else progress["applyingAt"]
+            return await self._land(run, progress, staged, None, begun_at)
+
+    async def _take_turn(self, run: Run, held: AsyncExitStack) -> MelraError | None:
+        try:
+            with run.scope:
+                await held.enter_async_context(self._surroundings.landing)
+                return None
+        except MelraError as refusal:
+            return refusal
+        return MelraError.of(CANCELLED)
 
     async def recorded(self, task: Task) -> tuple[JsonObject, Journalled | None]:
         def read(records: Records) -> tuple[JsonObject, Journalled | None]:
@@ -159,12 +180,12 @@ class Settler:
         progress: JsonObject,
         staged: Journalled,
         applier: Channel | None,
-        *,
-        recovering: bool = False,
+        begun_at: str | None = None,
     ) -> Executed:
+        """`begun_at` is for a set that a supervisor which has died was applying."""
         pool = self._surroundings.pool
         try:
-            await (roll_forward(pool, staged) if recovering else land(pool, staged, applier))
+            await (roll_forward(pool, staged, begun_at) if begun_at else land(pool, staged, applier))
         except SandboxUnavailable:
             # The set stays in the journal, and recovery applies it when a sandbox starts.
             raise
@@ -184,7 +205,9 @@ class Settler:
     async def verify(self, run: Run, progress: JsonObject, landed: ChangeSet | None) -> Executed:
         output: JsonObject = progress["output"]
         predicates = run.plan.request.required_evidence
-        evidence = await gather_evidence(self._verifier, predicates, output, landed.changes if landed else ())
+        evidence = await gather_evidence(
+            self._surroundings.verifier, predicates, output, landed.changes if landed else ()
+        )
         succeeded = output.get("success", True) is True
         if not predicates:
             summary = "operation completed" if succeeded else "operation reported failure"
@@ -201,6 +224,8 @@ class Settler:
         return await self.finish(run, Outcome.unlanded(progress, event, error))
 
     async def finish(self, run: Run, outcome: Outcome) -> Executed:
+        outcome = replace(outcome, recovered=True) if run.recovered else outcome
+
         def record(records: Records) -> Executed:
             attempts = run.attempts or run.task.attempts or 1
             decision = run.task.policy_decision

@@ -182,7 +182,9 @@ _PYTHON_VALUED_OPTION: Final = re.compile(r"-[^-cmWX]*([cmWX])(.*)", re.DOTALL)
 
 def program_name(command: str) -> str:
     """The name that rules know a command by, however its path is spelt."""
-    basename = re.split(r"[/\\]", command)[-1].lower()
+    basename = re.split(r"[/\\]", command)[-1]
+    # A whole command line is no program's name, and in lower case its secrets would escape redaction.
+    basename = basename if " " in basename else basename.lower()
     return re.sub(r"\.(exe|cmd|bat|com|ps1)\Z", "", basename)
 
 

@@ -209,6 +209,10 @@ def _check_task_document(document: JsonObject, trusted: TrustedKeys, *, partial:
     certificate = document.get("certificate")
     if certificate is not None:
         _check_certificate(certificate, receipts.values())
+    if receipts:
+        _check_outcome(document, max(receipts.values(), key=lambda receipt: receipt["chain"]["sequence"]))
+    elif head is not None and any(str(each).lower() == "verified_success" for each in _claims(document)[:2]):
+        raise MelraError("export_mismatch", "The document claims a success that no receipt shows.", DISTRUST)
     if task_id := (report.selection or {}).get("taskId"):
         for part, field in (("task", "id"), ("certificate", "taskId")):
             value = document.get(part)
@@ -216,6 +220,21 @@ def _check_task_document(document: JsonObject, trusted: TrustedKeys, *, partial:
                 cause = f"The document's `{part}` is for another task than its head was signed for."
                 raise MelraError("export_mismatch", cause, DISTRUST)
     return report
+
+
+def _claims(document: JsonObject) -> list[object]:
+    """The status that the task gives, and the result and evidence that the certificate does."""
+    places = (("task", "status"), ("certificate", "result"), ("certificate", "evidence"))
+    return [part.get(key) if isinstance(part := document.get(name), dict) else None for name, key in places]
+
+
+def _check_outcome(document: JsonObject, last: JsonObject) -> None:
+    status = last.get("status")
+    signed = [status, status and str(status).upper(), last.get("evidence")]
+    pairs = zip(_claims(document), signed, strict=True)
+    if any(claimed is not None and fact is not None and claimed != fact for claimed, fact in pairs):
+        cause = f"The task or the certificate disagrees with the signed receipt, which says {status!r}."
+        raise MelraError("export_mismatch", cause, DISTRUST)
 
 
 def _receipts_of(document: JsonObject) -> dict[str, JsonObject]:

@@ -63,7 +63,7 @@ class Pool:
         self.site = site
         self._layers = layers
         self._nursery = nursery
-        self._setup = {"workspace": str(site.workspace), "reserved": site.reserved, **_NO_PATTERNS, **setup}
+        self._setup = _full_setup(site, setup)
         self._standing: dict[Kind, _Standing] = {}
         self._spares: deque[Sandbox] = deque()
         self._keeps_spares = False
@@ -71,6 +71,12 @@ class Pool:
         self._generation = 0
         self._overlay: bool | None = None if backend.confines else False
         self._commands = trio.Semaphore(_MAX_COMMANDS)
+
+    def rebuild(self, backend: Backend, site: Site, setup: JsonObject) -> None:
+        """For a new policy. Commands that are running keep their sandboxes."""
+        self.backend, self.site, self._setup = backend, site, _full_setup(site, setup)
+        self._generation += 1
+        self._drop_all()
 
     def warm_up(self) -> None:
         """For a supervisor that will serve many requests. A failure shows when one needs a sandbox."""
@@ -114,7 +120,7 @@ class Pool:
                 return replace(executor, keep=partial(self._keep, kind, standing, place))
         executor = await self.one_shot(kind)
         if self._keeps_spares and request["type"] in REPEATABLE:
-            executor.keep = partial(self._keep, kind, self._standing[kind], place)
+            executor.keep = partial(self._keep, kind, self._standing.get(kind), place)
         try:
             await executor.channel.send(request, blob)
         except BaseException:
@@ -122,8 +128,8 @@ class Pool:
             raise
         return executor
 
-    def _keep(self, kind: Kind, standing: _Standing, place: Hashable, channel: Channel) -> None:
-        if self._standing.get(kind) is not standing or place in standing.narrowed:
+    def _keep(self, kind: Kind, standing: _Standing | None, place: Hashable, channel: Channel) -> None:
+        if standing is None or self._standing.get(kind) is not standing or place in standing.narrowed:
             channel.close()
             return
         standing.narrowed[place] = channel
@@ -169,7 +175,7 @@ class Pool:
         return self._overlay
 
     def generation(self) -> int:
-        """Goes up when the workspace has become another folder, which older executors do not see."""
+        """Goes up when executors have become stale: the workspace is another folder, or policy is new."""
         self._drop_if_stale()
         return self._generation
 
@@ -268,6 +274,10 @@ class Pool:
     def close(self) -> None:
         self._keeps_spares = False
         self._drop_all()
+
+
+def _full_setup(site: Site, setup: JsonObject) -> JsonObject:
+    return {"workspace": str(site.workspace), "reserved": site.reserved, **_NO_PATTERNS, **setup}
 
 
 @dataclass

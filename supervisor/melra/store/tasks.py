@@ -97,7 +97,9 @@ class Tasks:
         """A task that cites a receipt which the chain lacks, if there is one."""
         row = self._sql(
             "SELECT id FROM tasks WHERE certificate IS NOT NULL AND NOT EXISTS"
-            " (SELECT 1 FROM chain_entries WHERE task_id = tasks.id) LIMIT 1"
+            " (SELECT 1 FROM chain_entries WHERE task_id = tasks.id AND type IN ('receipt', 'denial'))"
+            " UNION ALL SELECT tasks.id FROM tasks, json_each(document, '$.receiptIds') AS cited"
+            " WHERE NOT EXISTS (SELECT 1 FROM chain_entries WHERE receipt_id = cited.value) LIMIT 1"
         ).fetchone()
         return None if row is None else str(row[0])
 

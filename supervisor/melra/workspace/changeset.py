@@ -30,7 +30,9 @@ class ChangeSet:
     def manifest(self) -> bytes:
         # Plain JSON and not RFC 8785, because a file's name need not be valid Unicode.
         fields = ("changes", "contents", "protected", "undoable", "rename", "linked")
-        return json.dumps({name: getattr(self, name) for name in fields}, separators=(",", ":")).encode()
+        # It names its own format: an approval is bound to these bytes, so no migration can rewrite them.
+        stored = {"format": 1} | {name: getattr(self, name) for name in fields}
+        return json.dumps(stored, separators=(",", ":")).encode()
 
     @classmethod
     def from_manifest(cls, manifest: bytes) -> Self:

@@ -11,7 +11,10 @@ from melra.workspace.changeset import ChangeSet
 from melra_executors.changes import Change, Entry, same_state
 from melra_executors.failure import printable
 
-_MAX_FILE_BYTES = 1 << 20
+_MAX_FILE_BYTES = 4 << 20
+# Padding must not hide what a protected file says.
+_MAX_PROTECTED_BYTES = 64 << 20
+_NOT_SHOWN = "Content not shown: "
 # Matching lines is quadratic at worst. Past this a changed stretch is shown as replaced whole.
 _MAX_MATCHED_LINES = 2000
 _CONTEXT_LINES = 3
@@ -26,7 +29,7 @@ class Source(Protocol):
 
 
 async def render_diff(source: Source, max_chars: int | None = None) -> tuple[str, bool]:
-    """The diff, protected paths first, and whether it had to be cut at `max_chars`."""
+    """The diff, protected paths first, and whether it is cut at `max_chars` or leaves content out."""
     protected = set(source.change_set.protected)
     sections: list[str] = []
     length = 0
@@ -38,7 +41,19 @@ async def render_diff(source: Source, max_chars: int | None = None) -> tuple[str
         length += len(sections[-1])
         if max_chars is not None and length > max_chars:
             return "".join(sections)[:max_chars], True
-    return "".join(sections), False
+    return "".join(sections), any(f"\n{_NOT_SHOWN}" in section for section in sections)
+
+
+def too_large_to_show(change_set: ChangeSet) -> MelraError | None:
+    protected = set(change_set.protected)
+    sizes = (after.size for path, _, after in change_set.changes if after and path in protected)
+    if sum(sizes) <= _MAX_PROTECTED_BYTES:
+        return None
+    return MelraError(
+        "protected_change_too_large",
+        f"The protected files that it changed hold over {_MAX_PROTECTED_BYTES} bytes, too many to review.",
+        "Leave those files alone, or have the user change them.",
+    )
 
 
 async def _section(source: Source, change: Change, is_protected: bool) -> str:
@@ -54,20 +69,24 @@ async def _section(source: Source, change: Change, is_protected: bool) -> str:
         header += f"{'deleted' if before else 'new'} file mode {_mode(entry)}\n"
     if change.keeps_content:
         return header
-    old, new = await _content(source, before), await _content(source, after)
+    most = _MAX_PROTECTED_BYTES if is_protected else _MAX_FILE_BYTES
+    old, new = await _content(source, before, most), await _content(source, after, most)
+    if is_protected and old is None:
+        # What was there is not in the journal. What will be there is what matters.
+        old = b""
     # A shell runs a script with a NUL in it, so one stray byte must not hide a protected file.
     if old is None or new is None or (b"\0" in old + new and not is_protected):
-        return f"{header}Content not shown: {_described(before)} -> {_described(after)}\n"
+        return f"{header}{_NOT_SHOWN}{_described(before)} -> {_described(after)}\n"
     if old == new:
         return header
     names = f"--- {old_name if before else '/dev/null'}\n+++ {new_name if after else '/dev/null'}\n"
     return header + names + await trio.to_thread.run_sync(_hunks, _lines(old), _lines(new))
 
 
-async def _content(source: Source, entry: Entry | None) -> bytes | None:
+async def _content(source: Source, entry: Entry | None, max_bytes: int) -> bytes | None:
     if entry is None or not entry.sha256:
         return b""
-    content = await source.whole(entry.sha256) if entry.size <= _MAX_FILE_BYTES else None
+    content = await source.whole(entry.sha256) if entry.size <= max_bytes else None
     if content is not None and hashlib.sha256(content).hexdigest() != entry.sha256:
         raise MelraError(
             "journal_corrupt", "Kept content is not what its change set names.", "Deny the task."

@@ -1,5 +1,7 @@
 """Have a journalled change set applied."""
 
+from datetime import datetime
+
 from melra.contract.errors import MelraError
 from melra.contract.wire import Wire
 from melra.sandbox.channel import Channel, ExecutorFault
@@ -34,11 +36,12 @@ async def land(pool: Pool, journalled: Journalled, applier: Channel | None = Non
         await roll_forward(pool, journalled)
 
 
-async def roll_forward(pool: Pool, journalled: Journalled) -> None:
+async def roll_forward(pool: Pool, journalled: Journalled, begun_at: str | None = None) -> None:
+    """With `begun_at`, so much time may have passed that the set has landed whole and been reverted."""
     for tries_left in reversed(range(_ROLL_FORWARD_TRIES)):
         with await pool.one_shot("writer") as executor:
             try:
-                await _apply(pool, journalled, executor.channel, recovering=True)
+                await _apply(pool, journalled, executor.channel, recovering=True, begun_at=begun_at)
                 return
             except MelraError as error:
                 if not (tries_left and _may_have_begun(error)):
@@ -53,7 +56,14 @@ def _may_have_begun(error: MelraError) -> bool:
     return isinstance(error, ExecutorFault) or error.code == HALF_APPLIED
 
 
-async def _apply(pool: Pool, journalled: Journalled, applier: Channel | None, *, recovering: bool) -> None:
+async def _apply(
+    pool: Pool,
+    journalled: Journalled,
+    applier: Channel | None,
+    *,
+    recovering: bool,
+    begun_at: str | None = None,
+) -> None:
     if applier is None:
         with await pool.one_shot("writer") as executor:
             return await _apply(pool, journalled, executor.channel, recovering=recovering)
@@ -65,6 +75,8 @@ async def _apply(pool: Pool, journalled: Journalled, applier: Channel | None, *,
         "changes": change_set.changes,
         "rename": change_set.rename,
         "recovering": recovering,
+        # A stamp is cut to the millisecond.
+        "begunNs": begun_at and round(datetime.fromisoformat(begun_at).timestamp() * 1000 + 1) * 10**6,
     }
     frames = bytearray(frame(order))
     wanted = {

@@ -1,0 +1,106 @@
+"""The policy in force. Its file is looked at before every decision, so an edit counts at once."""
+
+import os
+
+import trio
+
+from melra.contract.canonical import JsonObject, digest
+from melra.contract.errors import MelraError
+from melra.effects.handler import Surroundings
+from melra.kernel.caller import Caller
+from melra.kernel.layout import lay_out
+from melra.kernel.settings import UNHINGED_WARNING, Settings
+from melra.policy.model import Policy
+from melra.receipts.redaction import redact_text
+from melra.store.store import Records
+
+_AS_WRITTEN = (
+    *("version", "preset", "mode", "unhinged", "mutations", "approvals", "allowedCommands"),
+    *("deniedTraits", "circuitBreaker", "allowedDomains", "allowLocalhost", "popups"),
+)
+
+
+class Governance:
+    def __init__(self, settings: Settings, surroundings: Surroundings) -> None:
+        self._settings = settings
+        self._surroundings = surroundings
+        self._turn = trio.Lock()
+        self._files = [os.fspath(path) for path in settings.policy_candidates]
+        # Not known yet: the files may have changed since the settings were read.
+        self._seen: object = None
+        self.digest = digest(settings.policy.to_json())
+
+    @property
+    def policy(self) -> Policy:
+        return self._settings.policy
+
+    async def refresh(self) -> None:
+        """Raises while the file is broken: the old policy may allow what the operator meant to stop."""
+        if self._signature() != self._seen:
+            async with self._turn:
+                seen, settings = self._signature(), self._settings.reload()
+                if settings.policy != self.policy or settings.policy_path != self._settings.policy_path:
+                    await self._adopt(settings)
+                self._seen = seen
+
+    def _signature(self) -> object:
+        found: list[object] = []
+        for path in self._files:
+            try:
+                status = os.stat(path)
+                found.append((status.st_ino, status.st_size, status.st_ctime_ns))
+            except OSError as error:
+                found.append(error.errno)
+        return found
+
+    async def _adopt(self, settings: Settings) -> None:
+        old, new, surroundings = self._settings, settings.policy, self._surroundings
+        if (settings.workspace, new.sandbox.backend) != (old.workspace, old.policy.sandbox.backend):
+            raise MelraError(
+                "policy_needs_restart",
+                "The policy now names another workspace or sandbox backend than the supervisor started with.",
+                "Restart it, or change the policy back.",
+            )
+        await surroundings.store.write(lambda records: record_policy(records, settings))
+        if (new.sandbox, new.preset, settings.policy_path) != (
+            old.policy.sandbox,
+            old.policy.preset,
+            old.policy_path,
+        ):
+            layout = lay_out(settings)
+            # Under the lock, since the standing sandboxes end, and one of them may be applying a set.
+            async with surroundings.landing:
+                surroundings.pool.rebuild(layout.backend, layout.site, layout.patterns)
+            surroundings.paths, surroundings.toolchains = layout.paths, layout.toolchains
+            surroundings.protected = layout.patterns["protected"]
+        self._settings, surroundings.policy, self.digest = settings, new, digest(new.to_json())
+
+    def describe(self) -> JsonObject:
+        policy = self.policy
+        shown = policy.to_json()
+        return {name: shown[name] for name in _AS_WRITTEN} | {
+            "workspaceRoot": str(self._settings.workspace),
+            "defaultPosture": "unhinged" if policy.unhinged else "read-only",
+            "sandbox": {"backend": policy.sandbox.backend, "limits": shown["sandbox"]["limits"]},
+            "capabilityGrants": len(policy.capabilities),
+            "capabilityMode": "granted-only" if policy.capabilities else "ungranted",
+            "meteredGrants": sum(
+                bool(grant.max_operations or grant.provider) for grant in policy.capabilities
+            ),
+            "credentials": list(policy.credentials),
+            "telemetry": "off",
+            **({"unhingedWarning": UNHINGED_WARNING} if policy.unhinged else {}),
+        }
+
+
+def record_policy(records: Records, settings: Settings) -> None:
+    workspace, policy_digest = str(settings.workspace), digest(settings.policy.to_json())
+    last = records.chain.last_policy(workspace)
+    if last is None or last.get("policyDigest") != policy_digest:
+        loaded = {
+            "policyDigest": policy_digest,
+            "policyVersion": settings.policy.version,
+            "source": redact_text(str(settings.policy_path or "defaults")),
+            "unhinged": settings.policy.unhinged,
+        }
+        records.chain.add("policy", workspace, Caller.local().owner, loaded)

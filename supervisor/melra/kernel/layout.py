@@ -1,0 +1,75 @@
+"""All that follows from the settings about how sandboxes are built."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import melra
+import melra_executors
+import melra_profiles
+from melra.contract.canonical import JsonObject
+from melra.kernel.settings import Settings
+from melra.policy import defaults
+from melra.sandbox.backend import Backend, Site
+from melra.sandbox.bubblewrap import Bubblewrap
+from melra.sandbox.unconfined import UnsafeUnconfined
+from melra.toolchains.finding import Toolchains, find_ripgrep, find_toolchains, host_toolchains
+from melra.workspace.linked import find_linked_git
+from melra.workspace.paths import Paths
+from melra_executors.patterns import literal
+
+
+@dataclass(frozen=True)
+class Layout:
+    site: Site
+    toolchains: Toolchains
+    backend: Backend
+    paths: Paths
+    # What every executor is told of protected, hidden and scratch paths.
+    patterns: JsonObject
+
+
+def lay_out(settings: Settings) -> Layout:
+    policy, environment, workspace = settings.policy, settings.environment, settings.workspace
+    # Relative to the policy file, as `workspaceRoot` is.
+    base = settings.policy_path.parent if settings.policy_path else settings.home
+    listed = tuple(
+        Path(os.path.normpath(base / os.path.expanduser(path))) for path in policy.sandbox.read_only
+    )
+    linked = find_linked_git(workspace, settings.home)
+    git_folder = linked.folder / "worktrees" / linked.name if linked else workspace / ".git"
+    if confined := policy.sandbox.backend != "none":
+        toolchains = find_toolchains(environment, workspace, settings.home, git_folder, listed)
+    else:
+        toolchains = host_toolchains(environment)
+    site = Site(
+        workspace,
+        settings.home,
+        settings.aliases,
+        listed,
+        policy.sandbox.limits.memory_bytes or Site.private_bytes,
+        toolchains.furnishings,
+        linked,
+        find_ripgrep(environment, workspace),
+    )
+    patterns = {
+        "protected": [*defaults.PROTECTED, *policy.sandbox.protected, *_own_files(settings)],
+        "hidden": policy.hidden_patterns,
+        "scratch": [*defaults.SCRATCH, *policy.sandbox.scratch],
+        "scratchIfIgnored": defaults.SCRATCH_IF_IGNORED,
+    }
+    backend = Bubblewrap(site, environment.get("PATH", os.defpath)) if confined else UnsafeUnconfined(site)
+    return Layout(site, toolchains, backend, Paths(site, policy.hidden_patterns), patterns)
+
+
+def _own_files(settings: Settings) -> list[str]:
+    """MELRA's policy and code, where they lie in the workspace: a supervisor will obey them."""
+    packages = (
+        os.path.dirname(str(package.__file__)) for package in (melra, melra_executors, melra_profiles)
+    )
+    own = [sys.prefix, sys.base_prefix, *packages, str(settings.policy_path or settings.home)]
+    real = {Path(os.path.realpath(path)) for path in own} | {Path(path) for path in own}
+    return sorted(
+        literal(str(p.relative_to(settings.workspace))) for p in real if settings.workspace in p.parents
+    )

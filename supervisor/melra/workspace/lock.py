@@ -1,0 +1,53 @@
+"""One change set at a time in a workspace, whichever supervisor it belongs to."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import trio
+
+from melra.contract.errors import MelraError
+from melra_executors.failure import os_failure
+
+# Short of a task's default budget, so that this is the reason which is given.
+WAIT_SECONDS = 100.0
+
+
+class WorkspaceLock:
+    """Taken before a set is journalled, so a task that waits for it can still be cancelled."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        self._turn = trio.Lock()
+        self._fd = -1
+
+    async def __aenter__(self) -> None:
+        await self._turn.acquire()
+        try:
+            self._fd = os.open(self._workspace, os.O_RDONLY | os.O_DIRECTORY)
+            await self._lock()
+        except BaseException as error:
+            await self.__aexit__()
+            if isinstance(error, OSError):
+                raise MelraError.of(os_failure(error.errno, ".")) from None
+            raise
+
+    async def _lock(self) -> None:
+        pause = 0.001
+        with trio.move_on_after(WAIT_SECONDS):
+            while True:
+                try:
+                    return fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    await trio.sleep(pause := min(pause * 2, 0.02))
+        raise MelraError(
+            "workspace_locked",
+            "Another program holds a lock on the workspace folder, so nothing was applied.",
+            "End that program (`lslocks` names it), then ask again.",
+        )
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+            self._fd = -1
+        self._turn.release()
