@@ -1,5 +1,6 @@
 """What a command writes on its overlay reaches the workspace as a change set."""
 
+import json
 import os
 import shutil
 
@@ -8,7 +9,7 @@ import trio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support.site import Site, python
+from tests.support.site import Site, file, python
 from tests.support.trees import error_of, git, kinds, mode_of, script, sh, sha256, snapshot
 
 START = """
@@ -184,21 +185,68 @@ _STEPS = st.one_of(
 )
 
 
-@pytest.mark.slow
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(_STEPS, min_size=4, max_size=12))
-def test_any_sequence_of_file_operations_gives_the_same_tree_as_run_directly(tmp_path, steps):
+_FILE_EFFECTS = st.one_of(
+    st.builds(file, st.just("write"), _PATHS, content=st.sampled_from(["0\n", "new"])),
+    st.builds(file, st.just("delete"), _PATHS, recursive=st.just(True)),
+    st.builds(file, st.just("move"), _PATHS, destination=_PATHS, overwrite=st.just(True)),
+)
+
+
+def _fresh_site(tmp_path):
     folder = tmp_path / "example"
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "control").mkdir(parents=True)
     site = Site(folder)
-    text = "".join(f"({step}) 2>/dev/null || true\n" for step in steps)
-    sh(folder / "control", START + text)
+    # Some effects are meant to fail, and must not stop those that follow.
+    site.use_preset("coding", circuitBreaker={"threshold": 0})
     sh(site.workspace, START)
+    return site
+
+
+def _ignoring_errors(steps):
+    return "".join(f"({step}) 2>/dev/null || true\n" for step in steps)
+
+
+async def _undo(agent, **which):
+    done = await agent.do({"kind": "history", "action": "undo", **which})
+    task = done["task"]
+    assert task["status"] == "verified_success" or "nothing_to_undo" in json.dumps(task), task
+    return task["id"]
+
+
+@pytest.mark.slow
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(_STEPS, min_size=3, max_size=8), min_size=1, max_size=3))
+def test_any_file_operations_give_the_same_tree_as_run_directly_and_undo_restores_the_start(tmp_path, tasks):
+    site = _fresh_site(tmp_path)
+    control, start = site.folder / "control", snapshot(site.workspace)
+    sh(control, START)
 
     async def run():
         async with site.kernel() as agent:
-            await agent.ok(script(text))
+            for steps in tasks:
+                sh(control, _ignoring_errors(steps))
+                await agent.ok(script(_ignoring_errors(steps)))
+                assert snapshot(site.workspace) == snapshot(control)
+            undo = await _undo(agent, since="1h")
+            assert snapshot(site.workspace) == start
+            await _undo(agent, taskId=undo)
+            assert snapshot(site.workspace) == snapshot(control)
 
     trio.run(run)
-    assert snapshot(site.workspace) == snapshot(folder / "control")
+
+
+@pytest.mark.slow
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(_FILE_EFFECTS, min_size=4, max_size=10), st.booleans())
+def test_any_file_effects_are_undone_one_by_one_or_all_together(tmp_path, effects, together):
+    site = _fresh_site(tmp_path)
+
+    async def run():
+        async with site.kernel() as agent:
+            past = [(snapshot(site.workspace), (await agent.do(effect))["task"]["id"]) for effect in effects]
+            for before, task_id in past[:1] if together else reversed(past):
+                await _undo(agent, **{"since": "1h"} if together else {"taskId": task_id})
+                assert snapshot(site.workspace) == before
+
+    trio.run(run)

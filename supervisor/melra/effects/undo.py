@@ -1,8 +1,10 @@
 """Undo, which is an effect like any other: governed, journalled, verified and receipted."""
 
+from contextlib import closing
 from functools import partial
 from typing import Annotated
 
+import trio
 from pydantic import Field
 
 from melra.contract.canonical import JsonObject
@@ -20,9 +22,11 @@ from melra.store.store import Records
 from melra.store.tasks import not_found
 from melra.workspace.history import Span, span_between, span_of_task
 from melra.workspace.receiving import ExecutorPath
-from melra_executors.changes import same_state
-from melra_executors.failure import printable
-from melra_executors.tree import outermost
+from melra_executors.changes import is_carried, is_folder
+from melra_executors.failure import Failure, os_failure, printable
+from melra_executors.hiding import Hiding
+from melra_executors.repositories import in_git_folder
+from melra_executors.tree import Tree, outermost
 
 _MAX_NAMED_PATHS = 100
 _MAX_LISTED_TASKS = 100
@@ -52,13 +56,17 @@ class UndoHandler:
         try:
             operation = _with_fixed_times(operation)
             span = await self._span(operation, owner)
+            hidden = await trio.to_thread.run_sync(self._hidden_in, span)
         except MelraError as error:
             return Proposal(request, effect, (target,), error)
         paths = [
             printable(span.change_set.shown(path))
             for path in outermost(c.path for c in span.change_set.changes)
         ]
-        footprint = Footprint(write=paths if len(paths) <= _MAX_NAMED_PATHS else self._surroundings.roots)
+        footprint = Footprint(
+            write=paths if len(paths) <= _MAX_NAMED_PATHS else self._surroundings.roots,
+            reveal=hidden[:_MAX_NAMED_PATHS] or None,
+        )
         target = target if operation.task_id else f"since:{operation.since}"
         request = request.model_copy(update={"operation": operation})
         request = with_default_evidence(
@@ -70,6 +78,24 @@ class UndoHandler:
             (target,),
             undoable=True,
         )
+
+    def _hidden_in(self, span: Span) -> list[str]:
+        """The diff of a held undo goes to the caller, so a person must agree before one is even staged."""
+        root = self._surroundings.paths.root
+        try:
+            with closing(Tree(root, root)) as tree:
+                hiding = Hiding(tree, self._surroundings.policy.hidden_patterns)
+                parts = {
+                    hiding.hidden_part(path, folder=is_folder(state))
+                    for path, *states in span.net_changes
+                    for state in states
+                    if state and not in_git_folder(path)
+                }
+        except Failure as failure:
+            raise MelraError.of(failure) from None
+        except OSError as error:
+            raise MelraError.of(os_failure(error.errno, root)) from None
+        return sorted(printable(part) for part in parts if part)
 
     async def _span(self, operation: HistoryOperation, owner: str) -> Span:
         store, site = self._surroundings.store, self._surroundings.pool.site
@@ -91,13 +117,13 @@ class UndoHandler:
                 f"The changes of task {span.unlanded[0][:8]} have not landed, or not for certain.",
                 "Cancel it if it is waiting; resolve it if its outcome is unknown.",
             )
-        if not span.change_set.undoable:
+        if span.final:
             raise MelraError(
                 "undo_not_available",
-                "What was replaced was too large for the journal, so it cannot be put back.",
-                "Put the files back from Git or a backup.",
+                f"The changes of task {span.final[-1][:8]} were too large for the journal.",
+                "Undo only what came after it, and put the rest back from Git or a backup.",
             )
-        if all(same_state(change.before, change.after) for change in span.change_set.changes):
+        if not span.net_changes:
             raise _nothing()
         return span
 
@@ -108,7 +134,9 @@ class UndoHandler:
         done = span.change_set
         rename = done.rename and (done.rename[1], done.rename[0])
         # A move that replaced a file, or made folders, is more than its rename.
-        if done.rename and any(c.before and c.after for c in done.changes):
+        if done.rename and any(
+            (c.before and c.after) or not is_carried(c.path, done.rename) for c in done.changes
+        ):
             rename = None
         with await surroundings.pool.one_shot("reader") as executor:
             attempt.sandbox = executor.report

@@ -76,11 +76,13 @@ class JournalRows:
     def past_limits(self, workspace: str, max_bytes: int, oldest: str) -> list[str]:
         """The sets of ended tasks that are too old, or that newer ones leave no room for. Oldest first."""
         rows = self._sql(
-            "SELECT task_id FROM (SELECT task_id, since, sum(bytes) OVER (ORDER BY since DESC) AS with_newer"
+            # One that is too large by itself goes alone, and does not push all the others out.
+            "SELECT task_id FROM (SELECT task_id, since, bytes,"
+            " sum(CASE WHEN bytes > ? THEN 0 ELSE bytes END) OVER (ORDER BY since DESC) AS with_newer"
             " FROM change_sets WHERE workspace = ? AND state = 'applied') AS kept"
             " JOIN tasks ON tasks.id = task_id"
-            " WHERE (with_newer > ? OR since < ?) AND certificate IS NOT NULL ORDER BY since",
-            (workspace, max_bytes, oldest),
+            " WHERE (bytes > ? OR with_newer > ? OR since < ?) AND certificate IS NOT NULL ORDER BY since",
+            (max_bytes, workspace, max_bytes, max_bytes, oldest),
         )
         return [row[0] for row in rows]
 

@@ -24,7 +24,14 @@ class Span:
     unrecorded: list[str]
     # Tasks whose changes are waiting, or may have landed only in part.
     unlanded: list[str]
+    # Tasks whose changes were too large to be undone.
+    final: list[str]
     holders: dict[str, Journalled]
+
+    @property
+    def net_changes(self) -> list[Change]:
+        """Without the paths that ended as they began."""
+        return [change for change in self.change_set.changes if not same_state(change.before, change.after)]
 
     async def whole(self, sha256: str) -> bytes | None:
         return await self.holders[sha256].whole(sha256) if sha256 in self.holders else None
@@ -76,17 +83,18 @@ def _joined(sets: Sequence[Journalled], unrecorded: list[str], unlanded: list[st
                 "Take a shorter span at a time, the latest first.",
             )
     linked = {each.change_set.linked for each in sets} - {None}
+    final = [each.task_id for each in sets if not each.change_set.undoable]
     together = ChangeSet(
         sorted(net.values(), key=lambda change: change.path.split("/")),
         contents=[],
         protected=sorted({path for each in sets for path in each.change_set.protected}),
-        undoable=all(each.change_set.undoable for each in sets),
+        undoable=not final,
         rename=sets[0].change_set.rename if len(sets) == 1 else None,
         # Two different ones match no workspace, and so are refused.
         linked=" and ".join(sorted(map(str, linked))) or None,
     )
     holders = {sha256: each for each in sets for sha256, _ in each.change_set.contents}
-    return Span(together, gaps, [each.task_id for each in sets], unrecorded, unlanded, holders)
+    return Span(together, gaps, [each.task_id for each in sets], unrecorded, unlanded, final, holders)
 
 
 def _expired(task_id: str) -> MelraError:
