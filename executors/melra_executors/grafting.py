@@ -13,12 +13,12 @@ import stat
 from contextlib import suppress
 
 from melra_executors import landlock
-from melra_executors.changes import DIRECTORY, FILE, OTHER, SYMLINK, ancestors, child, parent
+from melra_executors.changes import DIRECTORY, OTHER, SYMLINK, ancestors, child, parent
 from melra_executors.drafts import name_of
 from melra_executors.job import Job
 from melra_executors.pipe import SupervisorGone
 from melra_executors.removal import remove_tree
-from melra_executors.tree import Descriptor, Tree
+from melra_executors.tree import Descriptor, Tree, checked_length
 
 MERGE, REPLACE, REMOVE = "merge", "replace", "remove"
 _PRIVILEGE_BITS = stat.S_ISUID | stat.S_ISGID
@@ -62,6 +62,8 @@ class _Graft:
                 and self._target.is_folder(path)
                 and not self._is_opaque(path)
             ):
+                if path != ".":
+                    self._take_mode(path)
                 waiting += [(child(path, name), inner, False) for name, inner in self._upper.names(path)]
             elif kind == OTHER:
                 self._remove(path)
@@ -78,17 +80,17 @@ class _Graft:
 
     def _disarm(self, top: str, kind: str) -> None:
         """Leave only plain files, folders and links: no setuid program, socket or mark of the overlay."""
-        if kind != DIRECTORY:
-            with self._upper.folder(parent(top)) as fd:
-                _disarm_name(fd, name_of(top), kind)
-            return
-        for folder in [top, *(path for path, inner in self._upper.walk(top) if inner == DIRECTORY)]:
-            with self._upper.open(folder, os.O_RDONLY | os.O_DIRECTORY) as fd:
-                for attribute in os.listxattr(fd):
-                    if attribute.startswith("user.overlay."):
-                        os.removexattr(fd, attribute)
-                for name, inner in self._upper.names(folder):
-                    _disarm_name(fd, name, inner)
+        waiting = [(parent(top), [(name_of(top), kind)])]
+        while waiting:
+            folder, names = waiting.pop()
+            # No call on attributes takes a folder's descriptor, and opening every file would be slow.
+            with self._upper.folder(folder) as fd:
+                os.fchdir(fd)
+            for name, inner in names:
+                _disarm_name(name, inner)
+                if inner == DIRECTORY:
+                    below = checked_length(child(folder, name))
+                    waiting.append((below, self._upper.names(below)))
 
     def _move(self, path: str, kind: str) -> None:
         try:
@@ -124,8 +126,13 @@ class _Graft:
     def _make_like_upper(self, folder: str) -> None:
         with self._target.folder(parent(folder)) as fd:
             os.mkdir(name_of(folder), 0o700, dir_fd=fd)
-        with self._upper.folder(folder) as model, self._target.open(folder, os.O_RDONLY) as made:
-            os.fchmod(made, os.fstat(model).st_mode & 0o777)
+        self._take_mode(folder)
+
+    def _take_mode(self, folder: str) -> None:
+        with self._upper.folder(folder) as model, self._target.open(folder, os.O_RDONLY) as real:
+            mode, wanted = os.fstat(real).st_mode & 0o7777, os.fstat(model).st_mode & 0o777
+            if mode & 0o777 != wanted:
+                os.fchmod(real, mode & ~0o777 | wanted)
 
     def _remove(self, path: str) -> None:
         if self._target.status(path):
@@ -136,8 +143,12 @@ class _Graft:
                     os.unlink(name_of(path), dir_fd=fd)
 
 
-def _disarm_name(folder: int, name: str, kind: str) -> None:
+def _disarm_name(name: str, kind: str) -> None:
     if kind == OTHER:
-        os.unlink(name, dir_fd=folder)
-    elif kind == FILE and (mode := os.lstat(name, dir_fd=folder).st_mode) & _PRIVILEGE_BITS:
-        os.chmod(name, mode & 0o777, dir_fd=folder)
+        os.unlink(name)
+    elif kind != SYMLINK:
+        if (mode := os.lstat(name).st_mode) & _PRIVILEGE_BITS:
+            os.chmod(name, mode & 0o777)
+        for attribute in os.listxattr(name, follow_symlinks=False):
+            if attribute.startswith("user.overlay."):
+                os.removexattr(name, attribute, follow_symlinks=False)

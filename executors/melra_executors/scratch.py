@@ -6,7 +6,7 @@ import os
 from functools import lru_cache
 
 from melra_executors import gitindex
-from melra_executors.changes import ancestors, parent, within
+from melra_executors.changes import ancestors, child, parent, within
 from melra_executors.ignoring import git_ignores
 from melra_executors.patterns import Patterns
 from melra_executors.protection import Protection
@@ -69,19 +69,23 @@ class Scratch:
         return self._protection.covers(folder, folder=True) or self._protection.reaches_into(folder)
 
     def _is_tracked(self, folder: str) -> bool:
+        # A repository of its own, such as a worktree of published pages, tracks what it holds.
+        if self._tree.status(child(folder, ".git")):
+            return True
         if (repository := repository_of(self._tree, folder)) is None:
             return False
         top, index = repository
         if index not in self._indexes:
             self._indexes[index] = index_content(self._tree, index) + self._shared_indexes(index)
-        start = as_tracked(top, folder) + b"/"
-        if not gitindex.may_track(self._indexes[index], start):
+        name = as_tracked(top, folder)
+        # A submodule is tracked under the folder's own name.
+        if not any(gitindex.may_track(self._indexes[index], name + end) for end in (b"/", b"\0")):
             return False
         if index not in self._tracked:
             parsed = gitindex.parse(self._indexes[index])
             self._tracked[index] = parsed and [entry.path for entry in parsed.entries]
         tracked = self._tracked[index]
-        return tracked is None or any(path.startswith(start) for path in tracked)
+        return tracked is None or any(path == name or path.startswith(name + b"/") for path in tracked)
 
     def _shared_indexes(self, index: str) -> bytes:
         # With these after it a split index no longer parses, so any mention counts as tracked.

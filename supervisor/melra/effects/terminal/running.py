@@ -80,7 +80,9 @@ async def _collect(launch: Launch, attempt: Attempt, sandbox: Sandbox, started_n
             raise collector.channel.garbage("a scratch folder that cannot be one")
         attempt.staged = await surroundings.receive(collector.channel, attempt.task_id, ["."])
     if found.grafts:
-        attempt.scratch = sorted(printable(path) for path, _ in found.grafts)[:_MAX_SCRATCH_LISTED]
+        # Nearest the top first, or a hundred `__pycache__` would crowd out a `node_modules`.
+        folders = sorted((path for path, _ in found.grafts), key=lambda path: (path.count("/"), path))
+        attempt.scratch = sorted(map(printable, folders[:_MAX_SCRATCH_LISTED]))
         await attempt.checkpoint(attempt)
         # Half a graft would leave a broken `node_modules`, so nothing cuts one short.
         with trio.CancelScope(shield=True):
