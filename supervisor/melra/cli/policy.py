@@ -23,6 +23,8 @@ policy = App(name="policy", help="Choose, find and try the policy.")
 def init(preset: Preset = "coding", /) -> None:
     """Give this workspace a policy of its own, kept in MELRA's home, and print its path.
 
+    A server that is running keeps its policy until it is started again.
+
     Parameters
     ----------
     preset
@@ -42,6 +44,8 @@ def init(preset: Preset = "coding", /) -> None:
     print(shell.visible(str(target)))
     if os.environ.get("MELRA_POLICY"):
         shell.tell("melra: warning: MELRA_POLICY is set, and wins over this file.")
+    elif settings.policy_path:
+        shell.tell(f"melra: warning: nothing in {settings.policy_path} applies to this workspace any more.")
 
 
 @policy.command

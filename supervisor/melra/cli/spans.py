@@ -9,6 +9,9 @@ from melra.contract.times import moment, stamp
 from melra.kernel.caller import Caller
 from melra.store.store import Records, Store
 from melra.workspace.history import Span, span_between, span_of_task
+from melra_executors.failure import printable
+from melra_executors.repositories import is_index
+from melra_executors.staging import some_of
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,12 @@ async def choose(store: Store, id_prefix: str | None, since: str | None, until: 
     return await store.read(of_task if id_prefix else of_time)
 
 
-def warn_of_gaps(span: Span) -> None:
+def warn_of_gaps(chosen: Chosen) -> None:
+    span = chosen.span
     for task_ids, what in ((span.unrecorded, "also wrote directly"), (span.unlanded, "has not landed")):
         for task_id in task_ids:
             shell.tell(f"melra: note: task {task_id[:8]} {what}.")
-    if span.gaps:
-        shell.tell(f"melra: note: {len(span.gaps)} of these paths were also changed outside MELRA meanwhile.")
+    if paths := sorted({printable(gap.path) for gap in span.gaps if not is_index(gap.path)}):
+        shell.tell(f"melra: note: something else also changed {some_of(paths)} meanwhile.")
+    if not span.task_ids:
+        shell.tell(f"melra: note: the journal has no such changes in {chosen.workspace!r}.")
