@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import accumulate, chain, islice
 
 from melra_executors import text as texts
 from melra_executors.failure import Failure
+from melra_executors.nearness import MAX_SHOWN_CHARS, nearest, squeezed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,10 +18,10 @@ if TYPE_CHECKING:
 
 _LINE_END = re.compile(r"\r?\n")
 _ANY_END = re.compile(r"\r\n|\n|\r")
-_NEAREST_CHARS = 2000
-_SCORED_LINES = 200_000
-_COMPARED_LINES = 200
-_COMPARED_CHARS = 300
+_PLACES_LISTED = 10
+
+# Gives the start and stop of each place, and is told whether places may overlap.
+_Finder = Callable[[bool], Iterator[tuple[int, int]]]
 
 
 class Miss(Failure):
@@ -28,13 +32,15 @@ class Miss(Failure):
         self.found = found
 
 
-def edited(path: str, data: bytes, edits: list[Message], max_bytes: int) -> tuple[bytes, int]:
+def edited(
+    path: str, data: bytes, edits: list[Message], max_bytes: int, pulse: Callable[[], None]
+) -> tuple[bytes, int]:
     """The new content, and how many places were replaced. Each edit sees the one before it."""
     text, encoding = texts.decode(data)
     replaced = 0
     for number, edit in enumerate(edits, 1):
         which = f"Edit {number}: " if len(edits) > 1 else ""
-        text, count = _apply(text, edit, f"{which}{path!r}", max_bytes)
+        text, count = _apply(text, edit, f"{which}{path!r}", max_bytes, pulse)
         replaced += count
     try:
         content = texts.encode(text, encoding)
@@ -49,41 +55,80 @@ def edited(path: str, data: bytes, edits: list[Message], max_bytes: int) -> tupl
     return content, replaced
 
 
-def _apply(text: str, edit: Message, subject: str, max_bytes: int) -> tuple[str, int]:
+def _apply(
+    text: str, edit: Message, subject: str, max_bytes: int, pulse: Callable[[], None]
+) -> tuple[str, int]:
     old, new = edit["old"], edit["new"]
+    line_end = texts.line_end_of(text)
     # An edit that differs in nothing but line ends is about them.
-    about_line_ends = _LINE_END.split(old) == _LINE_END.split(new)
-    line_end = "\r" if "\r" in text and "\n" not in text else r"(?:\r\n|(?<!\r)\n)"
-    pieces = [old] if about_line_ends else _LINE_END.split(old)
-    pattern = re.compile(line_end.join(map(re.escape, pieces)))
-    first = pattern.search(text)
-    if first is None:
-        raise _not_found(text, old, subject)
-    if not edit["all"] and pattern.search(text, first.start() + 1):
-        raise _ambiguous(text, pattern, subject)
-    size, following_end = len(text), None
+    about_line_ends = old != new and _LINE_END.split(old) == _LINE_END.split(new)
+    find = _exactly(text, old) if about_line_ends or "\n" not in old else _whatever_line_ends(text, old)
+    places = find(not edit["all"])
+    first = list(islice(places, 1 if edit["all"] else _PLACES_LISTED))
+    if not first:
+        raise _not_found(text, old, subject, pulse)
+    if len(first) > 1:
+        raise _ambiguous([text.count(line_end, 0, start) + 1 for start, _ in first], subject)
 
-    def replacement(match: re.Match[str]) -> str:
-        nonlocal size, following_end
-        size += len(new) - len(match[0])
-        if size > max_bytes:
+    fitted = cache(lambda matched, usual: _with_line_ends(new, matched, usual))
+    ends = _ANY_END if line_end == "\r" else _LINE_END
+    pieces, done, size, line_stop, usual = [], 0, len(text), -1, "\n"
+    for start, stop in chain(first, places):
+        pulse()
+        replacement = new
+        if "\n" in new and not about_line_ends:
+            if line_stop < start:
+                line_stop, usual = _line_end_from(text, start, ends)
+            replacement = fitted(text[start:stop], usual)
+        if (size := size + len(replacement) - (stop - start)) > max_bytes:
             raise too_large(subject, max_bytes)
-        if about_line_ends or "\n" not in new:
-            return str(new)
-        if following_end is None or 0 <= following_end[0] < match.start():
-            following_end = _line_end_from(text, match.start())
-        return _with_line_ends(new, match[0], following_end[1])
-
-    return pattern.subn(replacement, text)
+        pieces += [text[done:start], replacement]
+        done = stop
+    return "".join([*pieces, text[done:]]), len(pieces) // 2
 
 
-def _line_end_from(text: str, start: int) -> tuple[int, str]:
+def _exactly(text: str, old: str) -> _Finder:
+    def find(overlapping: bool) -> Iterator[tuple[int, int]]:
+        at = text.find(old)
+        while at >= 0:
+            # Half of a CRLF is not a line end.
+            splits = old[0] == "\n" and text[at - 1 : at] == "\r"
+            if not splits:
+                yield at, at + len(old)
+            at = text.find(old, at + (1 if overlapping or splits else len(old)))
+
+    return find
+
+
+def _whatever_line_ends(text: str, old: str) -> _Finder:
+    """By plain search in a copy with one kind of line end. A pattern would be quadratic on repeated lines."""
+    sought = old.replace("\r\n", "\n")
+    if texts.line_end_of(text) == "\r":
+        return _exactly(text, sought.replace("\n", "\r"))
+    runs = text.split("\r\n")
+    plain = "\n".join(runs)
+    if sought not in plain:
+        # It may yet be there to the letter, ending in the middle of a CRLF.
+        return _exactly(text, old)
+    # Where in the copy each CRLF is.
+    shortened = list(accumulate((len(run) + 1 for run in runs[:-1]), initial=-1))[1:]
+
+    def find(overlapping: bool) -> Iterator[tuple[int, int]]:
+        at = plain.find(sought)
+        while at >= 0:
+            stop = at + len(sought)
+            yield at + bisect_left(shortened, at), stop + bisect_left(shortened, stop)
+            at = plain.find(sought, at + 1 if overlapping else stop)
+
+    return find
+
+
+def _line_end_from(text: str, start: int, ends: re.Pattern[str]) -> tuple[int, str]:
     """Where the line ends, and how. The last line, if it has no end, takes after the first."""
-    ends = _LINE_END if "\n" in text else _ANY_END
     if found := ends.search(text, start):
         return found.start(), found[0]
     found = ends.search(text)
-    return -1, found[0] if found else "\n"
+    return len(text), found[0] if found else "\n"
 
 
 def _with_line_ends(new: str, matched: str, usual: str) -> str:
@@ -107,11 +152,7 @@ def _with_line_ends(new: str, matched: str, usual: str) -> str:
     return "".join(line + end for line, end in zip(lines, [*chosen, ""], strict=True))
 
 
-def _ambiguous(text: str, pattern: re.Pattern[str], subject: str) -> Miss:
-    lines, start = list[int](), 0
-    while len(lines) < 10 and (match := pattern.search(text, start)):
-        lines.append(text.count("\n", 0, match.start()) + 1)
-        start = match.start() + 1
+def _ambiguous(lines: list[int], subject: str) -> Miss:
     return Miss(
         "file_edit_ambiguous",
         f"{subject} has that text more than once (lines {', '.join(map(str, lines))}), so nothing changed.",
@@ -120,44 +161,19 @@ def _ambiguous(text: str, pattern: re.Pattern[str], subject: str) -> Miss:
     )
 
 
-def _not_found(text: str, old: str, subject: str) -> Miss:
+def _not_found(text: str, old: str, subject: str, pulse: Callable[[], None]) -> Miss:
     code, cause = "file_edit_not_found", f"{subject} does not have that text, so nothing changed."
-    lines, wanted = _ANY_END.split(texts.shown(text)), _ANY_END.split(old.strip("\r\n"))
-    start = _nearest_start(lines, wanted)
-    if start is None:
+    shown = texts.shown(text)
+    found = nearest(shown, old, texts.line_end_of(text), pulse)
+    if found is None:
         return Miss(code, f"{cause} Nothing comes near it.", "Read the file again.", {})
-    nearest = "\n".join(lines[start : start + len(wanted)])
-    how = "differs only in white space" if _squeezed(old) in _squeezed(nearest) else "comes nearest"
-    return Miss(
-        code,
-        f"{cause} The text at line {start + 1} {how}.",
-        "Copy `old` from `nearest` in the result.",
-        {"nearest": {"line": start + 1, "text": nearest[:_NEAREST_CHARS]}},
-    )
-
-
-def _nearest_start(lines: list[str], wanted: list[str]) -> int | None:
-    bare = [_squeezed(line)[:_COMPARED_CHARS] for line in lines]
-    sought = [_squeezed(line)[:_COMPARED_CHARS] for line in wanted[:_COMPARED_LINES]]
-    anchor = max(range(len(sought)), key=lambda index: len(sought[index]))
-    # Counting shared triples is linear, and leaves the quadratic comparison a few candidates.
-    triples = [sought[anchor][at : at + 3] for at in range(0, min(len(sought[anchor]), 72), 3)]
-    scores = [sum(map(line.__contains__, triples)) for line in bare[:_SCORED_LINES]]
-    candidates = sorted(range(len(scores)), key=lambda at: (bare[at] != sought[anchor], -scores[at]))[:20]
-
-    def likeness(start: int) -> float:
-        total = 0.0
-        for one, other in zip(sought, bare[start : start + len(sought)], strict=False):
-            total += len(one) * (1 if one in other else difflib.SequenceMatcher(None, one, other).ratio())
-        return total / (sum(map(len, sought)) or 1)
-
-    ranked = [(likeness(start), -start) for start in {max(0, at - anchor) for at in candidates}]
-    best, start = max(ranked)
-    return -start if best >= 0.5 else None
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
+    line, near = found
+    how = "differs only in white space" if squeezed(old) in squeezed(near) else "comes nearest"
+    fix = "Copy `old` from `nearest` in the result."
+    if "\ufffd" in near and shown != text:
+        how, fix = "has bytes that are not text", "They are shown as U+FFFD. Keep `old` to one side of them."
+    cause += f" The text at line {line} {how}."
+    return Miss(code, cause, fix, {"nearest": {"line": line, "text": near[:MAX_SHOWN_CHARS]}})
 
 
 def too_large(subject: str, max_bytes: int) -> Failure:

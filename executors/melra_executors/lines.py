@@ -20,7 +20,8 @@ def read_lines(
     digest, size, kept = hashlib.sha256(), 0, bytearray()
     stop = float("inf") if count is None else skip + count
     decoder, wide = None, None
-    line, unended = 0, False
+    line, unended, line_end = 0, False, b""
+    is_utf8, is_ascii, tail = False, True, b""
     for chunk in tree.content(path):
         if not size and (wide := text.wide_encoding(chunk)):
             decoder = codecs.getincrementaldecoder(wide)("replace")
@@ -28,13 +29,18 @@ def read_lines(
         size += len(chunk)
         if not (data := decoder.decode(chunk).encode() if decoder else chunk):
             continue
-        ends = data.count(b"\n")
+        # A part must read as it does in the whole, so the whole decides. The tail mends a split character.
+        is_utf8, tail = is_utf8 or text.rules_out_legacy(tail + data), data[-3:]
+        is_ascii = is_ascii and data.isascii()
+        line_end = line_end or (b"\r" if b"\n" not in data and b"\r" in data[:-1] else b"\n")
+        ends = data.count(line_end)
         if line + ends >= skip and line < stop:
-            pieces = data.split(b"\n")
+            pieces = data.split(line_end)
             first, last = max(0, skip - line), int(min(ends + 1, stop - line))
-            kept += b"\n".join(pieces[first:last]) + (b"\n" if last <= ends else b"")
+            kept += line_end.join(pieces[first:last]) + (line_end if last <= ends else b"")
             if len(kept) > max_bytes:
                 return None, {}
-        line, unended = line + ends, not data.endswith(b"\n")
+        line, unended = line + ends, not data.endswith(line_end)
     whole = {"size": size, "sha256": digest.hexdigest(), "totalLines": line + unended}
-    return bytes(kept), {"whole": whole, "transcodedFrom": wide}
+    encoding = wide or (text.UTF8 if is_utf8 or is_ascii else text.LEGACY)
+    return bytes(kept), {"whole": whole, "textEncoding": encoding}

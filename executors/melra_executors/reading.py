@@ -53,7 +53,7 @@ def read(job: Job) -> None:
         raise Failure(
             "file_size_limit_exceeded",
             f"That much of {path!r} is more than the {limit} bytes that policy lets one read return.",
-            "Read a part with `offset` and `limit`, or raise `maxFileBytes` in the policy.",
+            "Read fewer lines, with `offset` and `limit`. For a part of one line, run a command.",
         )
     start = 0
     while len(data) - start > CHUNK_BYTES:

@@ -14,7 +14,6 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _SAMPLE_BYTES = 1024
-_WHOLE_CHARACTER = re.compile("[^\x00-\x7f\udc80-\udcff]")
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 # Loaded now, since an executor that has narrowed itself can import nothing.
@@ -41,11 +40,18 @@ def decode(data: bytes) -> tuple[str, str]:
             return data.decode(wide, "surrogatepass"), wide
         except UnicodeDecodeError:
             pass
-    text = data.decode(UTF8, "surrogateescape")
-    # Stray bytes among real UTF-8 are damage. With none of that, they are an 8-bit encoding.
-    if text.isascii() or _WHOLE_CHARACTER.search(text) or b"\0" in data:
-        return text, UTF8
-    return data.decode(LEGACY, "surrogateescape"), LEGACY
+    encoding = UTF8 if data.isascii() or rules_out_legacy(data) else LEGACY
+    return data.decode(encoding, "surrogateescape"), encoding
+
+
+def rules_out_legacy(data: bytes) -> bool:
+    """Stray bytes among real UTF-8 are damage. With none of that, they are an 8-bit encoding."""
+    return b"\0" in data or not (data.isascii() or data.decode(UTF8, "ignore").isascii())
+
+
+def line_end_of(text: str) -> str:
+    """What lines are counted by. CR alone ends them only in a text that has no LF."""
+    return "\r" if "\n" not in text and "\r" in text else "\n"
 
 
 def encode(text: str, encoding: str) -> bytes:

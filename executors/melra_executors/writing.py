@@ -17,6 +17,7 @@ from melra_executors.editing import Miss, edited, too_large
 from melra_executors.failure import Failure, destination_exists, os_failure
 from melra_executors.hiding import Hiding
 from melra_executors.job import Job
+from melra_executors.pipe import CHUNK_BYTES
 from melra_executors.staging import bounded, conflict, stage
 from melra_executors.tree import Tree
 
@@ -37,7 +38,7 @@ def edit(job: Job) -> None:
     if before is None or hashlib.sha256(data).hexdigest() != before.sha256:
         raise conflict([path])
     try:
-        content, replacements = edited(path, data, job.request["edits"], limit)
+        content, replacements = edited(path, data, job.request["edits"], limit, job.pipe.pulse)
     except Miss as miss:
         job.tell(miss.found)
         raise
@@ -119,7 +120,7 @@ def _carry_out(
         if rename:
             yield from job.tree.content(rename[0] + path[len(rename[1]) :], entry.type)
         else:
-            yield content
+            yield from (content[at : at + CHUNK_BYTES] for at in range(0, len(content), CHUNK_BYTES))
 
     stage(job, changes, new_content, rename)
     apply_when_told(job)

@@ -17,9 +17,9 @@ _NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "__pycache__", "targ
 
 
 def near_paths(tree: Tree, hiding: Hiding, path: str, reserved: list[str]) -> list[str]:
-    """Those of a like spelling, and those with the same name in another folder."""
+    """Those of a like spelling, with another extension, or with the same name in another folder."""
     name, spelt = posixpath.basename(path).lower(), path.lower()
-    by_spelling = difflib.SequenceMatcher(b=spelt)
+    stem = posixpath.splitext(spelt)[0]
     scored = []
     # Its own folder first, in case the workspace has more names than are looked at.
     waiting, seen, budget = deque([tree.nearest_folder(path), "."]), set(reserved), _MAX_NAMES
@@ -27,6 +27,9 @@ def near_paths(tree: Tree, hiding: Hiding, path: str, reserved: list[str]) -> li
         if (folder := waiting.popleft()) in seen:
             continue
         seen.add(folder)
+        # The folders that both lie in are left out, or in a deep one every name would seem alike.
+        shared = posixpath.commonprefix([f"{folder}/".lower(), spelt]).rfind("/") + 1
+        by_spelling = difflib.SequenceMatcher(b=spelt[shared:])
         with suppress(OSError):
             for each, kind in islice(tree.names(folder), budget):
                 budget -= 1
@@ -35,10 +38,12 @@ def near_paths(tree: Tree, hiding: Hiding, path: str, reserved: list[str]) -> li
                     continue
                 if kind == DIRECTORY and each not in _NOT_SEARCHED:
                     waiting.append(found)
-                by_spelling.set_seq1(found.lower())
-                same_name = each.lower() == name
+                by_spelling.set_seq1(found.lower()[shared:])
+                same_name = each.lower() == name or posixpath.splitext(found.lower())[0] == stem
+                if kind == DIRECTORY and path.startswith(f"{found}/"):
+                    continue
                 if same_name or (by_spelling.real_quick_ratio() >= 0.8 and by_spelling.quick_ratio() >= 0.8):
-                    likeness = by_spelling.ratio() if len(found) < 200 else 0
+                    likeness = by_spelling.ratio() if len(found) - shared < 200 else 0
                     if same_name or likeness >= 0.8:
                         scored.append((-likeness - same_name / 4, found))
     return [printable(found) for _, found in sorted(scored)[:_MAX_SUGGESTIONS] if found != path]

@@ -112,6 +112,13 @@ def _check_write(surroundings: Surroundings, operation: FileOperation, path: str
 def _check_edit(surroundings: Surroundings, operation: FileOperation, path: str) -> list[Predicate]:
     if operation.edits is None:
         raise MelraError("file_edit_requires_edits", "The edit names no change.", "Add `edits`.")
+    if operation.encoding != "utf8" or operation.content:
+        name = "content" if operation.content else "encoding"
+        raise MelraError(
+            f"file_field_unused:{name}",
+            f"An edit would ignore `{name}`.",
+            "Give `edits` alone, as plain text.",
+        )
     status = surroundings.paths.status(path)
     if status is None:
         raise surroundings.paths.missing(path)

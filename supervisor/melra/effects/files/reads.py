@@ -12,7 +12,7 @@ from melra.contract.errors import MelraError
 from melra.contract.operations import FileOperation
 from melra.contract.times import stamp
 from melra.contract.wire import Sha256, Wire
-from melra.effects.handler import Attempt, Surroundings
+from melra.effects.handler import Attempt, Stopped, Surroundings
 from melra.sandbox.channel import Channel
 from melra_executors import text
 from melra_executors.changes import parent
@@ -20,9 +20,13 @@ from melra_executors.reading import MAX_LISTED
 from melra_executors.searching import MAX_LINE_CHARS, MAX_MATCHES
 
 _Kind = Literal["file", "directory", "symlink", "other"]
+_Encoding = Literal["utf-8", "windows-1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 _Size = Annotated[int, Field(ge=0, lt=2**53)]
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_SECOND = 253_402_300_799
+SEARCH_SECONDS = 45
+# These are about what was asked, and say nothing of whether the next request for the path will work.
+_OF_THE_REQUEST = ("file_search_", "file_size_limit_exceeded")
 
 
 class _Name(Wire):
@@ -53,7 +57,7 @@ class _Whole(_Digest):
 class _Content(_Digest):
     # Only when some lines were asked for.
     whole: _Whole | None = None
-    transcoded_from: Literal["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"] | None = None
+    text_encoding: _Encoding | None = None
 
 
 class _Match(Wire):
@@ -83,6 +87,7 @@ async def perform_read(surroundings: Surroundings, attempt: Attempt, operation: 
         "pattern": operation.pattern,
         "regex": operation.regex,
         "glob": operation.glob,
+        "maxSeconds": SEARCH_SECONDS,
     }
     # `read` and `hash` narrow an executor to the file's folder, and `stat` to nothing.
     place = parent(path) if operation.action in ("read", "hash") else (operation.action,)
@@ -93,6 +98,8 @@ async def perform_read(surroundings: Surroundings, attempt: Attempt, operation: 
         except MelraError as error:
             if error.code.startswith("ENOENT"):
                 raise surroundings.paths.missing(path) from None
+            if error.code.startswith(_OF_THE_REQUEST):
+                raise Stopped.of(error) from None
             raise
     attempt.output = {"path": attempt.plan.effect.target, **found}
 
@@ -120,10 +127,15 @@ async def _read(channel: Channel, operation: FileOperation, limit: int) -> JsonO
     # The size and the hash are always the whole file's, so that `expectedSha256` can use them.
     found = {"encoding": operation.encoding, "size": claimed.size, "sha256": claimed.sha256}
     found |= {**claimed.whole.to_json(), "offset": operation.offset or 0} if claimed.whole else {}
-    found |= {"textEncoding": claimed.transcoded_from} if claimed.transcoded_from else {}
+    # Some lines of UTF-16 or UTF-32 come as UTF-8.
+    encoding: str | None = claimed.text_encoding
     if operation.encoding == "base64":
-        return {"content": base64.b64encode(data).decode(), **found}
-    decoded, encoding = text.decode(data)
+        transcoded = {} if encoding in (None, text.UTF8, text.LEGACY) else {"textEncoding": encoding}
+        return {"content": base64.b64encode(data).decode(), **found, **transcoded}
+    if encoding is None:
+        decoded, encoding = text.decode(data)
+    else:
+        decoded = data.decode(text.LEGACY if encoding == text.LEGACY else text.UTF8, "surrogateescape")
     content = text.shown(decoded)
     found |= {} if encoding == text.UTF8 else {"textEncoding": encoding}
     # Writing this text back would not give the same bytes, so the caller is told.
