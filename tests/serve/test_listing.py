@@ -58,6 +58,11 @@ def test_every_tool_is_listed_with_a_description_that_clients_keep(mcp):
     assert all(0 < len(tool.description) <= KEPT_CHARACTERS for tool in tools.values())
 
 
+def test_the_whole_listing_is_under_30_kb(mcp):
+    listed = [tool.model_dump_json(by_alias=True, exclude_none=True) for tool in mcp.tools().values()]
+    assert len(",".join(listed).encode()) < 30_000
+
+
 def test_schemas_are_plain_objects_that_every_client_accepts(mcp):
     for name, tool in mcp.tools().items():
         jsonschema.Draft7Validator.check_schema(tool.input_schema)

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from melra.contract.canonical import JsonObject
 from melra.contract.operations import (
@@ -27,6 +28,10 @@ from melra.contract.wire import PathText, Sha256, Uuid, Wire
 from melra.kernel.approvals import Answer
 from melra.kernel.outcomes import Executed
 from melra.serve.tool import DEFAULT_WAIT_MS, Session, Tool, WaitMs
+
+# The most that a result adds to its payload. `melra_task_status` has whatever is cut to fit.
+MAX_ADDED_BYTES = 399
+_MAX_CODE_BYTES = 100
 
 
 class _Waits(Wire):
@@ -55,6 +60,10 @@ class _Search(_Waits):
 
 class _OnTree(_OnPath):
     recursive: bool = False
+
+
+class _List(_OnTree):
+    path: PathText = "."
 
 
 class _Write(_OnPath):
@@ -153,10 +162,11 @@ async def _approve(session: Session, asked: _Approve) -> JsonObject:
 
 def _result(executed: Executed) -> JsonObject:
     task = executed.task
-    advice = task.advice and f"{task.advice.cause} {task.advice.fix}"
+    cause, fix = (task.advice.cause, task.advice.fix) if task.advice else ("", "")
     result: JsonObject = {"status": task.status, "taskId": task.id, "result": executed.output}
     if task.status == Status.POLICY_BLOCKED:
-        result |= {"status": "blocked", "reason": task.policy_decision.reason, "note": advice}
+        result |= {"status": "blocked", "reason": _cut(task.policy_decision.reason, _MAX_CODE_BYTES)}
+        result["note"] = _note(result, cause, fix)
     elif task.status == Status.AWAITING_APPROVAL and task.approval:
         result |= {
             "status": "approval_required",
@@ -173,8 +183,31 @@ def _result(executed: Executed) -> JsonObject:
         missed = [
             item["summary"] for item in (executed.receipt or {}).get("evidence", ()) if not item["passed"]
         ]
-        result |= {"error": task.error or "not_verified", "note": advice or "; ".join(missed)}
+        result |= {"error": _cut(task.error or "not_verified", _MAX_CODE_BYTES)}
+        result["note"] = _note(result, cause or "; ".join(missed), fix)
     return {name: value for name, value in result.items() if value is not None}
+
+
+def _note(result: JsonObject, cause: str, fix: str) -> str | None:
+    """Both, if there is room. They quote paths, which can be of any length; the fix is the last to be cut."""
+    envelope = {name: 0 if name == "result" else value for name, value in result.items() if value is not None}
+    room = MAX_ADDED_BYTES - len(to_json(envelope | {"note": " "}))
+    cause = _cut(cause, max(room // 3, room - _size(fix)))
+    return f"{cause} {_cut(fix, room - _size(cause))}".strip() or None
+
+
+def _cut(text: str, room: int) -> str:
+    """From the middle, which is where a long path is."""
+    half = min(len(text), room) // 2
+    shortened = text
+    while _size(shortened) > room and half > 0:
+        half -= 1
+        shortened = f"{text[:half]}…{text[len(text) - half :]}"
+    return shortened
+
+
+def _size(text: str) -> int:
+    return len(to_json(text)) - 2
 
 
 HARNESS_TOOLS = (
@@ -185,10 +218,11 @@ HARNESS_TOOLS = (
         _operation("file", "read"),
         "reads",
     ),
-    Tool("list_files", "List a folder; `.` is the workspace.", _OnTree, _operation("file", "list"), "reads"),
+    Tool("list_files", "List a folder; `.` is the workspace.", _List, _operation("file", "list"), "reads"),
     Tool(
         "search_files",
-        "Find the lines that hold some text, or match a `regex`, in the files that Git does not ignore.",
+        "Find the lines that hold some text, in the files that Git does not ignore. With `regex`, `pattern` "
+        "is a regular expression, and `(?i)` ignores case. `glob` is like `*.{ts,tsx}` or `!tests`.",
         _Search,
         _operation("file", "search"),
         "reads",
