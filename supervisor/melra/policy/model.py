@@ -132,9 +132,13 @@ class Policy(Wire):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_the_preset(cls, data: object) -> object:
-        if isinstance(data, dict) and isinstance(preset := data.get("preset"), str):
-            return defaults.PRESETS.get(preset, {}) | data
-        return data
+        if not (isinstance(data, dict) and isinstance(preset := data.get("preset"), str)):
+            return data
+        filled = dict(defaults.PRESETS.get(preset, {}))
+        # A list of commands would mean nothing if `env` could choose what each name starts.
+        if isinstance(listed := data.get("allowedCommands"), list) and "*" not in listed:
+            filled.pop("reservedEnvironment", None)
+        return filled | data
 
     @property
     def hidden_patterns(self) -> list[str]:
