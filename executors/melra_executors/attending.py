@@ -11,10 +11,14 @@ from melra_executors.capture import Capture, Relay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from melra_executors.guards import Guards
     from melra_executors.pipe import Message, Pipe
     from melra_executors.renames import Renames
 
 _WATCH_SECONDS = 0.05
+# A look is slow with thousands of processes or guards. The next then waits this many times as long.
+_REST_FACTOR = 4
+_MAX_REST_SECONDS = 1.0
 _STOP_GRACE_SECONDS = 2.0
 _READ_BYTES = 1 << 16
 _MAX_UNREAD_INPUT = 1 << 20
@@ -23,10 +27,19 @@ _END_OF_INPUT = b"\x04"
 
 class Attendant:
     def __init__(
-        self, pipe: Pipe, request: Message, renames: Renames | None, pid: int, feed: int, outputs: list[int]
+        self,
+        pipe: Pipe,
+        request: Message,
+        private: list[str],
+        renames: Renames | None,
+        pid: int,
+        feed: int,
+        outputs: list[int],
     ) -> None:
         self._pipe = pipe
         self._request = request
+        self._private = private
+        self._guards: Guards | None = request.get("guards") if request["job"] else None
         self._renames = renames
         self._pid = pid
         self._feed: int | None = feed
@@ -48,8 +61,8 @@ class Attendant:
         for fd in self._sinks:
             while self._read(fd):
                 pass
-        for relay in self._relays:
-            relay.flush(last=True)
+        if ended_by not in ("hidden", "protected"):
+            ended_by = self._relay(last=True) or ended_by
         (out, out_dropped), (err, err_dropped) = (capture.text() for capture in self._captures)
         report = {
             "type": "result",
@@ -68,23 +81,38 @@ class Attendant:
             self._poll.register(fd, select.POLLIN)
         self._begin_input()
         next_look = time.monotonic() + _WATCH_SECONDS
+        has_exited = False
         while (now := time.monotonic()) < self._deadline:
             if now >= next_look:
                 if limit := self._look():
                     return limit
-                next_look = time.monotonic() + _WATCH_SECONDS
+                if has_exited and not processes.any_alive():
+                    break
+                rest = min(_MAX_REST_SECONDS, (time.monotonic() - now) * _REST_FACTOR)
+                next_look = time.monotonic() + max(_WATCH_SECONDS, rest)
             for fd, _ in self._poll.poll(max(0, min(self._deadline, next_look) - now) * 1000):
-                if fd == exited:
-                    return None if self._at_deadline == "timeout" else self._at_deadline
-                self._serve(fd)
+                if fd != exited:
+                    self._serve(fd)
+                elif self._at_deadline == "timeout":
+                    return None
+                else:
+                    # A shell or `npm` goes at once, and the server under it needs the grace too.
+                    self._poll.unregister(exited)
+                    has_exited, next_look = True, now
         return self._at_deadline
 
     def _look(self) -> str | None:
         processes.reap_orphans(self._pid)
-        for relay in self._relays:
-            relay.flush()
         self._pipe.pulse()
-        return processes.exceeded(self._request["limits"])
+        return self._relay() or processes.exceeded(self._request["limits"], self._private)
+
+    def _relay(self, *, last: bool = False) -> str | None:
+        """Pass a job's output on, unless a guard has been lost: it may then hold what was hidden."""
+        if self._guards and (lost := self._guards.lost()):
+            return lost
+        for relay in self._relays:
+            relay.flush(last=last)
+        return None
 
     def _serve(self, fd: int) -> None:
         if fd == self._pipe.fd:
@@ -123,7 +151,9 @@ class Attendant:
     def _begin_input(self) -> None:
         for fd in (*self._sinks, self._feed or 0):
             os.set_blocking(fd, False)
-        if self._request["pty"] and not self._request["interactive"]:
+        # A job that is given no input has a terminal where nobody types: watchers quit at the end of theirs.
+        is_idle = self._request["job"] and not self._unfed
+        if self._request["pty"] and not (self._request["interactive"] or is_idle):
             # The first ends an unfinished line.
             self._unfed += _END_OF_INPUT * (1 if bytes(self._unfed[-1:]) in (b"", b"\n") else 2)
         self._write_input()

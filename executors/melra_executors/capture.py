@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from melra_executors.pipe import Pipe
 
 _MAX_BYTES_PER_CHAR = 4
-_MARKER = "\n[... {} bytes dropped ...]\n"
-_MARKER_ROOM = len(_MARKER) + 20
+MARKER = "\n[... {} bytes dropped ...]\n"
+MARKER_ROOM = len(MARKER) + 20
 
 
 class Capture:
@@ -33,10 +33,10 @@ class Capture:
         text = kept.decode(errors="surrogateescape")
         if len(kept) == self._total and len(text) <= self._max_chars:
             return kept, 0
-        side = (self._max_chars - _MARKER_ROOM) // 2
+        side = (self._max_chars - MARKER_ROOM) // 2
         head, tail = (part.encode(errors="surrogateescape") for part in (text[:side], text[-side:]))
         dropped = self._total - len(head) - len(tail)
-        return head + _MARKER.format(dropped).encode() + tail, dropped
+        return head + MARKER.format(dropped).encode() + tail, dropped
 
 
 class Relay:

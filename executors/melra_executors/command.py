@@ -35,6 +35,8 @@ def main() -> None:
 def _serve(pipe: Pipe) -> None:
     setup, _ = pipe.receive()
     setup["landlock"] = landlock.version() if setup["confined"] else 0
+    # So far only the folders that live in memory are writable.
+    private = list(setup.get("writable", ()))
     if setup["confined"]:
         view.prepare(setup)
     else:
@@ -52,7 +54,7 @@ def _serve(pipe: Pipe) -> None:
         pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
     else:
         # A refusal means that nothing ran, so from here on an error must end the executor instead.
-        Attendant(pipe, request, renames, *started).attend(mounted)
+        Attendant(pipe, request, private, renames, *started).attend(mounted)
 
 
 def _attend_to_renames(pipe: Pipe, setup: Message, request: Message) -> Renames | None:
@@ -68,6 +70,11 @@ def _attend_to_renames(pipe: Pipe, setup: Message, request: Message) -> Renames 
 def _confine(pipe: Pipe, setup: Message, request: Message) -> Message:
     mounted: Message = {"startedNs": 0}
     if setup["confined"]:
+        if request["direct"] not in ([], ["."]):
+            # Only when needed, since it is slow to load.
+            from melra_executors.guards import prepare_places
+
+            prepare_places(view.LOWER, setup["workspace"], request)
         mounted = view.mount_footprint(setup, request, pipe)
         linux.empty_bounding_set()
         linux.drop_capabilities()

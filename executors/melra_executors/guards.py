@@ -5,13 +5,17 @@ Only what exists when the command starts can be guarded.
 
 from __future__ import annotations
 
+import _socket
 import os
-from collections.abc import Collection
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from melra_executors import linux
-from melra_executors.changes import DIRECTORY, OTHER, SYMLINK, ancestors, parent, within
+from melra_executors.changes import DIRECTORY, OTHER, SYMLINK, ancestors, child, parent, within
+from melra_executors.failure import Failure, printable
 from melra_executors.protection import Protection, compiled
-from melra_executors.tree import Tree, outermost, type_of
+from melra_executors.tree import ABSENT, Tree, checked_length, outermost, type_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,23 +26,82 @@ _BIND = linux.MS_BIND | linux.MS_REC
 _MAX_HOPS = 40
 
 
+class Guards:
+    """The mounts that guard paths. The kernel takes one away when its path is replaced from outside."""
+
+    def __init__(self, workspace: str, hidden: list[str], protected: list[str]) -> None:
+        self._hidden = [f"{workspace}/{path}" for path in hidden]
+        self._protected = [f"{workspace}/{path}" for path in protected]
+
+    def lost(self) -> str | None:
+        if any(map(_is_unmasked, self._hidden)):
+            return "hidden"
+        return "protected" if any(map(_is_writable, self._protected)) else None
+
+
+def _is_unmasked(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+        # A cover is a filesystem of its own, with mode 0.
+        is_covered = status.st_mode == stat.S_IFDIR and status.st_dev != os.stat(parent(path)).st_dev
+    except OSError:
+        return False
+    return not (is_covered or stat.S_ISCHR(status.st_mode))
+
+
+def _is_writable(path: str) -> bool:
+    try:
+        return not (os.path.islink(path) or os.statvfs(path).f_flag & os.ST_RDONLY)
+    except OSError:
+        return False
+
+
+def protected_place(path: str) -> Failure:
+    return Failure(
+        f"terminal_writes_protected:{printable(path)}",
+        f"{path!r} is protected, so it is never written directly.",
+        "Take it out of `writes`. A command that is run can change it, and a person is then shown the diff.",
+    )
+
+
+def prepare_places(source: str, workspace: str, request: Message) -> None:
+    """Refuse a protected place before anything is made, and make the places that are known to be folders."""
+    tree, declared = Tree(source, workspace), set(request["direct"]) - set(request["scratch"])
+    protection = Protection(tree, request["protected"])
+    protection.learn(above for path in declared for above in ancestors(path))
+    for path in sorted(declared):
+        if protection.covers(path, folder=not tree.status(path) or tree.is_folder(path)):
+            raise protected_place(path)
+    for path in request["direct"]:
+        if path not in declared or path in request.get("folders", ()):
+            _make(tree, path, as_file=False)
+    tree.close()
+
+
 def make_places(source: str, paths: list[str]) -> None:
     """Only what exists can be mounted. A missing name becomes a folder, or with an extension a file."""
     tree = Tree(source)
     for path in paths:
-        for each in [*reversed(ancestors(path)[:-1]), path]:
-            if tree.status(each) is None:
-                name = each.rpartition("/")[2]
-                with tree.folder(parent(each)) as fd:
-                    if each == path and os.path.splitext(name)[1]:
-                        os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=fd))
-                    else:
-                        os.mkdir(name, dir_fd=fd)
+        _make(tree, path, as_file=bool(os.path.splitext(path)[1]))
     tree.close()
 
 
+def _make(tree: Tree, path: str, *, as_file: bool) -> None:
+    for each in [*reversed(ancestors(path)[:-1]), path]:
+        if tree.status(each) is None:
+            name = each.rpartition("/")[2]
+            with tree.folder(parent(each)) as fd, suppress(FileExistsError):
+                if each == path and as_file:
+                    os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=fd))
+                else:
+                    os.mkdir(name, dir_fd=fd)
+
+
 def bind_guarded(source: str, workspace: str, request: Message, pipe: Pipe, *, whole: bool) -> None:
-    """Bind the paths in `direct` writable. Unless `whole`, an overlay is there for the rest."""
+    """Bind the paths in `direct` writable. Unless `whole`, an overlay is there for the rest.
+
+    The request is given `guards`, which tells later whether they still hold.
+    """
     direct, reserved = request["direct"], request["reserved"]
     if whole:
         linux.mount(source, workspace, flags=_BIND)
@@ -51,35 +114,77 @@ def bind_guarded(source: str, workspace: str, request: Message, pipe: Pipe, *, w
     real.close()
 
     tops = ["."] if whole else direct
-    hidden = [path for path in request["hidden"] if _in_any(path, tops) and tree.status(path)]
+    masked = [path for path in request["hidden"] if _in_any(path, tops) and path not in reserved]
+    hidden = [path for path in masked if tree.status(path)]
     unentered = {*reserved, *hidden}
     found = [(top, type_of(status)) for top in tops if top != "." and (status := tree.status(top))]
-    for top in filter(tree.is_folder, tops):
-        found += tree.walk(top, lambda folder: folder not in unentered and tree.can_list(folder))
-    found = [(path, kind) for path, kind in found if path not in unentered]
     # What cannot be listed may still hold a socket whose name is known.
-    unseen = [path for path, kind in found if kind == DIRECTORY and not tree.can_list(path)]
-    guarded = set(direct) - set(request["scratch"])
-    protected = _protected(tree, request, [row for row in found if _in_any(row[0], guarded)], guarded)
+    unseen: list[str] = []
+    found += _walk(tree, list(filter(tree.is_folder, tops)), unentered, unseen)
+    scratch = set(request["scratch"])
+    guarded = set(direct) - scratch
+    rows = [row for row in found if guarded and _in_any(row[0], guarded) and not _in_any(row[0], scratch)]
+    protected = _protected(tree, request, rows, guarded)
     # A mount point cannot be renamed, so a guarded path cannot be moved out from under its guard.
     pinned = {above for path in (*protected, *reserved, *hidden) for above in ancestors(path)[:-1]}
+    # Others go on working meanwhile, and what has gone needs no guard.
     for folder in sorted(folder for folder in pinned if _in_any(folder, direct)):
-        _bind_onto(tree, folder)
+        with suppress(FileNotFoundError):
+            _bind_onto(tree, folder)
     for path in protected:
-        _bind_onto(tree, path)
-        if not os.path.islink(f"{workspace}/{path}"):
-            linux.make_read_only(f"{workspace}/{path}")
+        with suppress(FileNotFoundError):
+            _bind_onto(tree, path)
+            if not os.path.islink(f"{workspace}/{path}"):
+                linux.make_read_only(f"{workspace}/{path}")
     for folder in unseen:
-        with tree.folder(folder) as fd:
+        with suppress(FileNotFoundError), tree.folder(folder) as fd:
             linux.cover(f"/proc/self/fd/{fd}")
-    for path in [*hidden, *(path for path, kind in found if kind == OTHER)]:
-        if tree.is_folder(path):
-            # Closed and not empty, or Git would take its files for deleted.
-            with tree.folder(path) as fd:
-                linux.cover(f"/proc/self/fd/{fd}", 0)
-        else:
-            _bind_onto(tree, path, "/dev/null")
+    special = [path for path, kind in found if kind == OTHER]
+    # A server must be able to remove the socket that its last run left.
+    special = [path for path in special if not (_in_any(path, direct) and _is_dead_socket(tree, path))]
+    for path in [*hidden, *special]:
+        with suppress(FileNotFoundError):
+            _mask(tree, path)
     tree.close()
+    request["guards"] = Guards(workspace, masked, protected)
+
+
+def _walk(tree: Tree, waiting: list[str], left_out: set[str], unseen: list[str]) -> Iterator[tuple[str, str]]:
+    """Every path below these folders, with its type. Folders that cannot be listed are added to `unseen`."""
+    while waiting:
+        folder = waiting.pop()
+        try:
+            names = tree.names(folder)
+        except OSError as error:
+            unseen += [] if error.errno in ABSENT else [folder]
+            continue
+        for name, kind in names:
+            if (path := checked_length(child(folder, name))) not in left_out:
+                yield path, kind
+                waiting += [path] if kind == DIRECTORY else []
+
+
+def _is_dead_socket(tree: Tree, path: str) -> bool:
+    """One that nobody is bound to, which is for good. Asking with a datagram socket tells no server."""
+    probe = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+    try:
+        with tree.open(path, os.O_PATH) as fd:
+            if stat.S_ISSOCK(os.fstat(fd).st_mode):
+                probe.connect(f"/proc/self/fd/{fd}")
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    finally:
+        probe.close()
+    return False
+
+
+def _mask(tree: Tree, path: str) -> None:
+    if tree.is_folder(path):
+        # Closed and not empty, or Git would take its files for deleted.
+        with tree.folder(path) as fd:
+            linux.cover(f"/proc/self/fd/{fd}", 0)
+    else:
+        _bind_onto(tree, path, "/dev/null")
 
 
 def _in_any(path: str, folders: Collection[str]) -> bool:

@@ -8,6 +8,10 @@ import os
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # Fields of /proc/PID/stat, counted from the one after the name.
 _STATE, _PARENT, _THREADS, _RESIDENT_PAGES = 0, 1, 17, 21
+# Columns of /proc/sysvipc/shm.
+_SEGMENT_RESIDENT_BYTES = 14
+# About what the kernel spends on a file in memory, however empty.
+_INODE_BYTES = 1024
 
 
 def refuse_signals() -> None:
@@ -15,11 +19,11 @@ def refuse_signals() -> None:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 
 
-def _proc(pid: int, name: str) -> bytes:
+def _proc(owner: int | str, name: str) -> bytes:
     try:
-        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        fd = os.open(f"/proc/{owner}/{name}", os.O_RDONLY)
         try:
-            return os.read(fd, 4096)
+            return b"".join(iter(lambda: os.read(fd, 4096), b""))
         finally:
             os.close(fd)
     except OSError:
@@ -44,11 +48,11 @@ def _descendants() -> dict[int, list[bytes]]:
     return found
 
 
-def exceeded(limits: dict[str, int]) -> str | None:
-    """The limit that the processes pass together, if any.
+def exceeded(limits: dict[str, int], private: list[str]) -> str | None:
+    """The limit that the processes pass together, if any. The `private` folders live in memory.
 
     Resource limits alone do not do: the one on memory is for each process and misses shared
-    mappings, and root is exempt from the one on processes.
+    memory, and root is exempt from the one on processes.
     """
     if not limits:
         return None
@@ -58,11 +62,68 @@ def exceeded(limits: dict[str, int]) -> str | None:
     threads = (_living_thread(pid, fields) for pid, fields in running.items())
     resident = {thread: int(fields[_RESIDENT_PAGES]) * _PAGE_BYTES for thread, fields in threads}
     allowed = limits.get("memoryBytes")
-    # Resident sizes count shared pages many times over; the exact figure is slower to get.
-    if allowed and sum(resident.values()) > allowed:
-        exact = sum(_own_share(pid, rough) for pid, rough in resident.items())
-        return "memoryBytes" if exact > allowed else None
-    return None
+    return "memoryBytes" if allowed and _uses_more(allowed, resident, private) else None
+
+
+def _uses_more(allowed: int, resident: dict[int, int], private: list[str]) -> bool:
+    """Each figure is smaller than the one before it, and slower to get."""
+    rough = sum(resident.values())
+    in_folders = sum(map(_used_bytes, private))
+    # Nothing here can hold more shared memory than the whole machine does.
+    if rough + in_folders + _kib_fields(_proc(".", "meminfo"), b"Shmem:") <= allowed:
+        return False
+    memfds = {file: size for pid in resident for file, size in _open_memfds(pid).items()}
+    segments = _proc("sysvipc", "shm").splitlines()[1:]
+    held = in_folders + sum(memfds.values())
+    held += sum(int(row.split()[_SEGMENT_RESIDENT_BYTES]) for row in segments)
+    if rough + held <= allowed:
+        return False
+    # Resident sizes count shared pages many times over.
+    total = held + sum(_own_share(pid, size) for pid, size in resident.items())
+    if total <= allowed:
+        return False
+    devices = {os.stat(folder).st_dev for folder in private}
+    return total - sum(_share_of_held(pid, devices, memfds) for pid in resident) > allowed
+
+
+def _used_bytes(folder: str) -> int:
+    space = os.statvfs(folder)
+    return (space.f_blocks - space.f_bfree) * space.f_frsize + (space.f_files - space.f_ffree) * _INODE_BYTES
+
+
+def _open_memfds(pid: int) -> dict[tuple[int, int], int]:
+    """The bytes in each, by device and inode."""
+    found = {}
+    try:
+        paths = [f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd")]
+    except OSError:
+        return {}
+    for path in paths:
+        try:
+            if os.readlink(path).startswith("/memfd:"):
+                status = os.stat(path)
+                found[status.st_dev, status.st_ino] = status.st_blocks * 512
+        except OSError:
+            continue
+    return found
+
+
+def _share_of_held(pid: int, devices: set[int], memfds: dict[tuple[int, int], int]) -> int:
+    """What a process has mapped of the memory that was counted whole, and so has been counted twice."""
+    share, is_held = 0, False
+    for words in map(bytes.split, _proc(pid, "smaps").splitlines()):
+        if words[0] == b"Pss:":
+            share += int(words[1]) * 1024 * is_held
+        elif not words[0].endswith(b":"):
+            device = os.makedev(*(int(part, 16) for part in words[3].split(b":")))
+            is_segment = b"".join(words[5:6]).startswith(b"/SYSV")
+            is_counted = is_segment or device in devices or (device, int(words[4])) in memfds
+            is_held = is_counted and words[1].endswith(b"s")
+    return share
+
+
+def _kib_fields(text: bytes, *names: bytes) -> int:
+    return sum(int(line.split()[1]) * 1024 for line in text.splitlines() if line.startswith(names))
 
 
 def _living_thread(pid: int, fields: list[bytes]) -> tuple[int, list[bytes]]:
@@ -77,12 +138,14 @@ def _living_thread(pid: int, fields: list[bytes]) -> tuple[int, list[bytes]]:
 
 
 def _own_share(pid: int, otherwise: int) -> int:
-    lines = _proc(pid, "smaps_rollup").splitlines()
-    shares = [int(line.split()[1]) * 1024 for line in lines if line.startswith((b"Pss_Anon", b"Pss_Shmem"))]
-    if shares:
-        return sum(shares)
+    if share := _kib_fields(_proc(pid, "smaps_rollup"), b"Pss_Anon:", b"Pss_Shmem:"):
+        return share
     # Either it has just ended, or it hides its maps, which must not hide its memory.
     return otherwise if _proc(pid, "statm").split()[1:2] not in ([], [b"0"]) else 0
+
+
+def any_alive() -> bool:
+    return any(fields[_STATE] != b"Z" for fields in _descendants().values())
 
 
 def reap_orphans(spared: int) -> None:

@@ -27,6 +27,26 @@ HOGS = {
         block = b"x" * (24 << 20)
         time.sleep(float(sys.argv[1]))
     """,
+    "memfds": """
+        for _ in range(96):
+            os.write(os.memfd_create("hog"), b"x" * (1 << 20))
+        time.sleep(float(sys.argv[1]))
+    """,
+    "detached_segments": """
+        libc = ctypes.CDLL(None)
+        libc.shmat.restype = ctypes.c_void_p
+        for _ in range(12):
+            address = ctypes.c_void_p(libc.shmat(libc.shmget(0, 8 << 20, 0o600), None, 0))
+            ctypes.memset(address, 1, 8 << 20)
+            libc.shmdt(address)
+        time.sleep(float(sys.argv[1]))
+    """,
+    "private_folders": """
+        for number, folder in enumerate(["/tmp", "/var/tmp", "/dev/shm", "/run/home"] * 24):
+            with open(f"{folder}/{number}", "wb") as file:
+                file.write(b"x" * (1 << 20))
+        time.sleep(float(sys.argv[1]))
+    """,
     "first_thread_gone": """
         def hog():
             while "zombie" not in read("/proc/self/status"):
@@ -56,6 +76,24 @@ async def test_memory_that_the_kernels_limit_misses_ends_the_command(rig, hog):
 async def test_memory_shared_by_forks_counts_once(rig):
     code = "import time; block = b'x' * (24 << 20); os.fork(), os.fork(); time.sleep(0.2)"
     assert (await rig.python(code, limits=LIMITS)).status == 0
+
+
+async def test_memory_that_is_both_held_and_mapped_counts_once(rig):
+    code = """
+        import ctypes, mmap, time
+        libc, size = ctypes.CDLL(None), 16 << 20
+        libc.shmat.restype = ctypes.c_void_p
+        ctypes.memset(libc.shmat(libc.shmget(0, size, 0o600), None, 0), 1, size)
+        blocks = []
+        for fd in (os.memfd_create("block"), os.open("/dev/shm/block", os.O_RDWR | os.O_CREAT)):
+            os.ftruncate(fd, size)
+            blocks.append(mmap.mmap(fd, size))
+            blocks[-1][::4096] = b"x" * (size >> 12)
+        os.fork()
+        time.sleep(0.3)
+    """
+    ran = await rig.python(code, limits=LIMITS | {"fileBytes": 16 * MIB})
+    assert (ran.status, ran.ended_by) == (0, None)
 
 
 async def test_private_folders_are_capped(rig):

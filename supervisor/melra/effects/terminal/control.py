@@ -16,6 +16,7 @@ from melra.policy.decide import Proposal
 _MUTATIONS = {"send": "sent", "stop": "stopped"}
 # Programs print in bursts. A call that has waited for one takes the rest of it too.
 _BURST_SECONDS = 0.1
+_DEFAULT_CHARS = TerminalOperation.model_fields["max_output_chars"].default
 
 
 def propose_control(jobs: Jobs, request: Request, operation: TerminalOperation, owner: str) -> Proposal:
@@ -55,16 +56,18 @@ def _require_listening(job: Job, operation: TerminalOperation) -> None:
 async def control(jobs: Jobs, attempt: Attempt, operation: TerminalOperation) -> JsonObject:
     job, cursor = jobs.find(operation.job_id, attempt.owner), operation.cursor or 0
     attempt.sandbox = job.report if operation.action in _MUTATIONS else {"backend": "supervisor"}
+    # A call can ask for less than the job keeps.
+    most = None if operation.max_output_chars == _DEFAULT_CHARS else operation.max_output_chars
     if operation.action == "send":
         return await _send(job, attempt, operation)
     if operation.action == "stop":
         await job.stop()
-        return job.output(cursor) | {"stopped": True}
+        return job.output(cursor, most) | {"stopped": True}
     with trio.move_on_after((operation.poll_ms or 0) / 1000):
         await job.wait(cursor if operation.action == "output" else None)
         with trio.move_on_after(_BURST_SECONDS):
             await job.wait()
-    return job.output(cursor) if operation.action == "output" else job.status()
+    return job.output(cursor, most) if operation.action == "output" else job.status()
 
 
 async def _send(job: Job, attempt: Attempt, operation: TerminalOperation) -> JsonObject:
@@ -74,6 +77,8 @@ async def _send(job: Job, attempt: Attempt, operation: TerminalOperation) -> Jso
     taken = await job.send(data)
     attempt.escaped = False
     if not taken:
+        # It may have ended meanwhile, which is the better reason.
+        _require_listening(job, operation)
         raise MelraError(
             "terminal_job_not_reading",
             "The job has closed its input, or has left a megabyte of it unread. Nothing was sent.",

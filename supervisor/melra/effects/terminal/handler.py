@@ -1,5 +1,6 @@
 """The handler for terminal effects."""
 
+from dataclasses import replace
 from typing import get_args
 
 from melra.contract.operations import TerminalOperation
@@ -22,9 +23,12 @@ class TerminalHandler:
 
     async def propose(self, request: Request, owner: str) -> Proposal:
         operation = operation_as(TerminalOperation, request)
-        if operation.action in ("run", "start"):
-            return await propose_command(self._surroundings, request, operation)
-        return propose_control(self._jobs, request, operation, owner)
+        if operation.action not in ("run", "start"):
+            return propose_control(self._jobs, request, operation, owner)
+        proposal = await propose_command(self._surroundings, request, operation)
+        if operation.action == "start" and proposal.obstacle is None:
+            return replace(proposal, obstacle=self._jobs.lack_of_room(owner))
+        return proposal
 
     async def perform(self, attempt: Attempt) -> None:
         operation = operation_as(TerminalOperation, attempt.plan.request)

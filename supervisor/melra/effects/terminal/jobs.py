@@ -1,5 +1,6 @@
 """This supervisor's jobs. Each is under a lease, and its end is an entry of the chain."""
 
+import time
 from contextlib import suppress
 
 import trio
@@ -7,9 +8,10 @@ import trio
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.operations import TerminalOperation
+from melra.contract.times import stamp
 from melra.effects.handler import Attempt, Surroundings
 from melra.effects.terminal.job import Job, Started
-from melra.effects.terminal.launching import Launch, still_hidden
+from melra.effects.terminal.launching import Launch
 from melra.receipts.redaction import redact_text
 from melra.store.database import StoreUnavailable
 from melra.store.leases import LEASE_TIME, Lease, LeaseLost
@@ -20,8 +22,13 @@ MAX_RUNNING = 16
 MAX_REMEMBERED = 64
 _PREFIX = "job:"
 _LOOK_SECONDS = 0.25
+# Where each look is a walk of the workspace, the next waits this many times as long.
+_REST_FACTOR = 10
+# CLOCK_REALTIME_COARSE, from which files are stamped.
+_FILE_CLOCK = 5
 _RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 _SUPERVISOR_STOPPED = "terminal_supervisor_stopped"
+_NEVER_TOLD = MelraError("terminal_start_unrecorded", "Its start could not be recorded.", "Start it again.")
 
 
 class Jobs:
@@ -38,23 +45,36 @@ class Jobs:
             raise MelraError(
                 "terminal_job_not_found",
                 "This supervisor has no such job. A job ends with the one that started it.",
-                "Check `jobId`, or start the job again.",
+                f"Check `jobId`, or start the job again.{self._listed(owner)}",
             )
         return job
 
-    def require_room(self) -> None:
-        if self._running >= MAX_RUNNING:
-            raise MelraError(
-                "terminal_too_many_jobs", f"{MAX_RUNNING} jobs are running.", "Stop one of them."
-            )
+    def lack_of_room(self, owner: str) -> MelraError | None:
+        if self._running < MAX_RUNNING:
+            return None
+        fix = f"Stop one of them.{self._listed(owner)}"
+        return MelraError("terminal_too_many_jobs", f"{MAX_RUNNING} jobs are running.", fix)
+
+    def _listed(self, owner: str) -> str:
+        """For a caller that has lost the ids."""
+        jobs = [job for job in self._jobs.values() if job.running and job.owner == owner]
+        named = ", ".join(f"{job.id} ({job.launch.operation.command})" for job in jobs)
+        return f" Running: {named}." if named else ""
 
     async def start(self, attempt: Attempt, operation: TerminalOperation) -> Job:
         launch = await Launch.prepare(self._surroundings, operation, attempt.plan.effect.footprint)
-        self.require_room()
-        started: Job | MelraError = await self._surroundings.background.start(self._host, attempt, launch)
-        if isinstance(started, MelraError):
-            raise started
-        return started
+        job: Job | MelraError = await self._surroundings.background.start(self._host, attempt, launch)
+        if isinstance(job, MelraError):
+            raise job
+
+        async def end_if_untold(kind: type[BaseException] | None, *_: object) -> None:
+            if kind:
+                job.kill(_NEVER_TOLD)
+                await job.wait()
+
+        # If no outcome can be recorded, the caller gets an error in place of the job's id.
+        attempt.resources.push_async_exit(end_if_untold)
+        return job
 
     async def _host(
         self,
@@ -62,23 +82,31 @@ class Jobs:
         launch: Launch,
         task_status: trio.TaskStatus[Job | MelraError] = trio.TASK_STATUS_IGNORED,
     ) -> None:
+        if refusal := self.lack_of_room(attempt.owner):
+            task_status.started(refusal)
+            return
         self._running += 1
         lease = job = None
         try:
-            lease = await self._store.write(
-                lambda records: records.leases.acquire(
-                    _PREFIX + attempt.task_id, self._workspace, attempt.owner
-                ),
-                durable=False,
-            )
+            # Or a cancellation could leave a lease that nobody knows of.
+            with trio.CancelScope(shield=True):
+                lease = await self._store.write(
+                    lambda records: records.leases.acquire(
+                        _PREFIX + attempt.task_id, self._workspace, attempt.owner
+                    ),
+                    durable=False,
+                )
             if lease is None:
                 raise MelraError("terminal_job_exists", "That job has been started.", "Ask for its status.")
             async with self._surroundings.pool.command(queued=False) as sandbox:
-                started = sandbox.channel.checked(
-                    Started, (await launch.begin(attempt, sandbox, "started"))[0]
-                )
+                since = time.clock_gettime_ns(_FILE_CLOCK)
+                reply, _ = await launch.begin(attempt, sandbox, "started")
+                started = sandbox.channel.checked(Started, reply)
                 launch.report(attempt, sandbox, bound=started.bound)
-                job = self._remember(Job(attempt.task_id, attempt.owner, launch, sandbox, started.pid))
+                # The last moment at which the task's cancellation, or its budget, ends the job with it.
+                await attempt.checkpoint(attempt)
+                await trio.lowlevel.checkpoint()
+                job = self._remember(Job(attempt.task_id, attempt.owner, launch, sandbox, started.pid, since))
                 job.report = attempt.sandbox
                 task_status.started(job)
                 await self._attend(job, lease)
@@ -111,42 +139,38 @@ class Jobs:
             await keep_caches(self._surroundings.pool, job.sandbox.layers)
 
     async def _guard(self, job: Job, lease: Lease) -> None:
-        renewed = trio.current_time()
+        renewed, rest = trio.current_time(), 0.0
         try:
             while True:
-                await trio.sleep(_LOOK_SECONDS)
+                await trio.sleep(max(_LOOK_SECONDS, min(rest, _RENEW_SECONDS)))
                 if trio.current_time() - renewed > _RENEW_SECONDS:
                     renewed = trio.current_time()
                     with suppress(StoreUnavailable):
                         if not await self._store.write(lambda r: r.leases.renew(lease), durable=False):
                             raise LeaseLost(lease)
-                if self._surroundings.pool.backend.confines:
-                    await self._require_hidden_files_masked(job)
+                began = trio.current_time()
+                await job.require_nothing_newly_hidden()
+                rest = (trio.current_time() - began) * _REST_FACTOR
         except MelraError as error:
             job.kill(error)
 
-    async def _require_hidden_files_masked(self, job: Job) -> None:
-        survey = await self._surroundings.surveyor.look()
-        if job.sees_any_of(still_hidden(self._workspace, survey.hidden, job.launch.footprint.reveal or [])):
-            raise MelraError(
-                "terminal_hidden_file_changed",
-                "A hidden file appeared or was replaced, and a running job cannot be kept from seeing it.",
-                "Start the job again.",
-            )
-
     async def _record_end(self, lease: Lease | None, job: Job | None) -> None:
+        ended_at = stamp()
+
         def record(records: Records) -> None:
             if lease:
                 records.leases.require(lease)
                 records.leases.release(lease)
             if job:
-                _add_entry(records, self._workspace, job.owner, job.id, job.outcome())
+                _add_entry(
+                    records, self._workspace, job.owner, job.id, {"endedAt": ended_at, **job.outcome()}
+                )
 
         # If this fails the lease stays, and the next supervisor records the end.
         with suppress(MelraError):
             await self._store.write(record)
         if job:
-            job.mark_ended()
+            job.mark_ended(ended_at)
 
 
 def close_abandoned_jobs(records: Records, workspace: str) -> None:

@@ -21,12 +21,15 @@ from melra.workspace.surveyor import Survey
 from melra_executors.changes import ancestors, child, within
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+# The terminal is ours, so the user's TERM says nothing of it.
+_TERMINAL = {"TERM": "xterm-256color"}
+_NOBODY_TO_PAGE = {"PAGER": "cat", "GIT_PAGER": "cat"}
 
 
 class Ending(Wire):
     # An exit code, or minus the signal that ended the command.
     status: Annotated[int, Field(ge=-64, le=255)]
-    ended_by: Literal["timeout", "processes", "memoryBytes", "stopped"] | None
+    ended_by: Literal["timeout", "processes", "memoryBytes", "stopped", "hidden", "protected"] | None
     stdout_bytes: Count
     dropped: Annotated[list[Count], Field(min_length=2, max_length=2)]
     started_ns: int
@@ -58,6 +61,10 @@ class Launch:
     footprint: Footprint
     hidden: list[str]
     indexes: list[list[str]]
+    # The scratch folders among all that it writes directly.
+    scratch: list[str]
+    # Where a new file is taken for the command's own: nobody else works in these.
+    own_places: frozenset[str]
 
     @classmethod
     async def prepare(
@@ -65,24 +72,45 @@ class Launch:
     ) -> Self:
         survey = Survey(hidden=[], indexes=[], scratch=[])
         if surroundings.pool.backend.confines:
-            survey = await surroundings.surveyor.look()
+            needs_scratch = footprint.direct and not footprint.scratch
+            survey = await surroundings.surveyor.look(scratch=[] if needs_scratch else None)
         hidden = still_hidden(surroundings.paths.root, survey.hidden, footprint.reveal or [])
-        return cls(surroundings, operation, footprint, hidden, survey.indexes)
+        inside = [
+            path for path in survey.scratch if not {path, *ancestors(path)}.isdisjoint(footprint.direct)
+        ]
+        scratch = [*(footprint.scratch or ()), *inside]
+        named = {surroundings.paths.locate(path) for path in operation.writes or ()} - {"."}
+        unused = (path for path in named if _is_unused(f"{surroundings.paths.root}/{path}"))
+        return cls(
+            surroundings,
+            operation,
+            footprint,
+            hidden,
+            survey.indexes,
+            scratch,
+            frozenset((*scratch, *unused)),
+        )
 
     @property
     def is_job(self) -> bool:
         return self.operation.action == "start"
 
+    @property
+    def interactive(self) -> bool:
+        return self.is_job and self.operation.interactive
+
     def request(self) -> JsonObject:
         surroundings, operation, footprint = self.surroundings, self.operation, self.footprint
         live = self.is_job or footprint.direct == ["."]
+        terminal = _TERMINAL | ({} if self.interactive else _NOBODY_TO_PAGE) if operation.pty else {}
+        folders = [surroundings.paths.locate(path) for path in operation.writes or () if path.endswith("/")]
         return {
             "type": "run",
             "argv": [operation.command, *operation.args],
             "cwd": working_folder(surroundings, operation),
-            "env": surroundings.toolchains.environment | (operation.env or {}),
+            "env": surroundings.toolchains.environment | terminal | (operation.env or {}),
             "input": operation.input or "",
-            "interactive": self.is_job and operation.interactive,
+            "interactive": self.interactive,
             "pty": bool(operation.pty),
             "job": self.is_job,
             "timeoutMs": operation.timeout_ms,
@@ -90,7 +118,8 @@ class Launch:
             "limits": footprint.limits or {},
             "view": "direct" if live else "overlay" if footprint.write else "readonly",
             "direct": [*footprint.direct, *(footprint.scratch or ())],
-            "scratch": footprint.scratch or [],
+            "scratch": self.scratch,
+            "folders": folders,
             "hidden": self.hidden,
             "indexes": self.indexes,
             "protected": surroundings.protected,
@@ -127,6 +156,14 @@ class Launch:
         view = View(self.footprint, self.hidden, self.surroundings.toolchains, self.is_job)
         found = blocked(view, [self.operation.command or "", *self.operation.args], streams)
         return {"blocked": found} if found else {}
+
+
+def _is_unused(folder: str) -> bool:
+    try:
+        with os.scandir(folder) as entries:
+            return next(entries, None) is None
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
 
 
 def still_hidden(root: str, hidden: list[str], reveal: list[str]) -> list[str]:

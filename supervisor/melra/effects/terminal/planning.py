@@ -15,12 +15,16 @@ from melra.policy.commands import classify_command, program_name
 from melra.policy.decide import Proposal
 from melra.toolchains.finding import PASSED_ON
 from melra.workspace.paths import Paths
-from melra_executors.changes import within
+from melra_executors.changes import ancestors, within
 from melra_executors.failure import printable
+from melra_executors.guards import protected_place
+from melra_executors.protection import compiled
 from melra_executors.tree import outermost
 
 # Time for a command that ran to its limit to have its changes collected.
 _COLLECTING_MS = 60_000
+# The executor finds the rest of Git's, by reading the repository.
+_GIT_CONTROLS = ("**/.git/hooks", "**/.git/config")
 FIELD_USERS: dict[str, Sequence[str]] = {
     **dict.fromkeys(("pty", "writes", "reveal"), ("run", "start")),
     "cursor": ("output", "stop"),
@@ -77,14 +81,25 @@ async def _footprint(surroundings: Surroundings, operation: TerminalOperation, *
     if operation.action == "start":
         if writes == ["."] or (operation.writes is None and policy.preset == "careful"):
             return footprint.model_copy(update={"direct": ["."]})
-        found = (await surroundings.surveyor.look(scratch=writes)).scratch
+        to_be_made = sorted({each for path in writes for each in (path, *ancestors(path))} - {"."})
+        found = (await surroundings.surveyor.look(scratch=to_be_made)).scratch
         direct = [path for path in writes if not any(within(path, folder) for folder in found)]
+        _refuse_protected(surroundings, direct)
         scratch = [path for path in found if printable(path) == path]
         return footprint.model_copy(update={"direct": direct, "scratch": scratch or None})
+    _refuse_protected(surroundings, writes)
     # If no sandbox starts at all, executing will say so.
     with suppress(MelraError):
         writes = writes if await surroundings.pool.has_overlay() else ["."]
     return footprint.model_copy(update={"direct": writes, "write": [] if writes == ["."] else roots})
+
+
+def _refuse_protected(surroundings: Surroundings, writes: list[str]) -> None:
+    patterns = compiled((*surroundings.protected, *_GIT_CONTROLS))
+    for path in writes:
+        is_file = os.path.isfile(f"{surroundings.paths.root}/{path}")
+        if path != "." and patterns.covers(path, folder=not is_file):
+            raise MelraError.of(protected_place(path))
 
 
 def _revealed(paths: Paths, names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a job has printed: its start and its end, in bounded memory, read from a cursor.
+"""What a job has printed: the start and the end of each stream, in bounded memory, read from a cursor.
 
 A cursor counts the bytes of both streams together, whether they were kept or not.
 """
@@ -7,72 +7,90 @@ from collections import deque
 from typing import NamedTuple
 
 from melra.contract.canonical import JsonObject
+from melra_executors.capture import MARKER, MARKER_ROOM
 
 STREAMS = ("stdout", "stderr")
-_MARKER = "\n[... {} bytes dropped ...]\n"
-# What keeping a piece costs besides its text, so that a trickle is bounded too.
-_PIECE_BYTES = 16
+_MAX_TURNS = 4096
 
 
-class _Piece(NamedTuple):
-    start: int
+class _Turn(NamedTuple):
+    """Where one stream took over from the other, and how long each was by then."""
+
+    cursor: int
     stream: int
-    data: bytes
+    lengths: tuple[int, ...]
+
+
+class _Stream:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._head = bytearray()
+        self._tail = bytearray()
+        self.length = 0
+
+    def add(self, data: bytes, skipped: int) -> None:
+        if skipped:
+            self._tail.clear()
+        elif self.length == len(self._head):
+            self._head += data[: self._max_bytes // 2 - self.length]
+        self._tail += data
+        del self._tail[: -self._max_bytes]
+        self.length += skipped + len(data)
+
+    def since(self, start: int, max_bytes: int) -> tuple[str, int]:
+        """At most `max_bytes`, and how many bytes were left out of the middle."""
+        wanted, tail_start = self.length - start, self.length - len(self._tail)
+        head, tail = self._head[start:], self._tail[max(0, start - tail_start) :]
+        if len(tail) == wanted:
+            if wanted <= max_bytes:
+                return tail.decode(errors="replace"), 0
+            head = tail
+        room = max_bytes - MARKER_ROOM
+        head = head[: _character_start(head, max(0, min(room // 2, len(head) - 1)))]
+        tail = tail[_character_start(tail, max(0, len(tail) - room + len(head)) + 3) :]
+        dropped = wanted - len(head) - len(tail)
+        return (head + MARKER.format(dropped).encode() + tail).decode(errors="replace"), dropped
 
 
 class Transcript:
     def __init__(self, max_bytes: int) -> None:
-        self._side_bytes = max_bytes // 2
-        self._head: list[_Piece] = []
-        self._tail: deque[_Piece] = deque()
-        self._head_bytes = self._tail_bytes = 0
-        self.end = 0
-        self.truncated = False
+        self._max_bytes = max_bytes
+        self._streams = [_Stream(max_bytes) for _ in STREAMS]
+        self._turns = deque([_Turn(0, 0, (0, 0))], maxlen=_MAX_TURNS)
 
-    def skip(self, count: int) -> None:
-        if count:
-            self.end += count
-            self.truncated = True
-            self._head_bytes = self._side_bytes
+    @property
+    def end(self) -> int:
+        return sum(stream.length for stream in self._streams)
 
-    def add(self, stream: int, data: bytes) -> None:
-        if (room := self._side_bytes - self._head_bytes) > 0 and data:
-            cut = _character_start(data, room)
-            self._head.append(_Piece(self.end, stream, data[:cut]))
-            self._head_bytes += min(room, len(data)) + _PIECE_BYTES
-            self.end, data = self.end + cut, data[cut:]
-        if data:
-            self._tail.append(_Piece(self.end, stream, data))
-            self._tail_bytes += len(data) + _PIECE_BYTES
-            self.end += len(data)
-        while (excess := self._tail_bytes - self._side_bytes - _PIECE_BYTES) > 0:
-            start, oldest_stream, oldest = self._tail.popleft()
-            cut = _character_start(oldest, excess + 3)
-            self._tail_bytes -= cut if cut < len(oldest) else cut + _PIECE_BYTES
-            self.truncated = True
-            if cut < len(oldest):
-                self._tail.appendleft(_Piece(start + cut, oldest_stream, oldest[cut:]))
+    @property
+    def truncated(self) -> bool:
+        return any(stream.length > self._max_bytes for stream in self._streams)
 
-    def since(self, cursor: int) -> JsonObject:
-        texts = [bytearray(), bytearray()]
-        at, dropped = min(cursor, self.end), 0
-        for start, stream, data in (*self._head, *self._tail):
-            if start > at:
-                texts[stream] += _MARKER.format(start - at).encode()
-                dropped += start - at
-            texts[stream] += data[max(0, at - start) :]
-            at = max(at, start + len(data))
-        found: JsonObject = {
-            name: text.decode(errors="replace") for name, text in zip(STREAMS, texts, strict=True)
-        }
-        return (
-            found
-            | {"cursor": self.end, "truncated": dropped > 0}
-            | ({"droppedBytes": dropped} if dropped else {})
+    def add(self, stream: int, data: bytes, skipped: int = 0) -> None:
+        """`skipped` bytes came before these, and were not kept."""
+        if stream != self._turns[-1].stream:
+            self._turns.append(_Turn(self.end, stream, tuple(each.length for each in self._streams)))
+        self._streams[stream].add(data, skipped)
+
+    def since(self, cursor: int, max_bytes: int | None = None) -> JsonObject:
+        most, found, dropped = min(max_bytes or self._max_bytes, self._max_bytes), {}, {}
+        for name, stream, start in zip(STREAMS, self._streams, self._starts(cursor), strict=True):
+            found[name], dropped[name] = stream.since(min(start, stream.length), most)
+        truncated = any(dropped.values())
+        return {**found, "cursor": self.end, "truncated": truncated} | (
+            {"droppedBytes": dropped} if truncated else {}
         )
 
+    def _starts(self, cursor: int) -> list[int]:
+        for at, stream, lengths in reversed(self._turns):
+            if at <= cursor:
+                return [length + (cursor - at) * (each == stream) for each, length in enumerate(lengths)]
+        # Older than every turn that is remembered. Better to repeat some output than to pass over any.
+        at, _, lengths = self._turns[0]
+        return [max(0, length - (at - cursor)) for length in lengths]
 
-def _character_start(data: bytes, at: int) -> int:
+
+def _character_start(data: bytearray, at: int) -> int:
     """The nearest place at or before `at` that does not split a character."""
     if at >= len(data):
         return len(data)
