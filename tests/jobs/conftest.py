@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def site(site):
+    site.use_preset("coding")
+    return site
