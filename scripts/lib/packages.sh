@@ -20,10 +20,15 @@
         "gcc|gcc|has_program gcc"
         "libc6-dev|the C library's headers|has_c_headers"
         "make|make|has_program make"
+        "nodejs|Node.js 18 or newer|has_node"
+        "npm|npm|npm --version"
+        # rustup's cargo is on PATH even when it has no toolchain to run.
+        "cargo|cargo and rustc|cargo --version && rustc --version"
+        "golang-go|Go 1.19 or newer|has_go"
     )
     BENCHMARK_NEEDS=(
-        "nodejs|Node.js|has_program node"
-        "npm|npm|has_program npm"
+        "nodejs|Node.js 18 or newer|has_node"
+        "npm|npm|npm --version"
         "socat|socat|has_program socat"
         "ripgrep|ripgrep|has_program rg"
     )
@@ -50,6 +55,10 @@ has_venv() { has_python && "$(find_python)" -c 'import ensurepip, venv'; }
 
 # Other systems keep their store in too many places to check.
 has_ca_store() { ! uses_apt || [[ -s $CA_STORE ]]; }
+
+has_node() { [[ $(node --version) =~ ^v([0-9]+) ]] && ((BASH_REMATCH[1] >= 18)); }
+
+has_go() { [[ $(go version) =~ go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 19)); }
 
 has_c_headers() { gcc -E -include stdio.h -x c /dev/null; }
 
