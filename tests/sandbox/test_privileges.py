@@ -7,6 +7,7 @@ import pyseccomp
 import pytest
 
 from melra.sandbox.profiles import load_profile
+from melra.toolchains.layouts import layouts
 from tests.support.sandboxes import VIEWS, WITHOUT_LANDLOCK, before_main
 from tests.support.site import SYSTEM_PATH, python
 
@@ -56,7 +57,9 @@ async def test_the_supervisor_passes_on_only_harmless_variables(site):
     async with site.kernel() as agent:
         done = await agent.ok(python("print(open('/proc/self/environ').read(), end='')"))
     variables = set(done["output"]["stdout"].strip("\0").split("\0"))
-    for_tools = ("GIT_OPTIONAL_LOCKS=0", "RUSTUP_AUTO_INSTALL=0", "UV_LINK_MODE=copy")
+    for_tools = [f"{rule['name']}={rule['value']}" for rule in layouts()["set"]]
+    # These are set if the system has cargo and uv.
+    variables -= {f"CARGO_HOME={site.user_home}/.cargo", "UV_CACHE_DIR=/run/home/.uv-cache"}
     assert variables == {"TERM=dumb", "HOME=/run/home", f"PATH={SYSTEM_PATH}", *for_tools}
 
 

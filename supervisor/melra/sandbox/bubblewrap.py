@@ -4,12 +4,15 @@ import glob
 import grp
 import os
 import pwd
+import stat
 import sys
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from melra.contract.errors import MelraError
-from melra.sandbox import bwrap_program
+from melra.sandbox import bwrap_program, covers
 from melra.sandbox.backend import ENTRY, PRIVATE_HOME, Kind, Launch, SandboxUnavailable, Site
 from melra.sandbox.profiles import Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
@@ -20,6 +23,14 @@ _CODE = f"{BACKSTAGE}/code.zip"
 _PYTHON = f"{BACKSTAGE}/python"
 _LAYERS = f"{BACKSTAGE}/layers"
 _RIPGREP = f"{BACKSTAGE}/rg"
+_MAX_COPIED_BYTES = 200_000
+
+
+class _Tools(NamedTuple):
+    """Where the host's toolchains go in every command's sandbox."""
+
+    mounts: list[Path]
+    links: dict[Path, Path]
 
 
 class Bubblewrap:
@@ -31,7 +42,7 @@ class Bubblewrap:
         self._search_path = search_path
         self._filters: dict[str, bytes] = {}
         self._host_paths: dict[str, list[str]] = {}
-        self._tools: list[str] | None = None
+        self._tools: _Tools | None = None
 
     def explain(self, stderr: str) -> MelraError:
         return bwrap_program.explain(stderr)
@@ -92,9 +103,8 @@ class Bubblewrap:
         site = self._site
         for name, text in self._etc.items():
             _add_file(launch, f"/etc/{name}", text.encode())
-        if self._tools is None:
-            self._tools = self._tool_arguments(profile)
-        launch.argv += self._tools
+        self._tools = self._tools or self._place_tools(profile)
+        self._show_tools(launch, profile, self._tools)
         for path, content in site.furnishings.files.items():
             _add_file(launch, path, content, "0644")
         launch.argv += ["--bind", str(site.workspace), LOWER, "--bind", str(layer), LAYER, "--dir", EMPTY]
@@ -103,48 +113,70 @@ class Bubblewrap:
             "masked": [str(site.workspace / reserved) for reserved in site.reserved],
             "writable": ["/dev", *profile.private],
             "linked": self._show_linked(launch, "--ro-bind"),
-            "caches": self._show_caches(launch),
+            "caches": self._show_caches(launch, self._tools),
             "renames": rename_filter(),
         }
 
-    def _tool_arguments(self, profile: Profile) -> list[str]:
-        site, launch = self._site, Launch()
+    @property
+    def _roots(self) -> list[Path]:
+        return [self._site.workspace, *([self._site.linked.folder] if self._site.linked else [])]
+
+    def _place_tools(self, profile: Profile) -> _Tools:
+        site, tools = self._site, _Tools([], {})
         own = [Path(path) for path in ("/proc", "/dev", BACKSTAGE, *profile.private)]
         listed = {path: self._real_tools(path, own) for path in site.read_only}
-        roots = [site.workspace, *([site.linked.folder] if site.linked else [])]
-        shown = [*map(Path, self._host_paths[profile.name]), *roots]
+        shown = [*map(Path, self._host_paths[profile.name]), *self._roots]
         # Each is mounted where it really is, so the workspace and the home have one place each.
         for real in sorted({*filter(None, listed.values()), *site.furnishings.mounts}):
             if not any(map(real.is_relative_to, shown)):
-                self._bind(launch, real, real)
+                tools.mounts.append(real)
                 shown.append(real)
-        for path in site.furnishings.covered:
-            if path.is_dir():
-                _mask(launch, str(path))
-            elif path.exists():
-                launch.argv += ["--ro-bind", os.devnull, str(path)]
-        for root in roots:
-            launch.argv += ["--dir", str(root)]
         shown += [Path("/etc", name) for name in self._etc]
         made = [*own, *map(Path, site.furnishings.files), *(Path(c.target) for c in site.furnishings.caches)]
         spellings = {**site.furnishings.links, **{path: real for path, real in listed.items() if real}}
         for alias, real in sorted((spellings | dict.fromkeys(site.aliases, site.workspace)).items()):
             # Bubblewrap gives up if a link would replace, or lie in, anything that it has placed.
             if not any(map(alias.is_relative_to, shown)) and not _holds_any(alias, [*shown, *made]):
-                launch.argv += ["--symlink", str(real), str(alias)]
+                tools.links[alias] = real
                 shown.append(alias)
-        return launch.argv
+        return tools
 
-    def _show_caches(self, launch: Launch) -> list[tuple[str, str, bool]]:
+    def _show_tools(self, launch: Launch, profile: Profile, tools: _Tools) -> None:
+        for real in tools.mounts:
+            if not _copy_if_small(launch, real):
+                self._bind(launch, real, real)
+        shown = [*map(Path, self._host_paths[profile.name]), *tools.mounts]
+        for path in covers.to_cover(self._site.furnishings.covered, shown):
+            # What the operator lists is shown whole.
+            if any(map(path.is_relative_to, self._site.read_only)):
+                continue
+            if path.is_dir():
+                _mask(launch, str(path))
+            else:
+                launch.argv += ["--ro-bind-data", launch.passing(covers.stand_in(path)), str(path)]
+        for root in self._roots:
+            launch.argv += ["--dir", str(root)]
+        for alias, real in tools.links.items():
+            launch.argv += ["--symlink", str(real), str(alias)]
+
+    def _show_caches(self, launch: Launch, tools: _Tools) -> list[tuple[str, str, bool]]:
         site, shown = self._site, []
         for name, target, host in site.furnishings.caches:
             # Made each time, so that a cache can be deleted whenever the user likes.
             for folder in (site.caches.parents[1], site.caches.parent, site.caches, site.caches / name):
                 folder.mkdir(0o700, exist_ok=True)
             launch.argv += ["--dir", target]
-            if host:
-                launch.argv += ["--ro-bind-try", str(host), f"{HOST_CACHES}/{name}"]
-            shown.append((name, target, host is not None))
+            below = f"{HOST_CACHES}/{name}"
+            if host and os.path.isdir(host):
+                arguments = ["--ro-bind-try", str(host), below]
+            else:
+                # Links in its folder, which mounting it would cover.
+                arguments = []
+                for alias, real in tools.links.items():
+                    if str(alias).startswith(f"{target}/"):
+                        arguments += ["--symlink", str(real), below + str(alias).removeprefix(target)]
+            launch.argv += arguments
+            shown.append((name, target, bool(arguments)))
         launch.argv += ["--ro-bind", str(site.caches), CACHES] if shown else []
         return shown
 
@@ -228,6 +260,21 @@ def _not_allowed(path: Path, reason: str) -> MelraError:
 
 def _add_file(launch: Launch, path: str, content: bytes, mode: str = "0444") -> None:
     launch.argv += ["--perms", mode, "--file", launch.passing(content), path]
+
+
+def _copy_if_small(launch: Launch, path: Path) -> bool:
+    """A copy costs a tenth of what a mount does."""
+    with suppress(OSError):
+        status = path.stat()
+        # Not a program: a copy is always new, and builds start again when their compiler is.
+        if (
+            stat.S_ISREG(status.st_mode)
+            and not status.st_mode & 0o111
+            and status.st_size <= _MAX_COPIED_BYTES
+        ):
+            _add_file(launch, str(path), path.read_bytes())
+            return True
+    return False
 
 
 def _mask(launch: Launch, folder: str) -> None:

@@ -15,6 +15,8 @@ from melra.toolchains.showing import SYSTEM, Shown
 
 # Variables that change only how a program speaks.
 PASSED_ON = ("CI", "LANG", "LC_ALL", "NO_COLOR", "TERM")
+# Cargo makes these in its home, which is read-only.
+_CARGO_LOCKS = (".package-cache", ".package-cache-mutate", ".global-cache")
 
 
 @dataclass(frozen=True)
@@ -23,26 +25,28 @@ class Toolchains:
     furnishings: Furnishings
     _visible: tuple[Path, ...]
     _host_path: str
+    user_home: Path | None = None
 
     def require(self, command: str, cwd: str) -> None:
         """Refuse a program that the sandbox is sure not to have."""
+        code = f"terminal_command_not_found:{command}"
         if "/" in command:
-            name = os.path.join(cwd, command)
-            found = name if os.path.exists(name) else None
+            found: str | None = os.path.join(cwd, command)
         else:
             paths = self.environment["PATH"], self._host_path
             found = next(filter(None, (shutil.which(command, path=path) for path in paths)), None)
-        code = f"terminal_command_not_found:{command}"
-        if found is None:
+        # Before looking whether it exists, so that a plan cannot probe the host.
+        if found and not self.shows(os.path.realpath(found)):
+            raise MelraError(
+                code,
+                f"{command!r}, if it exists, leads outside what the sandbox shows.",
+                "The operator can add its installation folder to `sandbox.readOnly` in the policy, "
+                "or restart MELRA if it was put on PATH since the start.",
+            )
+        if not (found and os.path.exists(found)):
             hint = "Arguments go in `args`; there is no shell. " if " " in command.strip() else ""
             raise MelraError(
                 code, f"There is no program {command!r}.", f"{hint}Check its name, or install it."
-            )
-        if not self.shows(real := os.path.realpath(found)):
-            raise MelraError(
-                code,
-                f"{command!r} is {real}, which the sandbox does not show.",
-                "The operator can add its installation folder to `sandbox.readOnly` in the policy.",
             )
 
     def executable(self, command: str) -> str:
@@ -63,49 +67,43 @@ def find_toolchains(
     host: Mapping[str, str], workspace: Path, melra_home: Path, git_folder: Path, listed: Sequence[Path]
 ) -> Toolchains:
     """`listed` are the paths in the policy's `sandbox.readOnly`."""
-    shown = Shown(workspace, melra_home, located(host, "~"))
+    host = {**settings.go_variables(host), **settings.npm_variables(host), **host}
+    user_home = located(host, "~")
+    shown = Shown(workspace, melra_home, user_home)
     environment = {name: host[name] for name in (*PASSED_ON, *layouts()["passedOn"]) if name in host}
     environment |= {rule["name"]: rule["value"] for rule in layouts()["set"]} | {"HOME": PRIVATE_HOME}
-    for install in layouts()["installs"]:
-        folder = located(host, f"${install['variable']}", install["default"])
-        if folder and shown.add_parts(folder, install["show"]):
-            environment[install["variable"]] = str(folder)
-    for name in layouts()["prefixVariables"]:
-        if prefix := located(host, f"${name}"):
-            shown.add_prefix(prefix)
-            environment[name] = str(prefix)
-
-    host_path = host.get("PATH", os.defpath)
-    folders = [Path(folder) for folder in dict.fromkeys(host_path.split(os.pathsep)) if os.path.isabs(folder)]
-    for folder in folders:
-        shown.add_programs(folder)
-    environment["PATH"] = os.pathsep.join(map(str, folders)) or os.defpath
+    environment |= _show_programs(host, shown)
 
     def has(program: str) -> bool:
         return shutil.which(program, path=environment["PATH"]) is not None
 
-    files = {f"{PRIVATE_HOME}/{name}": data for name, data in settings.git_files(host, git_folder).items()}
-    files[f"{PRIVATE_HOME}/.npmrc"] = settings.npm_config(host) if has("npm") else b""
-    files[f"{PRIVATE_HOME}/.m2/settings.xml"] = settings.maven_settings(host) if has("mvn") else b""
+    at_home = settings.git_files(host, git_folder)
+    at_home |= {name: make(host) for program, name, make in settings.FILES if has(program)}
+    files = {f"{PRIVATE_HOME}/{name}": data for name, data in at_home.items()}
+    links = _home_links(shown, user_home, listed)
+    read_only = [Path(os.path.realpath(path)) for path in listed]
+    places = dict(environment)
     if has("cargo"):
         theirs = located(host, "$CARGO_HOME", "~/.cargo")
-        environment["CARGO_HOME"] = _cargo_home(shown, theirs, workspace)
-        files[f"{environment['CARGO_HOME']}/config.toml"] = settings.cargo_config(theirs) if theirs else b""
-    caches = [
-        _cache(layout, host, environment, shown)
-        for layout in layouts()["caches"]
-        if "program" not in layout or has(layout["program"])
-    ]
+        own = _cargo_home(shown, theirs, workspace, read_only)
+        places["CARGO_HOME"] = str(own or f"{PRIVATE_HOME}/.cargo")
+        environment["CARGO_HOME"] = str(theirs) if own else places["CARGO_HOME"]
+        files[f"{places['CARGO_HOME']}/config.toml"] = settings.cargo_config(theirs) if theirs else b""
+        links |= {own / name: Path(PRIVATE_HOME, name) for name in _CARGO_LOCKS} if own else {}
+    caches = []
+    for layout in layouts()["caches"]:
+        if "program" not in layout or has(layout["program"]):
+            caches.append(_cache(layout, host, places, shown, workspace))
+            environment |= {layout["variable"]: caches[-1].target} if "variable" in layout else {}
     furnishings = Furnishings(
         shown.mounts,
-        shown.links,
+        shown.links | links,
         tuple(sorted(shown.covered)),
         {path: data for path, data in files.items() if data},
         tuple(caches),
     )
-    environment |= {each["variable"]: c.target for c in caches for each in _naming(c)}
-    visible = (*SYSTEM, workspace, *shown.mounts, *(Path(os.path.realpath(path)) for path in listed))
-    return Toolchains(environment, furnishings, visible, host_path)
+    visible = (*SYSTEM, workspace, *shown.mounts, *read_only, *(Path(c.target) for c in caches if c.host))
+    return Toolchains(environment, furnishings, visible, host.get("PATH", os.defpath), user_home)
 
 
 def find_ripgrep(host: Mapping[str, str], workspace: Path) -> Path | None:
@@ -117,22 +115,60 @@ def find_ripgrep(host: Mapping[str, str], workspace: Path) -> Path | None:
     return None
 
 
-def _naming(cache: Cache) -> list[Mapping[str, str]]:
-    return [each for each in layouts()["caches"] if each["name"] == cache.name and "variable" in each]
+def _show_programs(host: Mapping[str, str], shown: Shown) -> dict[str, str]:
+    """Returns the variables that say where they are."""
+    variables = {}
+    for install in layouts()["installs"]:
+        folder = located(host, f"${install['variable']}", *install["default"])
+        if folder and shown.add_parts(folder, install["show"]):
+            shown.cover(folder, install.get("cover", ()))
+            variables[install["variable"]] = str(folder)
+    for name in layouts()["prefixVariables"]:
+        if prefix := located(host, f"${name}"):
+            shown.add_prefix(prefix)
+            variables[name] = str(prefix)
+    shown.covered.update(filter(None, (located(host, path) for path in layouts()["cover"]["paths"])))
+    entries = dict.fromkeys(host.get("PATH", os.defpath).split(os.pathsep))
+    folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
+    for folder in folders:
+        shown.add_programs(folder)
+    return variables | {"PATH": os.pathsep.join(map(str, folders)) or os.defpath}
 
 
-def _cargo_home(shown: Shown, theirs: Path | None, workspace: Path) -> str:
-    # At the same path inside and out, or each side would rebuild what the other has built.
+def _home_links(shown: Shown, user_home: Path | None, listed: Sequence[Path]) -> dict[Path, Path]:
+    """What is shown of the user's home is under `~` too, where scripts look for it.
+
+    Not a folder of loose programs: `go install` and its like expect to write there.
+    """
+    homes = {user_home, Path(os.path.realpath(user_home))} if user_home else set()
+    return {
+        PRIVATE_HOME / path.relative_to(home): path
+        for path in (*shown.mounts, *listed)
+        for home in homes
+        if path.is_relative_to(home) and path not in shown.loose
+    }
+
+
+def _cargo_home(shown: Shown, theirs: Path | None, workspace: Path, read_only: list[Path]) -> Path | None:
+    """At the same path inside and out if it can be, or each side would rebuild what the other has built."""
     real = theirs and shown.follow(theirs)
     if real is None or shown.has(real) or workspace.is_relative_to(real):
-        return f"{PRIVATE_HOME}/.cargo"
-    return str(real)
+        return None
+    # Nothing can be put in a folder that is mounted read-only.
+    taken = [path for path in read_only if real.is_relative_to(path) or path.is_relative_to(real)]
+    return None if taken else real
 
 
 def _cache(
-    layout: Mapping[str, str], host: Mapping[str, str], inside: Mapping[str, str], shown: Shown
+    layout: Mapping[str, str],
+    host: Mapping[str, str],
+    inside: Mapping[str, str],
+    shown: Shown,
+    workspace: Path,
 ) -> Cache:
     target = located(inside, layout["at"]) or Path(PRIVATE_HOME, layout["at"])
     theirs = located(host, *layout.get("host", ()))
-    real = shown.follow(theirs) if theirs and os.path.isdir(theirs) else None
-    return Cache(layout["name"], str(target), real if real and shown.is_narrow(real) else None)
+    # It need not exist yet: the user may be asked to fetch something into it.
+    real = theirs and shown.follow(theirs)
+    usable = real and shown.is_narrow(real) and not workspace.is_relative_to(real)
+    return Cache(layout["name"], str(target), real if usable else None)

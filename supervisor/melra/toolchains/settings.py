@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+from melra.contract.canonical import JsonObject
 from melra.toolchains.layouts import located
 from melra_executors import gitconfig
 from melra_executors.patterns import Patterns
@@ -28,7 +29,17 @@ _CARGO_KEYS = re.compile(
     r"source\..+\.(replace-with|registry)|registries\..+\.(index|protocol)|profile\..+|alias\..+"
     r"|build\.(jobs|rustflags|target|incremental)|target\..+\.(linker|rustflags)"
 )
-_NPM_KEY = re.compile(r"^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*(\S+)", re.MULTILINE)
+_NPM_SETTING = re.compile(r"""^[ \t]*([^\s=]+)[ \t]*=[ \t]*["']?([^\s"']+)""", re.MULTILINE)
+# Besides the registries, what changes the tree that an install makes, or what it may run.
+_NPM_KEYS = re.compile(r"(@[\w.-]+:)?registry|legacy-peer-deps|save-exact|save-prefix|ignore-scripts")
+_GO_SETTING = re.compile(r"^(GO[A-Z]+|CGO_ENABLED)=(.*)", re.MULTILINE)
+_UV_KEYS = ("index-url", "extra-index-url", "index-strategy", "python-preference", "exclude-newer")
+_UV_INDEX_KEYS = ("name", "url", "default", "explicit")
+_MAVEN_PATHS = re.compile(
+    r"/mirrors(/mirror(/(id|url|mirrorOf|blocked))?)?|/activeProfiles(/activeProfile)?"
+    r"|/profiles(/profile(/id|/activation(/activeByDefault)?"
+    r"|/(r|pluginR)epositories(/\w+(/id|/url|/(releases|snapshots)(/enabled)?)?)?)?)?"
+)
 _USER_INFO = re.compile(r"(?<=://)[^/]*@|\?.*")
 
 
@@ -39,12 +50,18 @@ def _read(path: Path | None) -> bytes:
     return b""
 
 
+def _text(path: Path | None) -> str:
+    return _read(path).decode("utf-8-sig", errors="replace").replace("\0", "")
+
+
 def git_files(host: Mapping[str, str], git_folder: Path) -> dict[str, bytes]:
     """By their paths in the private home."""
     xdg = located(host, "$XDG_CONFIG_HOME/git", "~/.config/git")
     sources = [located(host, "$GIT_CONFIG_GLOBAL")]
     if sources == [None]:
         sources = [xdg and xdg / "config", located(host, "~/.gitconfig")]
+    if "GIT_CONFIG_NOSYSTEM" not in host:
+        sources.insert(0, located(host, "$GIT_CONFIG_SYSTEM", "/etc/gitconfig"))
     found = {key: value for path in sources for key, value in _git_settings(host, path, git_folder, 0)}
     kept = {key: value for key, value in found.items() if _GIT_KEYS.fullmatch(key)} | _GIT_FIXED
     text = "".join(_git_line(key, value) for key, value in kept.items())
@@ -91,13 +108,16 @@ def cargo_config(cargo_home: Path) -> bytes:
         lines = (
             f"{'.'.join(map(_as_toml, key))} = {_as_toml(value)}\n"
             for key, value in _flattened(tomllib.loads(data.decode("utf-8-sig")))
-            if _CARGO_KEYS.fullmatch(".".join(key))
+            # An alias can spell out `publish --token`.
+            if _CARGO_KEYS.fullmatch(".".join(key)) and "--token" not in str(value)
         )
         return "".join(lines).encode()
     return b""
 
 
 def _as_toml(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_toml, value))}]"
     return json.dumps(_public(value) if isinstance(value, str) else value, ensure_ascii=False, default=str)
 
 
@@ -111,25 +131,80 @@ def _flattened(
             yield (*above, name), value
 
 
+def uv_config(host: Mapping[str, str]) -> bytes:
+    """uv finds its cache by the index's address, and rewrites a lock file that names another."""
+    theirs: JsonObject = {}
+    with suppress(ValueError):
+        path = located(host, "$UV_CONFIG_FILE", "$XDG_CONFIG_HOME/uv/uv.toml", "~/.config/uv/uv.toml")
+        theirs = tomllib.loads(_read(path).decode("utf-8-sig"))
+    listed = theirs.get("index")
+    indexes = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    if url := host.get("UV_DEFAULT_INDEX") or host.get("UV_INDEX_URL"):
+        indexes.insert(0, {"url": url, "default": True})
+    tables = [("", theirs, _UV_KEYS), *(("[[index]]\n", index, _UV_INDEX_KEYS) for index in indexes)]
+    return "".join(
+        header + "".join(f"{key} = {_as_toml(table[key])}\n" for key in keys if key in table)
+        for header, table, keys in tables
+    ).encode(errors="replace")
+
+
+def go_variables(host: Mapping[str, str]) -> dict[str, str]:
+    """What `go env -w` has stored."""
+    path = located(host, "$GOENV", "$XDG_CONFIG_HOME/go/env", "~/.config/go/env")
+    return dict(_GO_SETTING.findall(_text(path)))
+
+
+def npm_variables(host: Mapping[str, str]) -> dict[str, str]:
+    cache = located(host, _npm_settings(host).get("cache", ""))
+    return {"npm_config_cache": str(cache)} if cache else {}
+
+
+def _npm_settings(host: Mapping[str, str]) -> dict[str, str]:
+    path = located(host, "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.npmrc")
+    prefix = "npm_config_"
+    variables = {n.lower()[len(prefix) :]: value for n, value in host.items() if n.lower().startswith(prefix)}
+    return dict(_NPM_SETTING.findall(_text(path))) | variables
+
+
 def npm_config(host: Mapping[str, str]) -> bytes:
-    text = _read(located(host, "$NPM_CONFIG_USERCONFIG", "~/.npmrc")).decode("utf-8-sig", errors="replace")
-    registries = "".join(f"{key}={_public(url)}\n" for key, url in _NPM_KEY.findall(text))
+    found = _npm_settings(host).items()
+    kept = "".join(f"{key}={_public(value)}\n" for key, value in found if _NPM_KEYS.fullmatch(key))
     # With no network, npm would try again for over a minute before saying so.
-    return f"{registries}fetch-retries=0\naudit=false\nupdate-notifier=false\n".encode()
+    return os.fsencode(f"{kept}fetch-retries=0\naudit=false\nupdate-notifier=false\n")
 
 
 def maven_settings(host: Mapping[str, str]) -> bytes:
     """Offline, Maven uses an artifact only if it came from a repository or mirror that it still knows."""
     settings = ElementTree.Element("settings")
-    mirrors = ElementTree.SubElement(settings, "mirrors")
-    with suppress(ElementTree.ParseError, ValueError):
-        source = ElementTree.fromstring(_read(located(host, "~/.m2/settings.xml")))
-        for mirror in source.iterfind("{*}mirrors/{*}mirror"):
-            copy = ElementTree.SubElement(mirrors, "mirror")
-            for name in ("id", "url", "mirrorOf"):
-                ElementTree.SubElement(copy, name).text = _public(mirror.findtext(f"{{*}}{name}", "").strip())
-    return bytes(ElementTree.tostring(settings)) if len(mirrors) else b""
+    for spelling in ("~/.m2/settings.xml", "/etc/maven/settings.xml"):
+        with suppress(ElementTree.ParseError, ValueError, LookupError):
+            _copy_maven(ElementTree.fromstring(_read(located(host, spelling))), settings, "")
+    return bytes(ElementTree.tostring(settings)) if len(settings) else b""
+
+
+def _copy_maven(source: ElementTree.Element, copy: ElementTree.Element, path: str) -> None:
+    for child in source:
+        name = child.tag.rpartition("}")[2]
+        if _MAVEN_PATHS.fullmatch(f"{path}/{name}"):
+            # Maven refuses a second list of one kind, so the user's and the system's are joined.
+            made = None if path else copy.find(name)
+            made = ElementTree.SubElement(copy, name) if made is None else made
+            made.text = _public((child.text or "").strip())
+            _copy_maven(child, made, f"{path}/{name}")
+
+
+def asdf_versions(host: Mapping[str, str]) -> bytes:
+    return _read(located(host, "~/.tool-versions"))
 
 
 def _public(text: str) -> str:
     return _USER_INFO.sub("", text) if "://" in text else text
+
+
+# A program, a file of its in the private home, and what to put there.
+FILES = (
+    ("npm", ".npmrc", npm_config),
+    ("uv", ".config/uv/uv.toml", uv_config),
+    ("mvn", ".m2/settings.xml", maven_settings),
+    ("asdf", ".tool-versions", asdf_versions),
+)

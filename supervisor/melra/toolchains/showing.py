@@ -1,19 +1,25 @@
 """Choose the host paths that commands may read, so that whatever is on PATH runs."""
 
+import glob
 import os
-import stat
+import pwd
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from melra.sandbox.covers import EVERYTHING_BUT_PROGRAMS, is_program
 from melra.toolchains.layouts import layouts
 
 SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix/store")))
+_IN_SYSTEM = tuple(f"{folder}/" for folder in SYSTEM)
 # The sandbox has its own of these.
 _NEVER = tuple(map(Path, ("/dev", "/proc", "/sys", "/etc", "/run/home")))
 _MAX_LINKS = 40
 # Each mount costs every command's sandbox about half a millisecond.
 _MAX_MOUNTS = 300
+_MAX_SHEBANG_BYTES = 256
+_SHARED_IN_HOME = (".local", ".local/share", ".config", ".cache")
 
 
 class Shown:
@@ -22,16 +28,18 @@ class Shown:
     def __init__(self, workspace: Path, melra_home: Path, user_home: Path | None) -> None:
         self._workspace = workspace
         self._melra_home = melra_home
-        home = user_home and Path(os.path.realpath(user_home))
-        self._home = home
+        self._homes = {Path(os.path.realpath(home)) for home in (user_home, _account_home()) if home}
         # Folders that many programs share, which are never shown whole.
         self._shared = {Path("/tmp"), Path("/var/tmp"), Path("/run"), Path("/var"), Path("/")}
-        if home:
-            self._shared |= {home, *home.parents, *(home / n for n in (".local", ".config", ".local/share"))}
+        for home in self._homes:
+            self._shared |= {home, *home.parents, *(home / name for name in _SHARED_IN_HOME)}
         self._mounts: set[Path] = set()
         self._links: dict[Path, Path] = {}
         self._prefixes: set[Path] = set()
+        # Patterns, since what they match may come and go.
         self.covered: set[Path] = set()
+        # Folders on PATH that belong to no one toolchain.
+        self.loose: set[Path] = set()
 
     @property
     def mounts(self) -> tuple[Path, ...]:
@@ -76,8 +84,11 @@ class Shown:
         return self.has(real)
 
     def add_parts(self, folder: Path, globs: Iterable[str]) -> bool:
-        found = [path for glob in globs for path in ([folder] if glob == "." else sorted(folder.glob(glob)))]
+        found = [path for each in globs for path in ([folder] if each == "." else sorted(folder.glob(each)))]
         return sum(self.add(path) for path in found) > 0
+
+    def cover(self, folder: Path, globs: Iterable[str]) -> None:
+        self.covered |= {Path(glob.escape(str(folder)), each) for each in globs}
 
     def add_prefix(self, prefix: Path) -> None:
         real = self.follow(prefix)
@@ -114,37 +125,61 @@ class Shown:
         return any(os.path.isdir(prefix / name) for name in ("lib", "lib64", "libexec", "share", "pkg/tool"))
 
     def _add_loose(self, folder: Path, entries: list[os.DirEntry[str]]) -> None:
-        """People keep notes and tokens among their scripts, so in a home only the programs are shown."""
+        """People keep notes and tokens among their scripts, so only the programs are shown."""
         plain = [entry for entry in entries if not entry.is_symlink()]
-        programs = {folder / entry.name for entry in plain if _is_program(entry.stat())}
-        others = {folder / entry.name for entry in plain} - programs
-        if not (self._home and folder.is_relative_to(self._home)):
+        programs = [folder / entry.name for entry in plain if is_program(entry.path)]
+        if not _in_any(folder, self._homes):
             self.add(folder)
-        elif len(others) <= len(programs):
+        # A covered folder could hold another toolchain, or the workspace.
+        elif 2 * len(programs) >= len(plain) and not any(entry.is_dir() for entry in plain):
             if self.add(folder):
-                self.covered |= others
+                self.cover(folder, [EVERYTHING_BUT_PROGRAMS])
+                self.loose.add(folder)
         else:
-            for entry in entries:
-                if entry.is_symlink() or folder / entry.name in programs:
-                    self._add_program(folder / entry.name)
+            self.add(folder / "lib")
+            for program in [*programs, *(folder / entry.name for entry in entries if entry.is_symlink())]:
+                self._add_program(program)
+        for program in programs:
+            self._add_interpreter(program)
+
+    def _add_interpreter(self, script: Path) -> None:
+        with suppress(OSError), script.open("rb") as file:
+            if named := re.match(rb"#![ \t]*(/[^\s\0]+)", file.read(_MAX_SHEBANG_BYTES)):
+                interpreter = Path(os.fsdecode(named[1]))
+                if os.path.exists(interpreter.parent.parent / "pyvenv.cfg"):
+                    self.add_prefix(interpreter.parent.parent)
+                self._add_program(interpreter)
 
     def _add_program(self, program: Path) -> None:
-        try:
-            if not _is_program(os.stat(program)) or _in_any(Path(os.path.realpath(program)), SYSTEM):
-                return
-        except OSError:
+        if _stays_in_system(str(program)):
             return
-        if (real := self.follow(program)) is None or self.has(real):
+        if not is_program(program) or (real := self.follow(program)) is None or self.has(real):
             return
         if "node_modules" in real.parts:
             self.add(Path(*real.parts[: real.parts.index("node_modules") + 1]))
         elif self._is_installed(real.parent):
             self.add_prefix(real.parent.parent)
-        self.add(real)
+        if self.add(real):
+            self._add_interpreter(real)
 
 
-def _is_program(status: os.stat_result) -> bool:
-    return stat.S_ISREG(status.st_mode) and bool(status.st_mode & 0o111)
+def _stays_in_system(program: str) -> bool:
+    """Quickly, since /usr/bin has hundreds of links: the kernel follows one faster than `realpath` does."""
+    with suppress(OSError):
+        fd = os.open(program, os.O_PATH)
+        try:
+            return all(path.startswith(_IN_SYSTEM) for path in (program, os.readlink(f"/proc/self/fd/{fd}")))
+        finally:
+            os.close(fd)
+    return False
+
+
+def _account_home() -> str | None:
+    """$HOME may be unset, or name another folder."""
+    with suppress(KeyError):
+        home = pwd.getpwuid(os.geteuid()).pw_dir
+        return home if home != "/" else None
+    return None
 
 
 def _in_any(path: Path, folders: Iterable[Path]) -> bool:

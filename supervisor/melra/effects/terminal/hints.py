@@ -7,6 +7,7 @@ None depends on whether a path exists outside, which would let a command probe t
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Footprint
@@ -18,17 +19,27 @@ _READ_CHARS = 8000
 _NO_NETWORK = re.compile(
     r"Could(?: not|n't) resolve (?:host|proxy)|Temporary failure in name resolution|Name or service not known"
     r"|[Nn]etwork is unreachable|EAI_AGAIN|ENOTFOUND|ENETUNREACH|UnknownHostException|Unknown host|dns error"
-    r"|dial (?:tcp|udp)|No address associated with hostname"
+    r"|dial (?:tcp|udp): lookup|No address associated with hostname"
+    # Cargo, Maven, uv and Go, when they know that they are offline.
+    r"|offline mode|but --offline was specified|[Nn]etwork (?:was|connectivity is) disabled|GOPROXY=off"
+    r"|could not be found in registry index|no suitable address found"
 )
-_NO_LISTENER = re.compile(r"Connection refused|ECONNREFUSED|(?:Failed|Couldn't) (?:to )?connect to")
+_NO_LISTENER = re.compile(r"[Cc]onnection refused|ECONNREFUSED|(?:Failed to|Couldn't|Cannot) connect to")
 _READ_ONLY = re.compile(r"[Rr]ead-only file system|EROFS")
 _NO_MEMORY = re.compile(
     r"MemoryError|Cannot allocate memory|[Oo]ut of memory|AddressSanitizer failed to allocate"
 )
-_NO_NAMESPACES = re.compile(r"unshare.*not permitted|No usable sandbox|new namespace|ptrace.*not permitted")
+_NO_NAMESPACES = re.compile(
+    r"unshare.{0,80}not permitted|No usable sandbox|new namespace|(?i:ptrace).{0,80}not permitted"
+    r"|LeakSanitizer does not work"
+)
+_NO_PRIVILEGES = re.compile(r"^sudo: |\bsudo: (?:command )?not found|no new privileges", re.MULTILINE)
+_NO_SIGNING = re.compile(r"gpg failed to sign|Couldn't load public key")
 _MISSING = re.compile(r"No such file|ENOENT|not found|does not exist|[Cc]annot find|no such file")
 _ABSOLUTE = re.compile(r"(?<![\w./:~-])(?:/[\w.@+-]+){2,}")
-_PRIVATE = ("/tmp/", "/var/tmp/", "/dev/", "/proc/")
+_TEMPORARY = ("/tmp/", "/var/tmp/")
+# Where people keep files. `/api/users not found` is about something else.
+_ON_HOSTS = re.compile(r"/(?:home|root|opt|etc|var|run|srv|mnt|media|snap|data|work|workspaces?|Users)/")
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,8 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
     if _NO_NETWORK.search(said):
         yield (
             "the network",
-            "Commands have none. Ask the user to fetch this outside; their package caches work offline here.",
+            "Commands have none. Ask the user to fetch this outside: their npm, uv, cargo, Go and Maven "
+            "caches work here.",
         )
     elif _NO_LISTENER.search(said):
         yield (
@@ -64,11 +76,7 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
     if named := [path for path in view.hidden if path.rpartition("/")[2] in words]:
         paths = ", ".join(repr(printable(path)) for path in named[:3])
         yield f"the hidden {paths}", "Run it again with that path in `reveal`, which a person must approve."
-    if outside := _first_outside(view, said):
-        yield (
-            f"{outside}, if it exists: it is outside the sandbox",
-            "The operator can add its folder to `sandbox.readOnly` in the policy.",
-        )
+    yield from islice(_missing(view, asked, said), 1)
     if _NO_MEMORY.search(said) and "memoryBytes" in (view.footprint.limits or {}):
         yield (
             "more memory",
@@ -76,6 +84,10 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
         )
     if _NO_NAMESPACES.search(said):
         yield "namespaces and tracing", "Neither is ever allowed. Turn off the program's own sandbox."
+    if _NO_PRIVILEGES.search(said):
+        yield "root's rights", "They are never given. Ask the user to do this outside."
+    if _NO_SIGNING.search(said):
+        yield "the user's signing keys", "They stay outside. Commit with `--no-gpg-sign`, and tell the user."
 
 
 def _how_to_write(view: View) -> str:
@@ -85,14 +97,34 @@ def _how_to_write(view: View) -> str:
         )
     if not (view.footprint.write or view.footprint.direct):
         return "This command was classed as a read. Run it through a shell or a script to let it write."
-    return "Only the workspace, /tmp and $HOME can be written, and not protected paths within `writes`."
+    return (
+        "Only the workspace can be changed, and not protected paths within `writes`. "
+        "Install packages there, as in a venv or node_modules, or ask the user to do this outside."
+    )
 
 
-def _first_outside(view: View, said: str) -> str | None:
-    for line in said.splitlines():
-        for path in _ABSOLUTE.findall(line[:1000]) if _MISSING.search(line) else ():
-            if path.startswith(PRIVATE_HOME + "/"):
-                return f"~{path[len(PRIVATE_HOME) :]}"
-            if not (path.startswith(_PRIVATE) or view.toolchains.shows(path)):
-                return str(path)
-    return None
+def _missing(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
+    lines = (line[:1000] for line in said.splitlines() if _MISSING.search(line))
+    for path in (path.rstrip(".") for line in lines for path in _ABSOLUTE.findall(line)):
+        if view.toolchains.shows(path):
+            continue
+        if path.startswith(f"{PRIVATE_HOME}/"):
+            yield _outside(f"~{path.removeprefix(PRIVATE_HOME)}")
+        elif path.startswith(f"{view.toolchains.user_home}/"):
+            yield _outside(path)
+        elif path.startswith(_TEMPORARY):
+            # Only one that was asked for by name: programs miss temporary files of their own too.
+            if path in asked:
+                yield (
+                    f"{path}, if it was made outside this command",
+                    "Each command starts with an empty /tmp. Keep the file in the workspace.",
+                )
+        elif _ON_HOSTS.match(path):
+            yield _outside(path)
+
+
+def _outside(path: str) -> tuple[str, str]:
+    return (
+        f"{path}, if it exists: it is outside the sandbox",
+        "The operator can add its folder to `sandbox.readOnly` in the policy.",
+    )

@@ -1,0 +1,8 @@
+CC = gcc
+
+check: check.o adder.o
+
+test: check
+	./check
+
+.PHONY: test

@@ -1,0 +1,3 @@
+module example.invalid/adder
+
+go 1.19
