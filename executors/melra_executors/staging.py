@@ -81,7 +81,7 @@ def stage(
     for path, entry, chunks in kept:
         for chunk in _unchanged(path, entry, chunks):
             pending += chunk
-            if len(pending) >= CHUNK_BYTES:
+            while len(pending) >= CHUNK_BYTES:
                 job.pipe.send({"type": "data"}, bytes(pending[:CHUNK_BYTES]))
                 del pending[:CHUNK_BYTES]
 

@@ -124,3 +124,10 @@ def test_agreeing_to_an_undo_does_not_approve_a_protected_change_unseen(site):
             assert "| +run this" in terminal.transcript()
             terminal.press(answer, "Enter")
             assert (terminal.exit_code() == 0, (site.workspace / ".envrc").exists()) == (restored, restored)
+
+
+def test_git_applies_edits_far_apart_in_a_long_file(site):
+    sh(site.workspace, "seq 3000 > big")
+    patch = site.cli("diff", done(site, script("sed -i '10s/.*/x/; 2900s/.*/y/' big"))).stdout
+    git(site.workspace, "apply", "-R", stdin=patch.encode())
+    assert (site.workspace / "big").read_text().split() == [str(number) for number in range(1, 3001)]

@@ -167,3 +167,16 @@ async def test_a_grants_target_is_matched_against_where_paths_really_lead(site, 
         "explicit_approval_required" if granted else f"capability_not_granted:file.{operation['action']}"
     )
     assert (await planned(site, operation))["policyDecision"]["reason"] == expected
+
+
+async def test_a_job_is_blocked_by_losing_a_scratch_folder_and_not_by_gaining_one(site):
+    site.use_preset("coding")
+    site.put("node_modules/a")
+    start = python("pass", action="start")
+    async with site.kernel() as agent:
+        first, second = await agent.plan(start), await agent.plan(start)
+        site.put("__pycache__/a")
+        assert (await agent.execute(first))["receipt"]["footprint"]["scratch"] == ["node_modules"]
+        site.git("init")
+        site.git("add", "node_modules")
+        assert reason(await agent.execute(second)) == ("policy_blocked", "footprint_changed")

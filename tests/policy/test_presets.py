@@ -93,12 +93,11 @@ def test_a_list_of_commands_cannot_be_got_round_by_the_environment(name):
     assert decision(operation, "coding", allowedCommands=["git"], reservedEnvironment=[]) == RUNS
 
 
-def test_an_unasked_set_that_cannot_be_undone_is_held_for_what_it_destroys():
+def test_an_unasked_set_that_cannot_be_undone_is_held():
     entry = Entry(FILE, 0o644, 0, "0" * 64, 0)
     changes = [Change("made", None, entry), Change("lost", entry, None)]
     assert object_to_changes(Policy(), changes, [], []) is None
-    assert object_to_changes(Policy(), changes[:1], [], [], unasked_and_final=True) is None
-    assert object_to_changes(Policy(), changes, [], [], unasked_and_final=True).paths == ["lost"]
+    assert object_to_changes(Policy(), changes, [], [], unasked_and_final=True).paths == ["made", "lost"]
 
 
 async def test_under_ci_a_change_that_would_be_held_is_dropped(site):

@@ -5,7 +5,7 @@ import trio
 import trio.testing
 
 from melra.contract.errors import MelraError
-from melra.kernel import startup
+from melra.kernel import layout
 from melra.sandbox import channel
 from melra.sandbox.backend import SandboxUnavailable
 from melra.sandbox.bubblewrap import Bubblewrap
@@ -54,7 +54,7 @@ def broken(monkeypatch):
     def backend(*arguments):
         return Altered(Bubblewrap(*arguments), lambda launch: [edit(launch) for edit in edits])
 
-    monkeypatch.setattr(startup, "Bubblewrap", backend)
+    monkeypatch.setattr(layout, "Bubblewrap", backend)
     return edits
 
 

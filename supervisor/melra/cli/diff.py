@@ -7,7 +7,7 @@ from dataclasses import replace
 import trio
 
 from melra.cli import opening, shell, spans
-from melra.workspace.diffs import _quoted, render_diff
+from melra.workspace.diffs import quoted, render_diff
 from melra.workspace.history import Span
 from melra_executors.changes import Change, Entry, is_folder, parent
 from melra_executors.repositories import folder_above, in_git_folder
@@ -103,9 +103,9 @@ def _identity(entry: Entry) -> tuple[str, str]:
 
 async def _section(span: Span, change: Change, source: Change | None) -> str:
     if source:
-        old, new = _quoted(f"a/{source.path}"), _quoted(f"b/{change.path}")
+        old, new = quoted(f"a/{source.path}"), quoted(f"b/{change.path}")
         modes = (await _rendered(span, change._replace(before=source.before))).partition("\n")[2]
-        names = f"rename from {_quoted(source.path)}\nrename to {_quoted(change.path)}\n"
+        names = f"rename from {quoted(source.path)}\nrename to {quoted(change.path)}\n"
         return f"diff --git {old} {new}\n{modes}similarity index 100%\n{names}"
     text = await _rendered(span, change)
     if "\nContent not shown: " not in text and await _git_can_apply(span, change):

@@ -23,8 +23,6 @@ policy = App(name="policy", help="Choose, find and try the policy.")
 def init(preset: Preset = "coding", /) -> None:
     """Give this workspace a policy of its own, kept in MELRA's home, and print its path.
 
-    A server that is running keeps its policy until it is started again.
-
     Parameters
     ----------
     preset

@@ -6,6 +6,7 @@ The last of these is one transaction, which succeeds for only one of any number 
 import uuid
 from dataclasses import replace
 
+from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
 from melra.contract.states import Event, Status
 from melra.contract.task import Approval, Plan, Task
@@ -64,7 +65,7 @@ class Admission:
         if task.hold:
             # The command has run. What is left is its change set, which the applier checks.
             return replace(proposal, effect=plan.effect, obstacle=None)
-        if proposal.obstacle is None and proposal.effect != plan.effect:
+        if proposal.obstacle is None and not _is_as_planned(proposal.effect, plan.effect):
             return replace(proposal, obstacle=_FOOTPRINT_CHANGED)
         return proposal
 
@@ -120,3 +121,12 @@ class Admission:
         records.grants.refund(task.id)
         self._planner.record_denial(records, blocked, plan)
         return Executed(blocked, certificate=issue_certificate(records, blocked, []))
+
+
+def _is_as_planned(effect: Effect, planned: Effect) -> bool:
+    """A scratch folder that has appeared since changes nothing: a job gets only those of its plan."""
+    scratch = planned.footprint.scratch
+    if effect.footprint.scratch and set(effect.footprint.scratch) >= set(scratch or ()):
+        footprint = effect.footprint.model_copy(update={"scratch": scratch})
+        effect = effect.model_copy(update={"footprint": footprint})
+    return effect == planned

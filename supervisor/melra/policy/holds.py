@@ -37,5 +37,5 @@ def object_to_changes(
     ]
     if unseen:
         return Objection("protected_path_changed", unseen)
-    lost = [change.path for change in changes if change.before] if unasked_and_final else []
+    lost = [change.path for change in changes] if unasked_and_final else []
     return Objection("changes_cannot_be_undone", lost) if lost else None

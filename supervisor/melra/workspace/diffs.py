@@ -59,7 +59,7 @@ def too_large_to_show(change_set: ChangeSet) -> MelraError | None:
 async def _section(source: Source, change: Change, is_protected: bool) -> str:
     before, after = change.before, change.after
     path = source.change_set.shown(change.path)
-    old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
+    old_name, new_name = quoted(f"a/{path}"), quoted(f"b/{path}")
     header = f"diff --git {old_name} {new_name}\n"
     if before and after:
         header += (
@@ -104,7 +104,10 @@ def _hunks(old: list[str], new: list[str]) -> str:
     same_end = _shared_start(old[same_start:][::-1], new[same_start:][::-1])
     start, end = max(0, same_start - _CONTEXT_LINES), max(0, same_end - _CONTEXT_LINES)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
-    groups = [[("replace", 0, len(old), 0, len(new))]]
+    lead, tail = same_start - start, same_end - end
+    old_end, new_end = len(old) - tail, len(new) - tail
+    whole = ("replace", lead, old_end, lead, new_end)
+    groups = [[("equal", 0, lead, 0, lead), whole, ("equal", old_end, len(old), new_end, len(new))]]
     if max(len(old), len(new)) <= _MAX_MATCHED_LINES:
         groups = [[*group] for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes()]
     text = []
@@ -138,7 +141,7 @@ def _described(entry: Entry | None) -> str:
     return f"{entry.size} bytes, sha256 {entry.sha256}" if entry.sha256 else entry.type
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     """Git's quoting, without which a name with a line break could forge lines of the diff."""
     if name.isprintable() and printable(name) == name and not {'"', "\\"} & set(name):
         return name
