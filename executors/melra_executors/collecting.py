@@ -12,7 +12,7 @@ from melra_executors.job import Job
 from melra_executors.layer import Layer
 from melra_executors.repositories import index_content, is_index
 from melra_executors.scratch import Scratch
-from melra_executors.shielding import unshielded
+from melra_executors.shielding import tracks_the_same, unshielded
 from melra_executors.staging import bounded, conflict, stage
 from melra_executors.tree import Linked, Tree, outermost
 
@@ -25,19 +25,26 @@ def collect(job: Job) -> None:
     upper = Tree(f"{folder}/upper", "", job.pipe.pulse, lower.linked and Linked(f"{folder}/git-upper"))
     job.confine(read=["."], besides=[(root, landlock.READ) for root in upper.roots], past_permissions=True)
     scratch = Scratch(lower, job.setup, request["hidden"] + request["reveal"])
-    layer = Layer(lower, upper, request["startedNs"], scratch)
-    changes, kept, for_a_person = _sparing_hidden(job, bounded(layer.changes()))
+    layer = Layer(lower, upper, request["startedNs"], scratch, request["hidden"])
+    changes, kept, for_a_person = _sparing_hidden(job, layer)
 
     rewritten: dict[str, bytes] = {}
     shielded = {index: top for top, index in request["indexes"]}
     for at, (path, before, after) in enumerate(changes):
-        if path in shielded and after and after.type == FILE:
-            old, new = index_content(lower, path), index_content(upper, path)
-            content, tracks_the_same = unshielded(old, new, shielded[path], request["hidden"])
+        if not (shielded and (path in shielded or (before is None and is_index(path)))):
+            continue
+        content = index_content(upper, path)
+        if path in shielded and not tracks_the_same(
+            index_content(lower, path), content, shielded[path], request["hidden"]
+        ):
+            for_a_person.append(path)
+        if after and after.type == FILE and content:
+            # A new index may be a copy of any that was shown, as when a repository is moved.
+            for index in [path] if path in shielded else shielded:
+                content = unshielded(index_content(lower, index), content, shielded[index], request["hidden"])
             rewritten[path] = content
             after = after._replace(size=len(content), sha256=hashlib.sha256(content).hexdigest())
             changes[at] = Change(path, before, after)
-            for_a_person += [] if tracks_the_same else [path]
 
     def new_content(path: str, entry: Entry) -> Iterable[bytes]:
         return _in_pieces(rewritten[path]) if path in rewritten else upper.content(path, entry.type)
@@ -58,17 +65,17 @@ def collect(job: Job) -> None:
     stage(job, changes, new_content, also_protected=for_a_person)
 
 
-def _sparing_hidden(job: Job, changes: list[Change]) -> tuple[list[Change], list[str], list[str]]:
+def _sparing_hidden(job: Job, layer: Layer) -> tuple[list[Change], list[str], list[str]]:
     """The changes that are left, the hidden paths that they spare, and changes to revealed ones."""
-    hiding, unseen = job.hiding(), set(job.request["hidden"])
-    spared, revealed = set(), []
+    hiding, changes = job.hiding(), bounded(layer.changes())
+    spared, revealed = set(layer.spared), []
     for path, before, after in changes:
         if any(within(path, each) for each in job.request["reveal"]):
             if hiding.hidden_part(path, folder=is_folder(before or after)):
                 revealed.append(path)
             continue
-        part = next((each for each in (*ancestors(path), path) if each in unseen), None) if unseen else None
-        part = part or hiding.hidden_part(path, folder=is_folder(before or after))
+        # It may have appeared, or become hidden, since the survey.
+        part = hiding.hidden_part(path, folder=is_folder(before or after))
         # A new file may have a hidden name, so long as it takes nothing's place.
         if part and job.tree.status(part) and not same_state(before, after):
             spared.add(path)

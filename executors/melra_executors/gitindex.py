@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 MAX_BYTES = 256 << 20
 _STAT_BYTES = 40
-_EXTENDED, _NAME_MASK = 0x4000, 0xFFF
+_EXTENDED, _STAGE, _NAME_MASK = 0x4000, 0x3000, 0xFFF
 _SKIP_WORKTREE = 0x4000
 # Both hold offsets into the file, and Git does without them.
 _POSITIONAL = (b"EOIE", b"IEOT")
@@ -32,6 +32,24 @@ class Index(NamedTuple):
     def is_split(self) -> bool:
         """Most entries are then in another file."""
         return any(name == b"link" for name, _ in self.extensions)
+
+    @property
+    def shared_name(self) -> str:
+        return "sharedindex." + dict(self.extensions)[b"link"][: self.hash_bytes].hex()
+
+    def joined(self, shared: list[IndexEntry]) -> Index:
+        """A split index as a whole one. Its first entries replace shared ones, and the rest are new."""
+        bitmaps = dict(self.extensions)[b"link"][self.hash_bytes :]
+        second = bitmaps[12 + 8 * int.from_bytes(bitmaps[4:8], "big") :]
+        deleted, replaced = set(_set_bits(bitmaps, len(shared))), list(_set_bits(second, len(shared)))
+        entries = list(shared)
+        for at, entry in zip(replaced, self.entries, strict=False):
+            length = min(len(shared[at].path), _NAME_MASK)
+            entries[at] = entry._replace(path=shared[at].path, flags=entry.flags & ~_NAME_MASK | length)
+        entries = [entry for at, entry in enumerate(entries) if at not in deleted]
+        by_stage = {(e.path, e.flags & _STAGE): e for e in (*entries, *self.entries[len(replaced) :])}
+        extensions = [each for each in self.extensions if each[0] != b"link"]
+        return Index([by_stage[key] for key in sorted(by_stage)], extensions, self.hash_bytes)
 
     def staged(self) -> list[tuple[bytes, bytes, int, int]]:
         """What a commit would be made of, without the stat data that `git status` refreshes."""
@@ -115,6 +133,21 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
         if value > MAX_BYTES:
             raise ValueError
     return value, at + 1
+
+
+def _set_bits(bitmap: bytes, limit: int) -> Iterator[int]:
+    """Of an EWAH bitmap. A marker word gives a run of equal words, and how many plain ones follow."""
+    end = min(len(bitmap), 8 + 8 * int.from_bytes(bitmap[4:8], "big"))
+    position = plain = 0
+    for at in range(8, end, 8):
+        word = int.from_bytes(bitmap[at : at + 8], "big")
+        if plain:
+            yield from (position + bit for bit in range(min(64, limit - position)) if word >> bit & 1)
+            position, plain = position + 64, plain - 1
+        else:
+            run, plain = 64 * (word >> 1 & 0xFFFFFFFF), word >> 33
+            yield from range(position, min(position + run, limit)) if word & 1 else ()
+            position += run
 
 
 def same_staging(one: bytes, other: bytes) -> bool:

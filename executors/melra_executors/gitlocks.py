@@ -10,10 +10,12 @@ from contextlib import suppress
 from melra_executors.changes import Change, is_folder, parent
 from melra_executors.drafts import name_of
 from melra_executors.failure import Failure
-from melra_executors.repositories import is_locked_by_git
+from melra_executors.repositories import folder_above, is_locked_by_git
+from melra_executors.staging import conflict
 from melra_executors.tree import ABSENT, Tree
 
 _WAIT_SECONDS = 3.0
+_MAX_PACKED_BYTES = 64 << 20
 
 
 class GitLocks:
@@ -22,6 +24,12 @@ class GitLocks:
         # A lock is a link to this name, which is how recovery knows it from one of Git's.
         self._mark = f".melra-{set_id[:8]}".encode()
         named = {change.path: change for change in changes}
+        self._new_refs = [
+            (git, path, after.mtime_ns)
+            for path, before, after in changes
+            if before is None and after and after.mtime_ns and (git := folder_above(path, "refs"))
+            if f"{git}/packed-refs" not in named
+        ]
         self._locks = [
             f"{path}.lock"
             for path in named
@@ -43,6 +51,18 @@ class GitLocks:
                     )
                 self._tree.pulse()
                 time.sleep(0.01)
+        if packed := [path for git, path, since in self._new_refs if self._was_packed(git, path, since)]:
+            raise conflict(packed)
+
+    def _was_packed(self, git: str, ref: str, since_ns: int) -> bool:
+        """A branch that has moved and been packed has no file again, as when the set was made."""
+        status = self._tree.status(f"{git}/packed-refs")
+        if status is None or status.st_ctime_ns <= since_ns or self._tree.status(ref):
+            return False
+        with suppress(OSError):
+            listed = self._tree.read(f"{git}/packed-refs", _MAX_PACKED_BYTES)
+            return listed is None or os.fsencode(f" {ref[len(git) + 1 :]}\n") in listed
+        return True
 
     def _try(self, lock: str) -> bool:
         try:

@@ -7,13 +7,15 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from melra_executors.changes import ancestors, child, parent
+from melra_executors.changes import DIRECTORY, ancestors, child, parent
 from melra_executors.failure import Failure
 from melra_executors.ignoring import MAX_FILE_BYTES, FolderRules, lines_of
 from melra_executors.patterns import Patterns
-from melra_executors.tree import Tree
+from melra_executors.tree import Tree, type_of
 
 IGNORE_FILE = ".melraignore"
+# Quotes, and marks that cannot be seen.
+_STRAY = "\"'\u201c\u201d\u2018\u2019\u200b\ufeff\x1a"
 _WINDOWS_SEPARATOR = re.compile(r"\\(?=[\w.*]|$)")
 
 
@@ -24,7 +26,7 @@ class Hiding:
         self._tree = tree
         lines = tuple(patterns)
         # Apart from the files, so that no `!` in the workspace can undo the operator's word.
-        self._policy = hiding_patterns(lines)
+        self._policy = hiding_patterns(lines, tree.host_path)
         self._files = FolderRules(self._load)
         self._said = "\n".join(lines).lower()
         # The content of each file that has been read.
@@ -58,7 +60,8 @@ class Hiding:
     def _load(self, folder: str) -> Patterns | None:
         path = child(folder, IGNORE_FILE)
         try:
-            if self._tree.status(path) is None:
+            # Anyone may make an empty folder, and that must not stop all work.
+            if (status := self._tree.status(path)) is None or type_of(status) == DIRECTORY:
                 return None
             data = self._tree.read(path, MAX_FILE_BYTES)
         except (OSError, Failure):
@@ -72,7 +75,7 @@ class Hiding:
         self.sources[path] = data
         lines = tuple(lines_of(data))
         self._said += "\n" + "\n".join(lines).lower().replace("\\", "/")
-        return hiding_patterns(lines)
+        return hiding_patterns(lines, self._tree.on_host(folder))
 
 
 def _is_gits(folder: str) -> bool:
@@ -81,17 +84,18 @@ def _is_gits(folder: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def hiding_patterns(lines: tuple[str, ...]) -> Patterns:
-    return Patterns([reading for line in lines for reading in _readings(line)], ignore_case=True)
+def hiding_patterns(lines: tuple[str, ...], folder_on_host: str) -> Patterns:
+    return Patterns([each for line in lines for each in _readings(line, folder_on_host)], ignore_case=True)
 
 
-def _readings(line: str) -> list[str]:
+def _readings(line: str, folder_on_host: str) -> list[str]:
     """A line as Git reads it, and as its author may have meant it: a slip must not show a secret."""
-    meant = re.sub(r"\s+#\s.*", "", line).strip().strip("\"'\u200b")
+    meant = re.sub(r"\s+#\s.*", "", line).strip().strip(_STRAY)
     if meant.startswith(("!", "#")):
         return [line]
     meant = _WINDOWS_SEPARATOR.sub("/", meant)
     meant = meant[1:] if meant.startswith("./") else meant
+    meant = meant[len(folder_on_host) :] if meant.startswith(f"{folder_on_host}/") else meant
     return list(dict.fromkeys([line, *(unicodedata.normalize(form, meant) for form in ("NFC", "NFD"))]))
 
 

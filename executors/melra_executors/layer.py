@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from melra_executors.changes import (
@@ -25,6 +25,7 @@ from melra_executors.changes import (
 )
 from melra_executors.failure import Failure
 from melra_executors.grafting import MERGE, REMOVE, REPLACE
+from melra_executors.likeness import not_renamed
 from melra_executors.repositories import folder_above
 from melra_executors.scratch import Scratch
 from melra_executors.tree import Tree, checked_length
@@ -35,13 +36,18 @@ _SMALL_SCRATCH_BYTES = 32 << 20
 
 
 class Layer:
-    def __init__(self, lower: Tree, upper: Tree, started_ns: int, scratch: Scratch) -> None:
+    def __init__(
+        self, lower: Tree, upper: Tree, started_ns: int, scratch: Scratch, hidden: Iterable[str]
+    ) -> None:
         self._lower = lower
         self._upper = upper
         self._started_ns = started_ns
         self._scratch = scratch
         # Filled in by `changes`: the scratch folders that it left out, and what is to become of each.
         self.grafts: list[tuple[str, str]] = []
+        self._hidden = set(hidden)
+        # Likewise: the hidden paths that the command removed or replaced. They are not even read.
+        self.spared: set[str] = set()
 
     def changes(self) -> Iterator[Change]:
         # An opaque folder was removed and made again: nothing of the old one shows through it.
@@ -60,6 +66,8 @@ class Layer:
                     raise Failure(
                         "path_reserved", f"No file here may be named {LINKED!r}.", "Choose another name."
                     )
+                if self._spares(path):
+                    continue
                 if kind == DIRECTORY and path in self._scratch and self._has_room_for_folder(path):
                     self.grafts.append((path, REPLACE if opaque else MERGE))
                     continue
@@ -75,6 +83,11 @@ class Layer:
                     waiting.append((path, opaque or self._attribute(path, "opaque") == b"y"))
                 elif is_folder(before):
                     yield from self._emptying(path)
+
+    def _spares(self, path: str) -> bool:
+        if path in self._hidden and self._lower.status(path):
+            self.spared.add(path)
+        return path in self.spared
 
     def _is_copied_up(self, path: str) -> bool:
         """Whether a special file stands for one of its kind in the workspace, which was only touched."""
@@ -97,7 +110,7 @@ class Layer:
         return large
 
     def _removal(self, path: str) -> Iterator[Change]:
-        if not self._goes_unrecorded(path) and (before := self._lower.entry(path)):
+        if not (self._spares(path) or self._goes_unrecorded(path)) and (before := self._lower.entry(path)):
             yield Change(path, before, None)
             if is_folder(before):
                 yield from self._emptying(path)
@@ -105,7 +118,7 @@ class Layer:
     def _emptying(self, folder: str) -> Iterator[Change]:
         left_out = set()
         for path, kind in self._lower.walk(folder, lambda below: below not in left_out):
-            if kind == DIRECTORY and self._goes_unrecorded(path):
+            if self._spares(path) or (kind == DIRECTORY and self._goes_unrecorded(path)):
                 left_out.add(path)
             elif before := self._lower.entry(path):
                 yield Change(path, before, None)
@@ -127,16 +140,18 @@ class Layer:
         """Paths where the command's view of the workspace was out of date."""
         real = [change for change in changes if not same_state(change.before, change.after)]
         stale = [c.path for c in real if c.before and self.is_newer(c.path)]
-        # A rename in the sandbox leaves the same trace as a deletion outside it.
-        if all(change.after for change in real):
-            stale += [c.path for c in real if not c.before and self._deleted_meanwhile(c.path)]
+        orphans = [c for c in real if not c.before and self._lost_its_original(c.path)]
+        # A file's rename in here leaves the same trace as its deletion outside. A folder's leaves none.
+        stale += [c.path for c in orphans if is_folder(c.after)]
+        if files := [c for c in orphans if not is_folder(c.after)]:
+            stale += not_renamed(self._lower, self._upper, files, real)
         # Packing takes a branch's own file away, and with it the sign that the branch has moved.
         packs = {f"{git}/packed-refs" for change in real if (git := folder_above(change.path, "refs"))}
         stale += [path for path in sorted(packs) if self.is_newer(path)]
         folders = {folder for change in real if change.before for folder in ancestors(change.path)[:-1]}
         return stale + [folder for folder in sorted(folders) if self._swapped_meanwhile(folder)]
 
-    def _deleted_meanwhile(self, path: str) -> bool:
+    def _lost_its_original(self, path: str) -> bool:
         copy = self._upper.status(path)
         return (
             copy is not None

@@ -12,6 +12,12 @@ def over(source: str, mask: str, hidden: list[str], replaced: dict[str, bytes]) 
         return source
     # One whose folder has gone since it was found would bring that folder back.
     hidden = [path for path in hidden if os.path.isdir(f"{source}/{os.path.dirname(path)}")]
+    # An index in a hidden Git folder is not shown at all.
+    replaced = {
+        path: content
+        for path, content in replaced.items()
+        if not any(path.startswith(f"{each}/") for each in hidden)
+    }
     parts = [path.split("/") for path in (*hidden, *replaced)]
     folders = sorted({"/".join(names[:depth]) for names in parts for depth in range(len(names))})
     found = {folder: os.lstat(f"{source}/{folder}") for folder in folders}

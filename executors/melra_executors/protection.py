@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -39,6 +40,8 @@ _HOOK_NAMES = (
 _SHARED_BY_WORKTREES = (
     *("objects", "refs", "logs/refs", "packed-refs", "reftable", "shallow", "info/refs", "rr-cache", "lfs"),
 )
+_REBASE_PLAN = "/rebase-merge/git-rebase-todo"
+_EXEC_STEP = re.compile(rb"^[ \t\r]*(?:exec|x)[ \t]", re.MULTILINE)
 _MAX_CONFIG_BYTES = 1 << 20
 _MAX_HOPS = 40
 _LINK_SEARCH_DEPTH = 3
@@ -102,6 +105,8 @@ class Protection:
         linked = self._tree.linked
         if linked is None or not within(path, LINKED):
             return False
+        if not linked.name:
+            return within(path, f"{LINKED}/worktrees")
         own = f"worktrees/{linked.name}"
         return path == f"{LINKED}/{own}/gitdir" or not any(
             within(path, f"{LINKED}/{shared}") for shared in (*_SHARED_BY_WORKTREES, own)
@@ -246,8 +251,19 @@ def protected_changes(
             or protection.diverts(change)
         )
 
+    def leaves_a_command_to_git(change: Change) -> bool:
+        """`git rebase --continue` runs the `exec` steps of a rebase that has stopped."""
+        path, _, after = change
+        if after is None or change.keeps_content or not path.endswith(_REBASE_PLAN):
+            return False
+        if after.type != FILE or after.size > _MAX_CONFIG_BYTES:
+            return True
+        return bool(_EXEC_STEP.search(b"".join(new_content(path, after))))
+
     return [
         change.path
         for change in changes
-        if protection.wakes_a_repository(change) or (is_covered(change) and not is_harmless(change))
+        if protection.wakes_a_repository(change)
+        or leaves_a_command_to_git(change)
+        or (is_covered(change) and not is_harmless(change))
     ]

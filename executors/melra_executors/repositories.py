@@ -7,7 +7,7 @@ import posixpath
 from contextlib import suppress
 
 from melra_executors import gitindex
-from melra_executors.changes import LINKED, ancestors, child
+from melra_executors.changes import LINKED, ancestors, child, parent
 from melra_executors.failure import Failure
 from melra_executors.tree import Tree
 
@@ -36,7 +36,18 @@ def repository_of(tree: Tree, path: str) -> tuple[str, str] | None:
 
 
 def index_content(tree: Tree, index: str) -> bytes:
-    return read_or_nothing(tree, index, gitindex.MAX_BYTES)
+    """A split index is given whole, if its shared part is there."""
+    data = read_or_nothing(tree, index, gitindex.MAX_BYTES)
+    if not (_may_be_split(tree, index) and (own := gitindex.parse(data)) and own.is_split):
+        return data
+    shared = gitindex.parse(read_or_nothing(tree, child(parent(index), own.shared_name), gitindex.MAX_BYTES))
+    return own.joined(shared.entries).skipping(lambda _: None) if shared else data
+
+
+def _may_be_split(tree: Tree, index: str) -> bool:
+    with suppress(OSError):
+        return any(name.startswith("sharedindex.") for name, _ in tree.names(parent(index)))
+    return False
 
 
 def as_tracked(top: str, path: str) -> bytes:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from melra_executors import gitindex
 from melra_executors.changes import LINKED, within
+from melra_executors.failure import Failure
 from melra_executors.repositories import as_tracked, index_content
 from melra_executors.tree import Linked, Tree
 
@@ -22,6 +23,17 @@ def is_under(path: bytes, tops: set[bytes]) -> bool:
 
 def _tracked_names(top: str, hidden: list[str]) -> set[bytes]:
     return {as_tracked(top, path) for path in hidden if within(path, top)}
+
+
+def refuse_unshieldable(indexes: list[list[str]], direct: list[str]) -> None:
+    """An index that is written directly is the real one, to which a hidden file would look deleted."""
+    for top, index in indexes:
+        if any(within(index, path) and not within(top, path) for path in direct):
+            raise Failure(
+                "writes_hold_git_index",
+                f"`writes` holds {index!r}, through which Git would commit hidden files as deleted.",
+                "Take the Git folder out of `writes`: a command can commit without that.",
+            )
 
 
 def shielded_indexes(
@@ -44,12 +56,23 @@ def _shielded(index: bytes, top: str, hidden: list[str]) -> bytes:
     return parsed.skipping(lambda path: is_under(path, names) or None)
 
 
-def unshielded(old: bytes, new: bytes, top: str, hidden: list[str]) -> tuple[bytes, bool]:
-    """The index to land, and whether it is sure to track every hidden file as the old one did."""
+def unshielded(old: bytes, new: bytes, top: str, hidden: list[str]) -> bytes:
+    """The new index, in which a hidden file is marked only if the user had marked it."""
     before, after, names = gitindex.parse(old), gitindex.parse(new), _tracked_names(top, hidden)
     if before is None or after is None or before.is_split or after.is_split:
-        return new, False
+        return new
     users_own = before.skipped()
-    landed = after.skipping(lambda path: path in users_own if is_under(path, names) else None)
+    # `git mv` carries a mark to a new name, where only the content tells that it is ours.
+    contents = {row[1] for row in before.staged() if is_under(row[0], names) and row[0] not in users_own}
+    tracked = {entry.path for entry in before.entries}
+    moved = {row[0] for row in after.staged() if row[1] in contents and row[0] not in tracked}
+    return after.skipping(lambda path: path in users_own if is_under(path, names) or path in moved else None)
+
+
+def tracks_the_same(old: bytes, new: bytes, top: str, hidden: list[str]) -> bool:
+    """Whether the new index is sure to track every hidden file as the old one did."""
+    before, after, names = gitindex.parse(old), gitindex.parse(new), _tracked_names(top, hidden)
+    if before is None or after is None or before.is_split or after.is_split:
+        return False
     was, now = ([row[:2] for row in index.staged() if is_under(row[0], names)] for index in (before, after))
-    return landed, was == now
+    return was == now

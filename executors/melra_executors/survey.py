@@ -103,6 +103,8 @@ class _Survey:
     def _look(self, folder: str) -> _Folder:
         found = _Folder([], [], [])
         try:
+            if self._is_passed_over(folder):
+                return found
             names = self._tree.names(folder)
         except OSError as error:
             # What cannot be listed may hold anything.
@@ -115,9 +117,17 @@ class _Survey:
                 path = checked_length(child(folder, name))
                 if may_be_scratch(self._setup, path):
                     found.scratch.append(path)
-                if self._hiding.mentions(name) or not named_as_scratch(self._setup, path):
-                    found.below.append(path)
+                found.below.append(path)
         return found
+
+    def _is_passed_over(self, folder: str) -> bool:
+        """What tools fetch is vast, and full of names like `*.pem`. It takes a rule that is meant for it."""
+        return (
+            folder != "."
+            and named_as_scratch(self._setup, folder)
+            and not self._hiding.mentions(folder.rpartition("/")[2])
+            and not self._tree.status(child(folder, IGNORE_FILE))
+        )
 
     def hidden(self) -> list[str]:
         return sorted(path for folder in self._notable.values() for path in folder.hidden)

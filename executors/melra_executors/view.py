@@ -75,16 +75,19 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
         from melra_executors.guards import make_places
 
         make_places(LOWER, request["direct"])
+    if view == "overlay":
+        os.chmod(f"{LAYER}/upper", os.stat(LOWER).st_mode & 0o777 | 0o700)
+        # Before any index is copied, or a change in between would be overwritten unnoticed.
+        started_ns = _fresh_stamp(f"{LAYER}/upper")
     replaced: dict[str, bytes] = {}
     gits: dict[str, bytes] = {}
     if request["indexes"] and view != "direct":
-        from melra_executors.shielding import shielded_indexes
+        from melra_executors.shielding import refuse_unshieldable, shielded_indexes
 
+        refuse_unshieldable(request["indexes"], request["direct"])
         replaced, gits = shielded_indexes(LOWER, setup["linked"], request["indexes"], request["hidden"])
     lower = LOWER if view == "direct" else masks.over(LOWER, f"{LAYER}/mask", request["hidden"], replaced)
     if view == "overlay":
-        os.chmod(f"{LAYER}/upper", os.stat(LOWER).st_mode & 0o777 | 0o700)
-        started_ns = _fresh_stamp(f"{LAYER}/upper")
         _overlay_for_changes(workspace, _writable_layers(lower, ""))
     live = view == "direct" or (view == "readonly" and not _read_only_overlay(workspace, lower))
     if live or request["direct"]:
@@ -95,6 +98,8 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
         setup["writable"].append(workspace)
     if setup["linked"]:
         _mount_linked(setup, view == "overlay", gits)
+        if ".git" in request["hidden"]:
+            linux.cover(setup["linked"][1])
     for folder in (*setup["masked"], BACKSTAGE):
         linux.cover(folder)
     return {"startedNs": started_ns, "bound": live or bool(request["direct"])}

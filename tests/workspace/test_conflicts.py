@@ -15,6 +15,9 @@ CONFLICTS = {
     "both create": ("echo ours > n", "echo theirs > n", "n"),
     "delete of an edited file": ("rm a", "echo theirs > a", "a"),
     "edit of a deleted file": ("echo ours >> a", "rm a", "a"),
+    "edit of a deleted file, and a delete": ("echo ours >> a; rm b", "rm a", "a"),
+    "edit of a deleted file, and a rename": ("echo ours >> a; mv b c", "rm a", "a"),
+    "edit in a deleted folder, and a delete": ("echo ours >> d/f; rm b", "rm -r d", "d"),
     "edit of a file with a new mode": ("echo ours > a", "chmod 700 a", "a"),
     "delete of a folder with a new file": ("rm -r d", "echo theirs > d/new", "d/new"),
     "delete of a folder with a new folder": ("rm -r d", "mkdir d/new", "d/new"),
@@ -86,6 +89,20 @@ async def test_a_folder_changed_under_a_running_command_is_not_put_back(site, mo
     before_each_call(monkeypatch, running, "_collect", lambda: sh(site.workspace, theirs))
     async with site.kernel() as agent:
         assert error_of(await agent.do(script(ours))) == "change_set_conflict"
+
+
+@pytest.mark.parametrize(
+    "ours", ["mv a n", "mv a n; echo >> n", "echo >> a; mv a n", "mv a n; echo new > a", "mv d n; mv n/f f"]
+)
+async def test_a_rename_is_not_taken_for_a_deletion_outside(site, monkeypatch, ours):
+    sh(site.workspace, START)
+    before_each_call(monkeypatch, running, "_collect", lambda: sh(site.workspace, "rm b"))
+    async with site.kernel() as agent:
+        await agent.ok(script(ours))
+    control = site.folder / "control"
+    control.mkdir()
+    sh(control, f"{START}; rm b; {ours}")
+    assert snapshot(site.workspace) == snapshot(control)
 
 
 async def test_an_edit_just_before_the_command_is_no_conflict(site):

@@ -1,33 +1,51 @@
-"""A linked worktree's Git folder, which lies outside the workspace and is a second root of its changes."""
+"""The Git folder of a linked worktree or a submodule: outside the workspace, a second root of its changes."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from melra.sandbox.backend import LinkedGit
+from melra_executors import gitconfig
 
-_MAX_POINTER_BYTES = 8192
+_MAX_BYTES = 1 << 20
 
 
 def find_linked_git(workspace: Path, home: Path) -> LinkedGit | None:
     """The workspace's `.git` file is the agent's word. It counts only if the repository points back."""
     own = _pointed_at(workspace / ".git", "gitdir:")
-    if own is None or _pointed_at(own / "gitdir") != workspace / ".git":
+    linked = (_as_worktree(workspace, own) or _as_submodule(workspace, own)) if own else None
+    if linked is None or not (linked.folder / "objects").is_dir():
         return None
+    folder = linked.folder
+    overlaps = any(folder.is_relative_to(other) for other in (workspace, home)) or home.is_relative_to(folder)
+    return None if overlaps else linked
+
+
+def _as_worktree(workspace: Path, own: Path) -> LinkedGit | None:
     common = _pointed_at(own / "commondir")
-    if common is None or own.parent != common / "worktrees" or not (common / "objects").is_dir():
-        return None
-    overlaps = any(common.is_relative_to(other) for other in (workspace, home)) or home.is_relative_to(common)
-    return None if overlaps else LinkedGit(common, own.name)
+    if common and own.parent == common / "worktrees" and _pointed_at(own / "gitdir") == workspace / ".git":
+        return LinkedGit(common, own.name)
+    return None
+
+
+def _as_submodule(workspace: Path, own: Path) -> LinkedGit | None:
+    """It is its repository's main worktree, which has no name."""
+    named = dict(gitconfig.settings(_content(own / "config")) or ()).get("core.worktree")
+    return LinkedGit(own, "") if named and Path(os.path.realpath(own / named)) == workspace else None
 
 
 def _pointed_at(pointer: Path, prefix: str = "") -> Path | None:
-    with suppress(OSError, ValueError):
-        fd = os.open(pointer, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    text = os.fsdecode(_content(pointer))
+    if text.startswith(prefix) and "\0" not in text and (target := text.removeprefix(prefix).strip()):
+        return Path(os.path.realpath(pointer.parent / target))
+    return None
+
+
+def _content(path: Path) -> bytes:
+    with suppress(OSError):
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            text = os.fsdecode(os.read(fd, _MAX_POINTER_BYTES))
+            return os.read(fd, _MAX_BYTES)
         finally:
             os.close(fd)
-        if text.startswith(prefix) and (target := text.removeprefix(prefix).strip()):
-            return Path(os.path.realpath(pointer.parent / target))
-    return None
+    return b""

@@ -23,8 +23,8 @@ from melra_executors.tree import Tree
 class Paths:
     def __init__(self, site: Site, hidden: Sequence[str] = ()) -> None:
         self._hidden = hidden
-        self._patterns = hiding_patterns(tuple(hidden))
         self.root = str(site.workspace)
+        self._patterns = hiding_patterns(tuple(hidden), self.root)
         self._spellings = [self.root, *map(str, site.aliases)]
         self._reserved = site.reserved
         self._is_linked = site.linked is not None
@@ -44,7 +44,10 @@ class Paths:
         """The path itself if it is hidden, or the hidden folder that it lies in."""
         if self._may_hide(relative):
             with self._looking() as (tree, hiding):
-                return hiding.hidden_part(relative, folder=os.path.isdir(tree.on_host(relative)))
+                # As in Git, and as for commands, a link is no folder.
+                on_host = tree.on_host(relative)
+                is_folder = os.path.isdir(on_host) and not os.path.islink(on_host)
+                return hiding.hidden_part(relative, folder=is_folder)
         return None
 
     def _may_hide(self, relative: str) -> bool:
