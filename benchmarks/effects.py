@@ -1,6 +1,7 @@
 """What one effect costs with the sandbox, verification and signing on, against peers that do less."""
 
 import itertools
+from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -10,11 +11,13 @@ from benchmarks.support.failure import expect, run_benchmark
 from benchmarks.support.mcp_servers import FILESYSTEM_SERVER, Server, filesystem_server, melra_server
 from benchmarks.support.report import Comparison, markdown
 from benchmarks.support.sandbox_runtime import SANDBOX_RUNTIME, SandboxRuntime, sandbox_runtime
-from benchmarks.support.timing import Schedule, interleave
+from benchmarks.support.timing import Schedule, Timings, interleave
 
 FILE_BYTES = 4096
 FILE_TO_READ = "read.txt"
 FILE_TO_WRITE = "written.txt"
+# More than MELRA keeps executors for, so that each read needs a new one.
+FOLDERS = 50
 
 FILE_CALLS = Schedule(warm_up_trials=50, blocks=6, trials_per_block=50)
 PACED_COMMANDS = Schedule(warm_up_trials=5, blocks=4, trials_per_block=8, gap_s=0.2)
@@ -33,14 +36,14 @@ def text_on_disk(path: Path) -> str | None:
     return path.read_text() if path.exists() else None
 
 
-async def melra_read(melra: Server, content: str) -> float:
-    reply = await melra.call("read_file", path=FILE_TO_READ)
+async def melra_read(melra: Server, content: str, paths: Iterator[str]) -> float:
+    reply = await melra.call("read_file", path=next(paths))
     expect("MELRA's read", reply.with_status("verified_success")["result"]["content"], content)
     return reply.elapsed_ms
 
 
-async def peer_read(peer: Server, content: str) -> float:
-    reply = await peer.call("read_text_file", path=str(peer.workspace / FILE_TO_READ))
+async def peer_read(peer: Server, content: str, paths: Iterator[str]) -> float:
+    reply = await peer.call("read_text_file", path=str(peer.workspace / next(paths)))
     expect("The filesystem server's read", reply.text, content)
     return reply.elapsed_ms
 
@@ -80,17 +83,23 @@ async def peer_pwd(peer: SandboxRuntime) -> float:
     return outcome.elapsed_ms
 
 
+async def compare_reads(melra: Server, peer: Server, paths: list[str]) -> tuple[Timings, Timings]:
+    content = new_content()
+    for file in (server.workspace / path for server in (melra, peer) for path in paths):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(content)
+    ours = partial(melra_read, melra, content, itertools.cycle(paths))
+    return await interleave(ours, partial(peer_read, peer, content, itertools.cycle(paths)), FILE_CALLS)
+
+
 async def compare_files(melra: Server, peer: Server) -> list[Comparison]:
     expect("The servers' protocol versions", melra.client.protocol_version, peer.client.protocol_version)
-    content = new_content()
-    for server in (melra, peer):
-        (server.workspace / FILE_TO_READ).write_text(content)
-    reads = await interleave(
-        partial(melra_read, melra, content), partial(peer_read, peer, content), FILE_CALLS
-    )
+    reads = await compare_reads(melra, peer, [FILE_TO_READ])
+    scattered = await compare_reads(melra, peer, [f"{number}/{FILE_TO_READ}" for number in range(FOLDERS)])
     writes = await interleave(partial(melra_write, melra), partial(peer_write, peer), FILE_CALLS)
     return [
         Comparison("Read 4 KB", "server-filesystem", *reads, target_ratio=3),
+        Comparison("Read 4 KB, in another folder each time", "server-filesystem", *scattered, target_ratio=3),
         Comparison("Approved write of 4 KB (two calls)", "server-filesystem", *writes, target_ratio=3.5),
     ]
 

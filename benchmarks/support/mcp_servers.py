@@ -16,7 +16,7 @@ from benchmarks.support.failure import BenchmarkError
 from benchmarks.support.npm import NODE_MODULES
 
 FILESYSTEM_SERVER = "@modelcontextprotocol/server-filesystem"
-REPLY_TIMEOUT_S = 30
+REPLY_TIMEOUT_S = 90
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,17 @@ class Server:
 
 
 @asynccontextmanager
-async def melra_server(scratch: Path) -> AsyncIterator[Server]:
+async def melra_server(scratch: Path, preset: str = "careful", **variables: str) -> AsyncIterator[Server]:
     workspace = scratch / "melra-workspace"
-    workspace.mkdir()
+    workspace.mkdir(parents=True)
+    (scratch / "policy.json").write_text(json.dumps({"preset": preset}))
     # The client passes on no other MELRA_ variable, so the caller's settings cannot turn anything off.
     settings = {
         "MELRA_HOME": str(scratch / "melra-home"),
         "MELRA_WORKSPACE": str(workspace),
+        "MELRA_POLICY": str(scratch / "policy.json"),
         "MELRA_HARNESS_TOOLS": "1",
+        **variables,
     }
     melra = Path(sys.executable).with_name("melra")
     async with _client(StdioServerParameters(command=str(melra), args=["serve"], env=settings)) as client:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from functools import lru_cache
 
 from melra_executors import gitindex
@@ -62,10 +63,14 @@ class Scratch:
         # `venv` and Meson ignore their own output, with a `*` inside it.
         return self._ignores.match(folder, f"{folder}/any name", is_folder=False)
 
-    def _guards_something(self, folder: str) -> bool:
-        if unknown := set(ancestors(folder)) - self._learnt:
+    def expect(self, folders: Iterable[str]) -> None:
+        """Learning of many at once is far quicker than of each in turn."""
+        if unknown := {above for folder in folders for above in ancestors(folder)} - self._learnt:
             self._protection.learn(unknown)
             self._learnt |= unknown
+
+    def _guards_something(self, folder: str) -> bool:
+        self.expect([folder])
         return self._protection.covers(folder, folder=True) or self._protection.reaches_into(folder)
 
     def _is_tracked(self, folder: str) -> bool:

@@ -138,6 +138,7 @@ class _Survey:
         found += [
             path for path in to_be_made if self._tree.is_folder(parent(path)) and not self._tree.status(path)
         ]
+        scratch.expect(found)
         return outermost(path for path in found if path in scratch)
 
     def indexes(self, hidden: list[str]) -> list[tuple[str, str]]:

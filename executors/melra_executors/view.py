@@ -86,7 +86,7 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
 
         refuse_unshieldable(request["indexes"], request["direct"])
         replaced, gits = shielded_indexes(LOWER, setup["linked"], request["indexes"], request["hidden"])
-    lower = LOWER if view == "direct" else masks.over(LOWER, f"{LAYER}/mask", request["hidden"], replaced)
+    lower = LOWER if view == "direct" else masks.over(LOWER, _mask_folder(setup), request["hidden"], replaced)
     if view == "overlay":
         _overlay_for_changes(workspace, _writable_layers(lower, ""))
     live = view == "direct" or (view == "readonly" and not _read_only_overlay(workspace, lower))
@@ -100,9 +100,20 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
         _mount_linked(setup, view == "overlay", gits)
         if ".git" in request["hidden"]:
             linux.cover(setup["linked"][1])
+    hidden = tuple(f"{workspace}/{path}/" for path in request["hidden"])
     for folder in (*setup["masked"], BACKSTAGE):
-        linux.cover(folder)
+        if not f"{folder}/".startswith(hidden):
+            linux.cover(folder)
     return {"startedNs": started_ns, "bound": live or bool(request["direct"])}
+
+
+def _mask_folder(setup: Message) -> str:
+    if not setup["reserved"]:
+        return f"{LAYER}/mask"
+    # The home, and so the layer, lies in the workspace, and one lower layer may not lie in another.
+    os.mkdir(f"{LAYER}/apart")
+    linux.mount("tmpfs", f"{LAYER}/apart", "tmpfs", _INERT)
+    return f"{LAYER}/apart/mask"
 
 
 def _mount_linked(setup: Message, writable: bool, replaced: dict[str, bytes]) -> None:

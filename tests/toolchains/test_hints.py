@@ -19,6 +19,7 @@ FAILURES = {
     "cat .env": "the hidden '.env'",
     "cat /opt/kit/data": "/opt/kit/data, if it exists: it is outside the sandbox",
     "cat /tmp/earlier.log": "/tmp/earlier.log, if it was made outside this command",
+    "git status": "the repository, if it lies above the workspace",
     "unshare --user true": "namespaces and tracing",
     "git init -q; git -c user.name=a -c user.email=a@a.invalid commit -S --allow-empty -m a": (
         "the user's signing keys"

@@ -346,3 +346,10 @@ async def test_no_phantom_files_inside_outside_or_afterwards(site, monkeypatch):
     assert done["output"]["stdout"] == "A  real\n.git\nreal\n"
     assert meanwhile == [before]
     assert site.git("status", "--porcelain", "--ignored") == "A  real\n"
+
+
+@pytest.mark.usefixtures("repository")
+async def test_git_s_talk_of_a_sparse_checkout_is_explained(site):
+    async with site.kernel() as agent:
+        [hint] = (await agent.do(script("git mv conf etc")))["output"]["blocked"]
+    assert "no sparse checkout" in hint["what"]

@@ -184,3 +184,14 @@ async def test_reveal_asks_shows_only_what_it_names_and_holds_a_change_to_it(sit
         assert held_paths(held) == ["vault/a/b"]
         assert (await agent.execute(held["task"]))["task"]["status"] == "verified_success"
     assert snapshot(site.workspace / "vault").keys() == {"a", "a/other"}
+
+
+@pytest.mark.usefixtures("secrets")
+@pytest.mark.parametrize("home", [".melra", "vault/state"])
+async def test_files_are_hidden_when_melras_home_is_in_the_workspace(site, home):
+    site.home = site.workspace / home
+    async with site.kernel() as agent:
+        assert await seen_by_commands(agent) == set(SHOWN)
+        assert (await agent.ok(sh(f"ls {home} 2>/dev/null; echo x > made")))["output"]["stdout"] == ""
+        assert (await agent.ok(command("ls", "-a")))["output"]["stdout"].count(".env\n") == 0
+    assert (site.workspace / "made").exists()

@@ -38,7 +38,8 @@ def lay_out(settings: Settings) -> Layout:
         Path(os.path.normpath(base / os.path.expanduser(path))) for path in policy.sandbox.read_only
     )
     linked = find_linked_git(workspace, settings.home)
-    git_folder = linked.folder / "worktrees" / linked.name if linked else workspace / ".git"
+    git_folder = linked.folder if linked else workspace / ".git"
+    git_folder = git_folder / "worktrees" / linked.name if linked and linked.name else git_folder
     if confined := policy.sandbox.backend != "none":
         toolchains = find_toolchains(environment, workspace, settings.home, git_folder, listed)
     else:

@@ -34,17 +34,17 @@ class Furnishings:
 
     mounts: tuple[Path, ...] = ()
     links: Mapping[Path, Path] = field(default_factory=dict)
-    # Paths within `mounts` that must not be seen.
+    # Patterns for what must not be seen within what is shown; see covers.py.
     covered: tuple[Path, ...] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)
     caches: tuple[Cache, ...] = ()
 
 
 class LinkedGit(NamedTuple):
-    """The repository of a workspace that is a linked worktree."""
+    """The repository of a workspace that is a linked worktree or a submodule."""
 
     folder: Path
-    # The workspace's own name under `worktrees`.
+    # The workspace's own name under `worktrees`. Empty for a submodule.
     name: str
 
 

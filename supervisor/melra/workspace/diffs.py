@@ -10,6 +10,7 @@ from melra.contract.errors import MelraError
 from melra.workspace.changeset import ChangeSet
 from melra_executors.changes import Change, Entry, same_state
 from melra_executors.failure import printable
+from melra_executors.repositories import is_index
 
 _MAX_FILE_BYTES = 4 << 20
 # Padding must not hide what a protected file says.
@@ -69,6 +70,8 @@ async def _section(source: Source, change: Change, is_protected: bool) -> str:
         header += f"{'deleted' if before else 'new'} file mode {_mode(entry)}\n"
     if change.keeps_content:
         return header
+    if is_protected and is_index(change.path):
+        return f"{header}{_NOT_SHOWN}Git's index, which would track a hidden file differently\n"
     most = _MAX_PROTECTED_BYTES if is_protected else _MAX_FILE_BYTES
     old, new = await _content(source, before, most), await _content(source, after, most)
     if is_protected and old is None:

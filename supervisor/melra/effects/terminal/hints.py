@@ -73,7 +73,13 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
         yield "a write to a read-only path", _how_to_write(view)
     words = set(re.findall(r"[\w.@+-]+", f"{asked} {said}"))
     words |= {word.rstrip(".") for word in words}
-    if named := [path for path in view.hidden if path.rpartition("/")[2] in words]:
+    if view.hidden and "sparse-checkout definition" in said:
+        yield (
+            "a hidden file that Git tracks (this is no sparse checkout)",
+            "Leave it out: `mv` its folder, then `git add -A`, and it stays where it is. "
+            "To move or stage it too, name it in `reveal`, which a person must approve.",
+        )
+    elif named := [path for path in view.hidden if path.rpartition("/")[2] in words]:
         paths = ", ".join(repr(printable(path)) for path in named[:3])
         yield f"the hidden {paths}", "Run it again with that path in `reveal`, which a person must approve."
     yield from islice(_missing(view, asked, said), 1)
@@ -84,6 +90,11 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
         )
     if _NO_NAMESPACES.search(said):
         yield "namespaces and tracing", "Neither is ever allowed. Turn off the program's own sandbox."
+    if "not a git repository" in said:
+        yield (
+            "the repository, if it lies above the workspace",
+            "Only the workspace is shown. The operator can set MELRA_WORKSPACE to the repository's top folder.",
+        )
     if _NO_PRIVILEGES.search(said):
         yield "root's rights", "They are never given. Ask the user to do this outside."
     if _NO_SIGNING.search(said):
