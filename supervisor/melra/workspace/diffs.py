@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import re
 from typing import Protocol
 
 import trio
@@ -10,7 +11,6 @@ from melra.contract.errors import MelraError
 from melra.workspace.changeset import ChangeSet
 from melra_executors.changes import Change, Entry, same_state
 from melra_executors.failure import printable
-from melra_executors.repositories import is_index
 
 _MAX_FILE_BYTES = 4 << 20
 # Padding must not hide what a protected file says.
@@ -19,6 +19,7 @@ _NOT_SHOWN = "Content not shown: "
 # Matching lines is quadratic at worst. Past this a changed stretch is shown as replaced whole.
 _MAX_MATCHED_LINES = 2000
 _CONTEXT_LINES = 3
+_INDEX = re.compile(r"(^|/)[.:]git/((worktrees|modules)/[^/]+/)?index\Z")
 _GIT_TYPES = {"file": 0o100000, "symlink": 0o120000, "directory": 0o040000, "other": 0}
 
 
@@ -70,10 +71,10 @@ async def _section(source: Source, change: Change, is_protected: bool) -> str:
         header += f"{'deleted' if before else 'new'} file mode {_mode(entry)}\n"
     if change.keeps_content:
         return header
-    if is_protected and is_index(change.path):
-        return f"{header}{_NOT_SHOWN}Git's index, which would track a hidden file differently\n"
     most = _MAX_PROTECTED_BYTES if is_protected else _MAX_FILE_BYTES
     old, new = await _content(source, before, most), await _content(source, after, most)
+    if is_protected and _INDEX.search(change.path) and (new or b"DIRC").startswith(b"DIRC"):
+        return f"{header}{_NOT_SHOWN}Git's index, which would track a hidden file differently\n"
     if is_protected and old is None:
         # What was there is not in the journal. What will be there is what matters.
         old = b""

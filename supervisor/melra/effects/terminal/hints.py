@@ -93,7 +93,7 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
     if "not a git repository" in said:
         yield (
             "the repository, if it lies above the workspace",
-            "Only the workspace is shown. The operator can set MELRA_WORKSPACE to the repository's top folder.",
+            "Only the workspace is shown. The operator can set MELRA_WORKSPACE to the repository's top.",
         )
     if _NO_PRIVILEGES.search(said):
         yield "root's rights", "They are never given. Ask the user to do this outside."
