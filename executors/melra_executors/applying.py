@@ -107,12 +107,27 @@ class _Applier:
     def _require_unfinished(self, pending: list[Change], begun_ns: int) -> None:
         """A set that landed whole and was then reverted looks like one that never did, but for its times."""
 
-        def is_untouched(path: str) -> bool:
-            status = self._seen[path] or self._tree.status(self._tree.nearest_folder(path))
-            return status is not None and status.st_ctime_ns < begun_ns
+        def was_renamed(folder: str) -> bool:
+            # That moves a folder's change time alone, and nothing of what it holds.
+            status = self._seen.get(folder)
+            return status is not None and status.st_mtime_ns < begun_ns <= status.st_ctime_ns
 
-        # Emptying a folder touches it, and removing an empty one again loses nothing.
-        weighty = [path for path, old, new in pending if not (is_folder(old) or same_state(old, new))]
+        def is_untouched(path: str) -> bool:
+            if self._rename and is_carried(path, self._rename):
+                path = self._rename[0]
+            status = self._seen[path] or self._tree.status(self._tree.nearest_folder(path))
+            return bool(status and status.st_ctime_ns < begun_ns) and not any(
+                map(was_renamed, ancestors(path))
+            )
+
+        # For a folder that is there, all that is left is its mode, or its removal once it is empty.
+        weighty = [
+            path
+            for path, old, new in pending
+            if not (
+                same_state(old, new) or (self._tree.is_folder(path) and (is_folder(old) or is_folder(new)))
+            )
+        ]
         if weighty and not any(map(is_untouched, weighty)):
             raise Failure(
                 "changes_may_have_landed",

@@ -15,7 +15,7 @@ _HARMLESS = {
     r"core\.repositoryformatversion": "0",
     r"core\.bare": "false",
     r"core\.(filemode|logallrefupdates|ignorecase|symlinks|precomposeunicode)": _FLAG,
-    r"init\.defaultbranch|push\.default": _NAME,
+    r"init\.defaultbranch|push\.default|core\.(autocrlf|eol)": _NAME,
     r"push\.autosetupremote|rerere\.enabled": _FLAG,
 }
 _HARMLESS_RULES = [(re.compile(key), re.compile(value, re.DOTALL)) for key, value in _HARMLESS.items()]

@@ -53,18 +53,20 @@ class _Graft:
         for above in reversed(ancestors(top)[:-1]):
             if not self._target.is_folder(above):
                 self._make_like_upper(above)
-        waiting = [(top, DIRECTORY, how == REPLACE)]
+        # The top folder itself stays, because a job may have it mounted.
+        for name, _ in self._target.names(top) if how == REPLACE and self._target.is_folder(top) else ():
+            self._remove(child(top, name))
+        waiting = [(top, DIRECTORY)]
         while waiting:
-            path, kind, replaces = waiting.pop()
+            path, kind = waiting.pop()
             if (
                 kind == DIRECTORY
-                and not replaces
                 and self._target.is_folder(path)
-                and not self._is_opaque(path)
+                and (path == top or not self._is_opaque(path))
             ):
                 if path != ".":
                     self._take_mode(path)
-                waiting += [(child(path, name), inner, False) for name, inner in self._upper.names(path)]
+                waiting += [(child(path, name), inner) for name, inner in self._upper.names(path)]
             elif kind == OTHER:
                 self._remove(path)
             else:

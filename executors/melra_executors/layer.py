@@ -45,6 +45,7 @@ class Layer:
         self._scratch = scratch
         # Filled in by `changes`: the scratch folders that it left out, and what is to become of each.
         self.grafts: list[tuple[str, str]] = []
+        self._split: set[str] = set()
         self._hidden = set(hidden)
         # Likewise: the hidden paths that the command removed or replaced. They are not even read.
         self.spared: set[str] = set()
@@ -68,8 +69,13 @@ class Layer:
                     )
                 if self._spares(path):
                     continue
-                if kind == DIRECTORY and path in self._scratch and self._has_room_for_folder(path):
-                    self.grafts.append((path, REPLACE if opaque else MERGE))
+                if (
+                    kind == DIRECTORY
+                    and self._is_scratch(path, replaced=opaque)
+                    and self._has_room_for_folder(path)
+                ):
+                    replaces = opaque or self._attribute(path, "opaque") == b"y"
+                    self.grafts.append((path, REPLACE if replaces and self._lower.status(path) else MERGE))
                     continue
                 if kind == OTHER:
                     # A whiteout. A new socket or FIFO ends with its sandbox, which comes to the same.
@@ -83,6 +89,31 @@ class Layer:
                     waiting.append((path, opaque or self._attribute(path, "opaque") == b"y"))
                 elif is_folder(before):
                     yield from self._emptying(path)
+
+    def _is_scratch(self, folder: str, *, replaced: bool) -> bool:
+        """A repository in a scratch folder is the user's work. Only the folders beside it stay scratch."""
+        if not (parent(folder) in self._split or folder in self._scratch):
+            return False
+        if not self._reaches_repository(folder, replaced):
+            return True
+        if not self._lower.status(child(folder, ".git")):
+            self._split.add(folder)
+        return False
+
+    def _reaches_repository(self, top: str, replaced: bool) -> bool:
+        waiting = [(top, replaced)]
+        while waiting:
+            folder, whole = waiting.pop()
+            if not self._lower.is_folder(folder):
+                continue
+            if self._lower.status(child(folder, ".git")):
+                return True
+            whole = whole or not self._upper.is_folder(folder) or self._attribute(folder, "opaque") == b"y"
+            names = (self._lower if whole else self._upper).names(folder)
+            waiting += [
+                (child(folder, name), whole) for name, kind in names if kind == DIRECTORY or not whole
+            ]
+        return False
 
     def _spares(self, path: str) -> bool:
         if path in self._hidden and self._lower.status(path):
@@ -101,7 +132,7 @@ class Layer:
         return all(status is None or stat.S_ISDIR(status.st_mode) for status in found)
 
     def _goes_unrecorded(self, path: str) -> bool:
-        if not (path in self._scratch and self._lower.is_folder(path)):
+        if not (self._is_scratch(path, replaced=True) and self._lower.is_folder(path)):
             return False
         held = [self._lower.status(below) for below, _ in islice(self._lower.walk(path), _SMALL_SCRATCH + 1)]
         size = sum(status.st_size for status in held if status)

@@ -232,15 +232,15 @@ def protected_changes(
         if before and after and change.keeps_content and before.mode == after.mode:
             return True
         # An empty folder runs nothing, and neither do the samples that `git init` writes.
-        if before is None and (is_folder(after) or protection.is_unused_sample(path)):
+        if not (before and after) and (is_folder(before or after) or protection.is_unused_sample(path)):
             return True
         sides = [entry for entry in (before, after) if entry]
-        if not protection.is_git_config(path) or after is None:
+        if not protection.is_git_config(path):
             return False
         if any(entry.type != FILE or entry.size > _MAX_CONFIG_BYTES for entry in sides):
             return False
         old = b"".join(tree.content(path)) if before else b""
-        return gitconfig.is_harmless_change(old, b"".join(new_content(path, after)))
+        return gitconfig.is_harmless_change(old, b"".join(new_content(path, after)) if after else b"")
 
     def is_covered(change: Change) -> bool:
         # A link can stand for a folder, so a pattern for folders covers it too.

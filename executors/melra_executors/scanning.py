@@ -14,7 +14,7 @@ from melra_executors.ripgrep import MAX_FILE_BYTES, Match
 from melra_executors.tree import Tree
 
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\]")
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?+\]?+(?>(?:\[:[a-z]+:\]|\\.|[^\]])*)\]")
 _NAMED_CLASS = re.compile(r"\[:([a-z]+):\]")
 _NAMED = {
     "alnum": "0-9A-Za-z",

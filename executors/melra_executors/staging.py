@@ -5,11 +5,21 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 
-from melra_executors.changes import FILE, MAX_CHANGES, MAX_SET_PATH_CHARS, SYMLINK, Change, Entry, within
+from melra_executors.changes import (
+    FILE,
+    MAX_CHANGES,
+    MAX_SET_PATH_CHARS,
+    SYMLINK,
+    Change,
+    Entry,
+    ancestors,
+    within,
+)
 from melra_executors.failure import Failure
 from melra_executors.job import Job
 from melra_executors.pipe import CHUNK_BYTES
 from melra_executors.protection import protected_changes
+from melra_executors.scratch import may_be_scratch
 
 _ROWS_PER_FRAME = 500
 
@@ -60,6 +70,11 @@ def stage(
     protected = [change.path for change in changes if change.path in shown]
 
     source, destination = rename or ("", "")
+    # A scratch folder may be emptied with no record, so it is no safe place for the only copy.
+    if rename and any(
+        may_be_scratch(job.setup, folder) for folder in (destination, *ancestors(destination)[:-1])
+    ):
+        source = ""
     news: dict[str, tuple[str, Entry]] = {}
     olds: dict[str, tuple[str, Entry]] = {}
     for path, before, after in (change for change in changes if not change.keeps_content):

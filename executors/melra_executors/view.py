@@ -100,9 +100,9 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
         _mount_linked(setup, view == "overlay", gits)
         if ".git" in request["hidden"]:
             linux.cover(setup["linked"][1])
-    hidden = tuple(f"{workspace}/{path}/" for path in request["hidden"])
     for folder in (*setup["masked"], BACKSTAGE):
-        if not f"{folder}/".startswith(hidden):
+        # It is absent if it lies in a hidden folder.
+        if os.path.lexists(folder):
             linux.cover(folder)
     return {"startedNs": started_ns, "bound": live or bool(request["direct"])}
 

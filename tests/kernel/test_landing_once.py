@@ -2,13 +2,15 @@
 
 import fcntl
 import os
+import shutil
 from contextlib import contextmanager
 
 import pytest
 
+from melra.store.home import workspace_folder
 from melra.workspace import lock
 from tests.support.records import chain, ending, files, status, tasks
-from tests.support.site import CALLER, file, request
+from tests.support.site import CALLER, command, file, request
 
 # The applier has finished, and the store does not know it.
 LANDED = "committing verifying applied"
@@ -42,9 +44,34 @@ def test_recovery_lands_what_never_did_and_says_so(supervisors, site, name):
     assert (receipt["status"], receipt["recovered"], files(site)) == ("verified_success", True, after)
 
 
+@pytest.mark.parametrize(
+    "operation", [file("move", "a", destination="b"), file("delete", "a", recursive=True)]
+)
+def test_recovery_leaves_a_folder_that_the_user_has_moved_back(supervisors, site, operation):
+    site.put("a/x", "old")
+    spare = shutil.copytree(site.workspace / "a", site.folder / "spare")
+    assert supervisors.run(site, request(operation), at=LANDED).signalled_at
+    (site.workspace / "b" if "destination" in operation else spare).rename(site.workspace / "a")
+    supervisors.run(site)
+    assert (tasks(site)[0]["status"], files(site)) == ("recovery_required", {"a/x": "old"})
+
+
+async def test_no_job_can_take_the_lock(site):
+    site.use_preset("coding")
+    async with site.kernel() as agent:
+        job = await agent.ok(command("flock", ".", "sh", "-c", "echo held; sleep 600", action="start"))
+        asking = {"kind": "terminal", "action": "output", "jobId": job["output"]["jobId"], "pollMs": 30_000}
+        assert (await agent.ok(asking))["output"]["stdout"] == "held\n"
+        await agent.ok(file("write", "a", content="x"), budget={"maxDurationMs": 20_000})
+        site.use_preset("coding", mutations="deny")
+        await agent.ok({"kind": "terminal", "action": "stop", "jobId": job["output"]["jobId"]})
+
+
 @contextmanager
 def locked(site):
-    fd = os.open(site.workspace, os.O_RDONLY)
+    folder = workspace_folder(site.home, site.workspace)
+    folder.mkdir(parents=True, exist_ok=True)
+    fd = os.open(folder / "lock", os.O_CREAT)
     fcntl.flock(fd, fcntl.LOCK_SH)
     try:
         yield

@@ -1,7 +1,11 @@
 """An edit to the policy file counts at once, in a supervisor that is running."""
 
+import pytest
+import trio
+
+from melra.effects.terminal import running
 from tests.support.records import chain, ending, files, refused
-from tests.support.site import command, file
+from tests.support.site import command, file, sh
 
 WRITE = file("write", "a", content="x")
 
@@ -53,3 +57,38 @@ async def test_the_sandbox_cannot_be_turned_off_without_a_restart(site):
             site.set_policy(**change)
             with refused("policy_needs_restart"):
                 await agent.plan(WRITE)
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ({"version": "2"}, "verified_success"),
+        ({"mutations": "deny"}, "policy_blocked"),
+        ({"mutations": "confirm"}, "awaiting_approval"),
+        ({"sandbox": {"protected": ["a"]}}, "awaiting_approval"),
+    ],
+)
+async def test_an_edit_made_while_a_command_runs_decides_on_its_changes(site, monkeypatch, change, status):
+    async def edit_the_policy(*_):
+        site.use_preset("coding", **change)
+
+    site.use_preset("coding")
+    # The first thing that follows the command's end.
+    monkeypatch.setattr(running, "keep_caches", edit_the_policy)
+    async with site.kernel() as agent:
+        done = await agent.do(sh("printf x > a"))
+    assert (done["task"]["status"], files(site)) == (
+        status,
+        {"a": "x"} if status == "verified_success" else {},
+    )
+
+
+async def test_a_raised_limit_on_the_journal_counts_at_once(site):
+    site.use_preset("coding", journal={"maxBytes": 1 << 20})
+    site.put("large", "x" * (3 << 20))
+    async with site.kernel() as agent:
+        site.use_preset("coding")
+        task = (await agent.ok(file("delete", "large")))["task"]
+        # Long enough for retention to have looked.
+        await trio.sleep(0.6)
+        await agent.ok({"kind": "history", "action": "undo", "taskId": task["id"]})

@@ -43,7 +43,6 @@ def test_intent_to_write_directly_is_durable(supervisors, site):
 async def test_a_half_applied_set_is_rolled_forward(supervisors, site):
     task = crash(supervisors, site, "committed running applying")
     (site.workspace / "gone.txt").unlink()
-    site.put("a.txt", "new")
     async with site.kernel() as agent:
         assert ending(await status(agent, task)) == ("verified_success", None)
     assert files(site) == COMMAND.after

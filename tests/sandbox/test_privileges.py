@@ -60,7 +60,7 @@ async def test_the_supervisor_passes_on_only_harmless_variables(site):
     for_tools = [f"{rule['name']}={rule['value']}" for rule in layouts()["set"]]
     # These are set if the system has cargo and uv.
     variables -= {f"CARGO_HOME={site.user_home}/.cargo", "UV_CACHE_DIR=/run/home/.uv-cache"}
-    assert variables == {"TERM=dumb", "HOME=/run/home", f"PATH={SYSTEM_PATH}", *for_tools}
+    assert variables == {"TERM=dumb", "HOME=/run/home", f"PATH={SYSTEM_PATH}", "GIT_EDITOR=true", *for_tools}
 
 
 @pytest.mark.parametrize("view", VIEWS)

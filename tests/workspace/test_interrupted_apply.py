@@ -4,7 +4,9 @@ import itertools
 from pathlib import Path
 
 import pytest
+import trio
 
+from melra.contract.times import stamp
 from melra.sandbox import bubblewrap
 from melra.workspace import landing
 from tests.support.site import file
@@ -68,12 +70,22 @@ def appliers(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-async def test_an_applier_killed_at_any_step_is_rolled_forward_to_the_same_tree(site, appliers, name):
+async def test_an_applier_killed_at_any_step_is_rolled_forward_to_the_same_tree(
+    site, appliers, monkeypatch, name
+):
     operation, always = CASES[name]
+    roll_forward, begun = landing.roll_forward, []
+    # As after a restart, which is stricter: every real state must show that the set is unfinished.
+    monkeypatch.setattr(
+        landing, "roll_forward", lambda pool, journalled: roll_forward(pool, journalled, begun[-1])
+    )
 
     async def outcome(agent, *faults):
         sh(site.workspace, f"find . -mindepth 1 -delete; {START}")
         appliers.expect(*(fault | always for fault in (*faults, {})))
+        # Files are stamped from a clock that lags by up to a tick.
+        begun.append(stamp())
+        await trio.sleep(0.02)
         await agent.ok(operation)
         return snapshot(site.workspace, times=name != "write")
 

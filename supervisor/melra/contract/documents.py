@@ -32,7 +32,7 @@ _ENCODING_BY_ZEROS: Final = {
 
 # Each scan matches strings first, to step over their contents. Strings and comments match even when
 # unclosed, which keeps the scans linear.
-_STRING: Final = r'"(?:[^"\\\n]++|\\.)*+"?'
+_STRING: Final = r'"(?>(?:[^"\\\n]+|\\.)*)"?'
 _COMMENTS: Final = re.compile(rf"{_STRING}|(?P<line>//.*)|(?P<block>/\*(?s:.*?)(?:\*/|(?P<unclosed>\Z)))")
 _TRAILING_COMMAS: Final = re.compile(rf"{_STRING}|[\[{{]\s*+,|(?P<comma>,)(?=\s*+[\]}}])")
 _BRACKETS: Final = re.compile(rf"{_STRING}|(?P<opening>[\[{{])|(?P<closing>[\]}}])")

@@ -88,6 +88,8 @@ class Attempt:
     resources: AsyncExitStack
     # Stores `progress()` durably. Raises if the task has been cancelled.
     checkpoint: Callable[["Attempt"], Awaitable[None]]
+    # For an effect that took long, before it takes the landing lock. Raises if policy has turned against it.
+    reconsider: Callable[[], Awaitable[None]]
     sandbox: JsonObject | None = None
     # Whether the world may have changed in a way that no change set holds.
     escaped: bool = False

@@ -151,7 +151,17 @@ class UndoHandler:
         if not attempt.staged.change_set.changes:
             raise _nothing()
         attempt.output = _output(span, len(attempt.staged.change_set.changes), reversal.kept)
+        if scratch := await surroundings.store.read(partial(_scratch_of, span)):
+            attempt.output["scratchNotUndone"] = scratch
         attempt.output_needs_changes = True
+
+
+def _scratch_of(span: Span, records: Records) -> list[str]:
+    receipts = (
+        each for task in span.task_ids[-_MAX_LISTED_TASKS:] for each in records.chain.of_task(task, "receipt")
+    )
+    folders = outermost(folder for receipt in receipts for folder in receipt.get("scratch", ()))
+    return sorted(folders, key=lambda folder: folder.count("/"))[:20]
 
 
 async def _supply(channel: Channel, span: Span, message: JsonObject) -> None:

@@ -16,9 +16,10 @@ from melra.contract.states import Event
 from melra.effects.handler import Attempt, Handler, Stopped, Surroundings
 from melra.kernel.breaker import Breaker
 from melra.kernel.outcomes import Executed
+from melra.kernel.planning import Planner
 from melra.kernel.run import CANCELLED, Run
 from melra.kernel.settling import Settler
-from melra.policy.holds import object_to_changes
+from melra.policy.holds import Objection, object_to_changes
 from melra.sandbox.channel import ExecutorFault
 from melra.store.database import StoreUnavailable
 from melra.workspace.landing import UNKNOWN_FIX
@@ -26,10 +27,17 @@ from melra.workspace.landing import UNKNOWN_FIX
 _RETRY_PAUSE_SECONDS = 0.02
 
 
+class _Denied(MelraError):
+    """The policy changed while the effect ran, and no longer allows it."""
+
+
 class Execution:
-    def __init__(self, surroundings: Surroundings, handlers: Mapping[str, Handler], settler: Settler) -> None:
+    def __init__(
+        self, surroundings: Surroundings, handlers: Mapping[str, Handler], planner: Planner, settler: Settler
+    ) -> None:
         self._surroundings = surroundings
         self._handlers = handlers
+        self._planner = planner
         self._settler = settler
         self._breaker = Breaker(surroundings.policy.circuit_breaker)
 
@@ -39,7 +47,13 @@ class Execution:
         async with AsyncExitStack() as resources:
             task, checkpoint = run.task, partial(self._settler.checkpoint, run)
             attempt = Attempt(
-                task.id, task.owner, run.plan, task.approved_by is not None, resources, checkpoint
+                task.id,
+                task.owner,
+                run.plan,
+                task.approved_by is not None,
+                resources,
+                checkpoint,
+                partial(self._reconsider, run),
             )
             failure = await self._perform(run, attempt)
             progress = attempt.progress()
@@ -58,7 +72,17 @@ class Execution:
                 self._surroundings.policy, changes.changes, changes.protected, shown, unasked_and_final=final
             ):
                 return await self._settler.hold(run, progress, staged, objection)
+            if run.newly_asks:
+                everything = Objection(run.newly_asks, [change.path for change in changes.changes])
+                return await self._settler.hold(run, progress, staged, everything)
             return await self._settler.apply(run, progress, staged, attempt.applier)
+
+    async def _reconsider(self, run: Run) -> None:
+        verdict = await self._planner.second_thoughts(run.task, run.plan)
+        if verdict and verdict.advice:
+            raise _Denied(verdict.decision.reason, verdict.advice.cause, verdict.advice.fix)
+        if verdict and verdict.decision.outcome == "confirm" and not run.task.approved_by:
+            run.newly_asks = verdict.decision.reason
 
     async def _perform(self, run: Run, attempt: Attempt) -> tuple[Event, MelraError] | None:
         """Run the effect within its budget. Returns how it ended, unless it ended well."""
@@ -73,6 +97,8 @@ class Execution:
             with run.scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 await self._with_retries(run, attempt, 0 if effect.mutates else budget.max_retries)
+        except _Denied as denial:
+            return Event.DENIED, denial
         except MelraError as error:
             if error.code == CANCELLED.code:
                 return Event.CANCELLED, error

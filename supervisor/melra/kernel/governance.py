@@ -1,6 +1,7 @@
 """The policy in force. Its file is looked at before every decision, so an edit counts at once."""
 
 import os
+from contextlib import nullcontext
 
 import trio
 
@@ -61,18 +62,15 @@ class Governance:
                 "The policy now names another workspace or sandbox backend than the supervisor started with.",
                 "Restart it, or change the policy back.",
             )
-        await surroundings.store.write(lambda records: record_policy(records, settings))
-        if (new.sandbox, new.preset, settings.policy_path) != (
-            old.policy.sandbox,
-            old.policy.preset,
-            old.policy_path,
-        ):
-            layout = lay_out(settings)
-            # Under the lock, since the standing sandboxes end, and one of them may be applying a set.
-            async with surroundings.landing:
+        same_layout = (new.sandbox, new.preset) == (old.policy.sandbox, old.policy.preset)
+        layout = None if same_layout and settings.policy_path == old.policy_path else lay_out(settings)
+        # Under the lock, since the standing sandboxes end, and one of them may be applying a set.
+        async with surroundings.landing if layout else nullcontext():
+            await surroundings.store.write(lambda records: record_policy(records, settings))
+            if layout:
                 surroundings.pool.rebuild(layout.backend, layout.site, layout.patterns)
-            surroundings.paths, surroundings.toolchains = layout.paths, layout.toolchains
-            surroundings.protected = layout.patterns["protected"]
+                surroundings.paths, surroundings.toolchains = layout.paths, layout.toolchains
+                surroundings.protected = layout.patterns["protected"]
         self._settings, surroundings.policy, self.digest = settings, new, digest(new.to_json())
 
     def describe(self) -> JsonObject:

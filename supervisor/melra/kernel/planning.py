@@ -59,6 +59,14 @@ class Planner:
         uses = {name: records.grants.count(name, besides_task=task_id) for name in metered}
         return decide(self._governance.policy, proposal, uses, at)
 
+    async def second_thoughts(self, task: Task, plan: Plan) -> Verdict | None:
+        """The verdict on a running task's changes, if the policy is not the one that it started under."""
+        await self._governance.refresh()
+        if self._governance.digest == task.policy_digest:
+            return None
+        proposal = Proposal(plan.request, plan.effect, (plan.effect.target,), undoable=True)
+        return await self._store.read(lambda records: self.decide(records, proposal, now(), task.id))
+
     async def plan(self, request: Request, owner: str) -> tuple[Task, Plan]:
         proposal = await self.propose(request, owner)
         verdict = await self._store.read(lambda records: self.decide(records, proposal, now()))

@@ -27,6 +27,8 @@ class Run:
     # Its first supervisor died, and this one adopted it.
     recovered: bool = False
     attempts: int = 0
+    # Why its changes need approval after all, if the policy has changed since it started.
+    newly_asks: str | None = None
     # It has stopped short of an outcome, and its lease is still to be given up.
     abandoned: bool = False
     # Callers of `execute` who are still there to be given the output.

@@ -21,6 +21,7 @@ from melra.kernel.runs import Runs
 from melra.kernel.settings import Settings
 from melra.kernel.settling import Settler
 from melra.sandbox.pool import open_pool
+from melra.store.home import workspace_folder
 from melra.store.store import Records, open_store
 from melra.workspace.lock import WorkspaceLock
 from melra.workspace.retention import Retention
@@ -62,7 +63,7 @@ async def open_kernel(
                     layout.patterns["protected"],
                     surveyor,
                     background,
-                    WorkspaceLock(settings.workspace),
+                    WorkspaceLock(workspace_folder(settings.home, settings.workspace)),
                 )
                 handlers = {handler.kind: handler for handler in (kind(surroundings) for kind in kinds)}
                 async with _assembled(settings, surroundings, handlers, rehearsal=rehearsal) as kernel:
@@ -79,10 +80,13 @@ async def _assembled(
     store, workspace = surroundings.store, str(settings.workspace)
     governance = Governance(settings, surroundings)
     planner = Planner(surroundings, governance, handlers)
-    retention = Retention(store, workspace, settings.policy.journal)
+    retention = Retention(store, workspace, lambda: surroundings.policy.journal)
     settler = Settler(surroundings, retention)
     recovery = Recovery(surroundings, settler)
-    admission, execution = Admission(store, governance, planner), Execution(surroundings, handlers, settler)
+    admission, execution = (
+        Admission(store, governance, planner),
+        Execution(surroundings, handlers, planner, settler),
+    )
     async with trio.open_nursery() as nursery:
         runs = Runs(store, recovery, retention, nursery)
         try:

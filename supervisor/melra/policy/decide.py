@@ -79,7 +79,8 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
     # An obstacle keeps default evidence from being filled in, and is then the better reason.
     if effect.mutates and not request.required_evidence and not proposal.obstacle:
         return deny(_NO_EVIDENCE)
-    if effect.mutates and policy.mutations == "deny":
+    # An operator who has just forbidden changes does not mean to keep a job running.
+    if effect.mutates and policy.mutations == "deny" and effect.capability != "terminal.stop":
         return deny(_MUTATIONS_DISABLED)
     # Under other presets such a write is like a command's: held if Git would run or obey it.
     guards_git = policy.preset == "careful" and isinstance(request.operation, FileOperation)

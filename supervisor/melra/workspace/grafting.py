@@ -11,6 +11,7 @@ import trio
 from melra.contract.errors import MelraError
 from melra.contract.wire import Wire
 from melra.sandbox.pool import Pool
+from melra.workspace.lock import WorkspaceLock
 from melra_executors.failure import os_failure
 from melra_executors.grafting import MERGE
 
@@ -39,7 +40,7 @@ async def graft(pool: Pool, grafts: Sequence[Graft]) -> None:
         await executor.channel.result(_Grafted)
 
 
-async def keep_caches(pool: Pool, layers: Path) -> None:
+async def keep_caches(pool: Pool, layers: Path, lock: WorkspaceLock) -> None:
     """Add what a command put in its caches to the workspace's own. Failing to costs only time."""
     grafts = []
     for cache in pool.site.furnishings.caches:
@@ -48,5 +49,7 @@ async def keep_caches(pool: Pool, layers: Path) -> None:
             if os.listdir(upper):
                 grafts.append(Graft(upper, pool.site.caches / cache.name, [(".", MERGE)]))
     if grafts:
-        with trio.CancelScope(shield=True), suppress(MelraError):
-            await graft(pool, grafts)
+        with suppress(MelraError):
+            async with lock:
+                with trio.CancelScope(shield=True):
+                    await graft(pool, grafts)

@@ -1,4 +1,4 @@
-"""One change set at a time in a workspace, whichever supervisor it belongs to."""
+"""One change set at a time in a workspace, whichever of a home's supervisors it belongs to."""
 
 import fcntl
 import os
@@ -16,21 +16,28 @@ WAIT_SECONDS = 100.0
 class WorkspaceLock:
     """Taken before a set is journalled, so a task that waits for it can still be cancelled."""
 
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
+    def __init__(self, folder: Path) -> None:
+        """`folder` is in the home, where no sandbox can take the lock."""
+        self._folder = folder
         self._turn = trio.Lock()
         self._fd = -1
 
     async def __aenter__(self) -> None:
         await self._turn.acquire()
         try:
-            self._fd = os.open(self._workspace, os.O_RDONLY | os.O_DIRECTORY)
+            self._fd = self._open()
             await self._lock()
         except BaseException as error:
             await self.__aexit__()
             if isinstance(error, OSError):
-                raise MelraError.of(os_failure(error.errno, ".")) from None
+                raise MelraError.of(os_failure(error.errno, str(self._folder))) from None
             raise
+
+    def _open(self) -> int:
+        if not self._folder.is_dir():
+            for folder in (self._folder.parent, self._folder):
+                folder.mkdir(0o700, exist_ok=True)
+        return os.open(self._folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
 
     async def _lock(self) -> None:
         pause = 0.001
@@ -42,8 +49,8 @@ class WorkspaceLock:
                     await trio.sleep(pause := min(pause * 2, 0.02))
         raise MelraError(
             "workspace_locked",
-            "Another program holds a lock on the workspace folder, so nothing was applied.",
-            "End that program (`lslocks` names it), then ask again.",
+            "Another supervisor has kept the workspace locked, so nothing was applied.",
+            "End that process (`lslocks` names it), then ask again.",
         )
 
     async def __aexit__(self, *_: object) -> None:

@@ -1,5 +1,6 @@
 """Keep a workspace's journal within its limits on size and age."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
@@ -15,10 +16,11 @@ _SLACK = 1 / 20
 
 
 class Retention:
-    def __init__(self, store: Store, workspace: str, limits: JournalLimits) -> None:
+    def __init__(self, store: Store, workspace: str, limits: Callable[[], JournalLimits]) -> None:
         self._store = store
         self._workspace = workspace
         self._limits = limits
+        self._applied: JournalLimits | None = None
         self._added_bytes = 0
         self._due = float("-inf")
 
@@ -26,10 +28,15 @@ class Retention:
         self._added_bytes += size_bytes
 
     async def apply_if_due(self) -> None:
-        limits = self._limits
-        if self._added_bytes <= limits.max_bytes * _SLACK and trio.current_time() < self._due:
+        limits = self._limits()
+        if (
+            limits == self._applied
+            and self._added_bytes <= limits.max_bytes * _SLACK
+            and trio.current_time() < self._due
+        ):
             return
         self._added_bytes, self._due = 0, trio.current_time() + _LOOK_SECONDS
+        self._applied = limits
         oldest = stamp(now() - timedelta(days=limits.max_age_days))
         for task_id in await self._store.read(
             lambda records: records.journal.past_limits(self._workspace, limits.max_bytes, oldest)

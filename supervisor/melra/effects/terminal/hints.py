@@ -90,6 +90,8 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
         )
     if _NO_NAMESPACES.search(said):
         yield "namespaces and tracing", "Neither is ever allowed. Turn off the program's own sandbox."
+    if "hardlink different from source" in said:
+        yield "hard links to the workspace's files", "Clone with `--no-hardlinks`."
     if "not a git repository" in said:
         yield (
             "the repository, if it lies above the workspace",

@@ -191,7 +191,7 @@ class Job:
 
     def output(self, cursor: int, max_chars: int | None = None) -> JsonObject:
         found = self.status() | self.transcript.since(cursor, max_chars)
-        if self.ending and self.ending.status > 0:
+        if self.ending is None or self.ending.status > 0:
             # What went wrong may have been printed before the cursor.
             said = self.transcript.since(0)
             found |= self.launch.hints(*(said[name] for name in STREAMS))

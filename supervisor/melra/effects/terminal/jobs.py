@@ -136,7 +136,7 @@ class Jobs:
             raise
         await job.sandbox.end()
         if job.ending and not job.ending.ended_by and job.ending.status >= 0:
-            await keep_caches(self._surroundings.pool, job.sandbox.layers)
+            await keep_caches(self._surroundings.pool, job.sandbox.layers, self._surroundings.landing)
 
     async def _guard(self, job: Job, lease: Lease) -> None:
         renewed, rest = trio.current_time(), 0.0

@@ -103,6 +103,8 @@ class Launch:
         surroundings, operation, footprint = self.surroundings, self.operation, self.footprint
         live = self.is_job or footprint.direct == ["."]
         terminal = _TERMINAL | ({} if self.interactive else _NOBODY_TO_PAGE) if operation.pty else {}
+        # With nobody to type, an editor would wait until the time limit. Git then keeps the message it has.
+        terminal |= {} if self.interactive else {"GIT_EDITOR": "true"}
         folders = [surroundings.paths.locate(path) for path in operation.writes or () if path.endswith("/")]
         return {
             "type": "run",

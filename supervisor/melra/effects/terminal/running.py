@@ -19,6 +19,7 @@ from melra.workspace.grafting import Graft, graft, keep_caches
 from melra.workspace.receiving import ExecutorPath
 from melra_executors.changes import LINKED, MAX_CHANGES, within
 from melra_executors.failure import printable
+from melra_executors.grafting import MERGE
 
 _MAX_BYTES_PER_CHAR = 4
 _MAX_SCRATCH_LISTED = 100
@@ -49,7 +50,7 @@ async def run_command(surroundings: Surroundings, attempt: Attempt, operation: T
         attempt.escaped = False
         if attempt.plan.effect.mutates:
             await sandbox.end()
-            await keep_caches(surroundings.pool, sandbox.layers)
+            await keep_caches(surroundings.pool, sandbox.layers, surroundings.landing)
         if footprint.write and any(_holds_anything(sandbox.layers / name) for name in ("upper", "git-upper")):
             attempt.output |= await _collect(launch, attempt, sandbox, ending.started_ns)
 
@@ -62,6 +63,7 @@ def _holds_anything(folder: Path) -> bool:
 
 
 async def _collect(launch: Launch, attempt: Attempt, sandbox: Sandbox, started_ns: int) -> JsonObject:
+    await attempt.reconsider()
     surroundings, site = launch.surroundings, launch.surroundings.pool.site
     await attempt.resources.enter_async_context(surroundings.landing)
     request = {
@@ -87,7 +89,9 @@ async def _collect(launch: Launch, attempt: Attempt, sandbox: Sandbox, started_n
         # Half a graft would leave a broken `node_modules`, so nothing cuts one short.
         with trio.CancelScope(shield=True):
             await graft(surroundings.pool, [Graft(sandbox.layers / "upper", site.workspace, found.grafts)])
-    return {"keptHidden": list(map(printable, found.kept))} if found.kept else {}
+    lost = [path for path, how in found.grafts if how != MERGE][:_MAX_SCRATCH_LISTED]
+    noted = {"keptHidden": found.kept, "scratchRemovedForGood": lost}
+    return {name: list(map(printable, paths)) for name, paths in noted.items() if paths}
 
 
 def _output(launch: Launch, attempt: Attempt, ending: Ending, streams: bytes) -> JsonObject:
