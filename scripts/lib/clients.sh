@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# The real MCP clients that the tests drive, and a Node.js for them: Gemini CLI needs a newer one than Debian 12 has.
+
+CLIENTS=$CHECKOUT/.tools/clients
+CLIENT_PINS=$CHECKOUT/tests/clients_real
+
+clients_wanted() { { uname -m && cat "$CLIENT_PINS/package-lock.json"; } | sha256sum; }
+
+# The builds are optional packages, one for each processor, and npm says nothing when one fails to arrive.
+link_clients() (
+    cd "$1" && mkdir bin && cd bin || exit
+    for program in ../node_modules/{.bin/{codex,gemini},@anthropic-ai/claude-code-linux-*/claude} \
+        ../node_modules/{node-linux-*/bin/node,opencode-linux-*/bin/opencode}; do
+        [[ -x $program ]] && ln -s "$program" . || exit
+    done
+    compgen -G '../node_modules/@openai/codex-linux-*' >/dev/null
+)
+
+install_clients_into() (
+    if [[ -s $CA_STORE ]]; then export NODE_EXTRA_CA_CERTS=${NODE_EXTRA_CA_CERTS:-$CA_STORE}; fi
+    # No install scripts: nothing of a client's runs outside the tests' network namespace.
+    cp "$CLIENT_PINS"/package{,-lock}.json "$1" && cd "$1" &&
+        npm ci --include=optional --ignore-scripts --no-audit --no-fund --loglevel=error >&2 &&
+        link_clients "$1"
+)
+
+ensure_clients() {
+    local wanted staging
+    wanted=$(clients_wanted)
+    if grep -qsxF "$wanted" "$CLIENTS/stamp"; then return; fi
+
+    has_program npm || die "The tests need npm, to install the MCP clients that they drive."
+    say "Installing Claude Code, Codex, Gemini CLI, OpenCode and Node.js from npm into $CLIENTS (1.2 GB)"
+    mkdir -p "$CHECKOUT/.tools"
+    staging=$(mktemp -d "$CHECKOUT/.tools/staging.XXXXXX")
+    if ! install_clients_into "$staging"; then
+        rm -rf "$staging"
+        die "The clients could not be installed. They need x86-64 or arm64 with glibc. Check that npm can reach its registry, then try again."
+    fi
+    echo "$wanted" >"$staging/stamp"
+    chmod -R a+rX "$staging"
+    rm -rf "$CLIENTS"
+    mv "$staging" "$CLIENTS"
+}
