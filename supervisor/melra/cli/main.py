@@ -20,6 +20,7 @@ app = App(
 )
 # Each is imported only when it is used.
 _MODULES = (
+    *("setup", "init"),
     *("serve", "run", "approve", "resolve", "inspect", "diff", "undo"),
     *("export", "verify", "key", "policy", "demo"),
 )

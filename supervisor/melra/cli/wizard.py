@@ -1,0 +1,139 @@
+"""Setup's questions. Nothing is written until the last one has been answered."""
+
+import json
+import os
+import re
+import sys
+import termios
+from collections.abc import Sequence
+
+from melra.cli import shell
+from melra.clients.catalog import CLIENTS
+from melra.clients.model import Client
+from melra.clients.planning import Plan, Planner
+from melra.clients.values import ABSENT, dotted, quoted
+from melra.contract.errors import MelraError
+from melra.policy.model import Preset
+
+_PRESETS: dict[Preset, str] = {
+    "coding": "asks only for what cannot be undone (recommended)",
+    "careful": "asks for every change",
+    "ci": "never asks",
+}
+_LINE_BYTES = 4096
+
+
+def ask_to_install(
+    planner: Planner, preset: Preset | None, has_policy: bool, disable_builtin_tools: bool
+) -> tuple[list[Plan], Preset | None]:
+    """A question that a flag or an existing policy has answered is not asked."""
+    _say(f"Setting up MELRA in {planner.host.workspace}")
+    clients = _ask_clients([client for client in CLIENTS.values() if planner.host.has(client)])
+    if preset is None and not has_policy:
+        preset = _ask_preset()
+    switchable = ", ".join(client.title for client in clients if client.builtin_tools)
+    if switchable and not disable_builtin_tools:
+        _say("", "An agent that keeps its own shell and edit tools can go around MELRA.")
+        disable_builtin_tools = _agrees(f"Turn them off in {switchable}?", default=False)
+    plans = []
+    for client in clients:
+        try:
+            disable = disable_builtin_tools and client.builtin_tools is not None
+            plans.append(planner.install(client, disable_builtin_tools=disable))
+        except MelraError as error:
+            if len(clients) == 1:
+                raise
+            _say("", f"{client.title} is left out. {error.advice}")
+    if not plans:
+        raise _declined("No client's file can be changed.")
+    policy = [] if has_policy else [f"Policy: create {planner.home}/policy.json, with the preset `{preset}`"]
+    ask_to_proceed(plans, policy)
+    return plans, preset
+
+
+def ask_to_proceed(plans: Sequence[Plan], more: Sequence[str] = ()) -> None:
+    if lines := [*more, *(line for plan in plans if plan.config_path for line in preview(plan))]:
+        _say("", *lines, "")
+        if not _agrees("Make these changes?", default=True):
+            raise _declined("You said no.")
+
+
+def preview(plan: Plan) -> list[str]:
+    """By key, and not as a diff, whose context would put other servers' tokens on the screen."""
+    if plan.config_path is None:
+        return json.dumps(plan.config, indent=2, ensure_ascii=False).split("\n") if plan.config else []
+    lines = []
+    for change in plan.changes:
+        if change.is_needed:
+            verb = "create" if change.before is None else "delete" if change.after is None else "change"
+            lines.append(f"{plan.client.title}: {verb} {change.path}")
+            for keys, value in change.differences:
+                lines += _described(keys, value)
+    return lines
+
+
+def _described(keys: tuple[str | int, ...], value: object) -> list[str]:
+    if value is ABSENT:
+        return [f"  - {dotted(keys)}"]
+    if isinstance(value, dict) and value:
+        return [line for key, each in value.items() for line in _described((*keys, key), each)]
+    return [f"  + {dotted(keys)} = {quoted(value)}"]
+
+
+def _ask_clients(installed: Sequence[Client]) -> list[Client]:
+    listed = [f"  {number}. {client.title} ({client.name})" for number, client in enumerate(installed, 1)]
+    _say("", "These clients are installed:" if installed else "No MCP client was found.", *listed)
+    known = {**CLIENTS, **{str(number): client for number, client in enumerate(installed, 1)}}
+    while True:
+        question = "Set up which? Numbers or names [all]" if installed else "Set up which? Names [generic]"
+        words = re.findall(r"[^\s,]+", _answer(question))
+        if words in ([], ["all"]):
+            return list(installed) or [CLIENTS["generic"]]
+        if not (unknown := [word for word in words if word not in known]):
+            return list({known[word].name: known[word] for word in words}.values())
+        _say(f"{unknown[0]!r} is not a client. The names are: {', '.join(CLIENTS)}.")
+
+
+def _ask_preset() -> Preset:
+    numbered = {str(number): preset for number, preset in enumerate(_PRESETS, 1)}
+    listed = [f"  {number}. {preset:8} {_PRESETS[preset]}" for number, preset in numbered.items()]
+    _say("", "When should MELRA ask you before an agent acts?", *listed)
+    known = numbered | {str(preset): preset for preset in _PRESETS}
+    while (answer := _answer("Which preset? [coding]") or "coding") not in known:
+        _say(f"{answer!r} is not a preset.")
+    return known[answer]
+
+
+def _agrees(question: str, *, default: bool) -> bool:
+    while (answer := _answer(f"{question} [{'Y/n' if default else 'y/N'}]")) not in (
+        "",
+        "y",
+        "yes",
+        "n",
+        "no",
+    ):
+        _say("Answer y or n.")
+    return answer.startswith("y") if answer else default
+
+
+def _answer(question: str) -> str:
+    # What was typed before the question was shown is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    try:
+        print(f"{question} ", end="", file=sys.stderr, flush=True)
+        # Ctrl-D must not pass for Enter, which accepts a default.
+        if not (line := os.read(sys.stdin.fileno(), _LINE_BYTES)):
+            raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        _say("", "Nothing was changed.")
+        raise
+    return line.decode(errors="replace").strip().lower()
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        shell.tell(shell.visible(line, keep=""))
+
+
+def _declined(cause: str) -> MelraError:
+    return MelraError("setup_declined", f"{cause} Nothing was changed.", "Run it again when you are ready.")

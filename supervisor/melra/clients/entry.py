@@ -1,0 +1,81 @@
+"""The settings that make up MELRA's entry in one client."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from melra.clients.host import Host
+from melra.clients.model import Client, Setting, Shape
+from melra.clients.values import value_at
+from melra.contract.errors import MelraError
+
+# What one client or another replaces in a value. They share no way to escape it.
+EXPANDED = re.compile(r"\$[{A-Za-z_]|\{(env|file):")
+# The value of each key that switches an entry off.
+SWITCHED_OFF = {"enabled": False, "disabled": True}
+
+
+def entry_settings(client: Client, host: Host, home: Path, program: Path, existing: Any) -> list[Setting]:
+    """`existing` is the entry that the file has now, if any."""
+    shape = client.shape
+    argv = argv_of(shape, existing)
+    # Flags that the user gave to MELRA stay. The arguments of some other launcher would make no sense to it.
+    is_melra = bool(argv) and Path(argv[0]).name in ("melra", program.name) and "serve" in argv[1:]
+    command, args = _literal(client, str(program)), argv[1:] if is_melra else ["serve"]
+    fields = {shape.command: command, shape.args: args} if shape.args else {shape.command: [command, *args]}
+    switches = {key: not off for key, off in SWITCHED_OFF.items() if value_at(existing, (key,)) is off}
+    return [
+        *shape.preamble,
+        *(
+            Setting((*shape.keys, key), value)
+            for key, value in {**shape.required, **fields, **switches}.items()
+        ),
+        *(Setting((*shape.keys, key), value, "offer") for key, value in shape.offered.items()),
+        *_variables(client, host, home),
+    ]
+
+
+def argv_of(shape: Shape, entry: Any) -> list[str]:
+    """Empty if the entry has no well-formed command."""
+    argv = value_at(entry, (shape.command,))
+    if shape.args:
+        args = value_at(entry, (shape.args,))
+        argv = [argv, *(args if isinstance(args, list) else [])]
+    return argv if isinstance(argv, list) and all(isinstance(each, str) for each in argv) else []
+
+
+def _variables(client: Client, host: Host, home: Path) -> list[Setting]:
+    # These two say which policy governs, so they must be the ones that setup has just reported.
+    chosen = {}
+    if home != Path(os.path.realpath(host.user_home / ".melra")):
+        chosen["MELRA_HOME"] = str(home)
+    if policy := host.environment.get("MELRA_POLICY"):
+        chosen["MELRA_POLICY"] = str(host.absolute(policy))
+    offered = {"MELRA_HARNESS_TOOLS": "1"}
+    if not client.starts_in_project:
+        offered["MELRA_WORKSPACE"] = str(host.workspace)
+    for name in client.carries:
+        if value := _search_path(host) if name == "PATH" else host.environment.get(name):
+            offered[name] = value
+    keys = (*client.shape.keys, client.shape.env)
+    return [
+        Setting((*keys, name), _literal(client, value), "set" if name in chosen else "offer")
+        for name, value in (offered | chosen).items()
+    ]
+
+
+def _search_path(host: Host) -> str:
+    # A relative folder would let a project supply the programs.
+    folders = dict.fromkeys(filter(os.path.isabs, host.environment.get("PATH", "").split(os.pathsep)))
+    return os.pathsep.join(each for each in folders if each.isprintable() and not EXPANDED.search(each))
+
+
+def _literal(client: Client, value: str) -> str:
+    if not value.isprintable() or (client.expands and EXPANDED.search(value)):
+        raise MelraError(
+            "client_value_unsafe",
+            f"{value!r} is not printable text, or has a part that {client.title} would take for a variable.",
+            "Rename the folder, or use another.",
+        )
+    return value

@@ -1,0 +1,155 @@
+"""Working out what installing or removing would change. Nothing here writes."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from melra.clients import files
+from melra.clients.entry import entry_settings
+from melra.clients.formats.document import BY_HAND, Document
+from melra.clients.host import Host
+from melra.clients.model import Client, Place, Setting
+from melra.clients.records import Layout, Record, Records, digest
+from melra.clients.steps import Step, WrongShape, apply, take_back
+from melra.clients.values import ABSENT, Keys, differences, same, value_at
+from melra.contract.errors import MelraError
+
+
+@dataclass(frozen=True)
+class Change:
+    """To one file. Content of None means that there is no file."""
+
+    record: Record
+    removes: bool
+    before: bytes | None
+    after: bytes | None
+    differences: tuple[tuple[Keys, Any], ...]
+
+    @property
+    def path(self) -> Path:
+        return self.record.path
+
+    @property
+    def is_needed(self) -> bool:
+        return self.before != self.after
+
+
+@dataclass(frozen=True)
+class Plan:
+    client: Client
+    config_path: Path | None
+    # Setup's own settings for that file, with nothing of the user's.
+    config: dict[str, Any]
+    changes: tuple[Change, ...]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Planner:
+    host: Host
+    home: Path
+    program: Path
+
+    def install(self, client: Client, *, disable_builtin_tools: bool) -> Plan:
+        builtin = client.builtin_tools if disable_builtin_tools else None
+        beside_entry = builtin.settings if builtin and builtin.place is None else ()
+        config, _ = apply({}, [*self._entry(client, {}), *beside_entry], (), client.shape.keys)
+        notes = []
+        if disable_builtin_tools and builtin is None:
+            notes.append(f"MELRA knows no setting that turns off the built-in tools of {client.title}.")
+        if not client.starts_in_project:
+            notes.append(f"{client.title} does not start in a project's folder, so its entry names one.")
+        if client.place is None:
+            return Plan(client, None, config, (), tuple(notes))
+        changes = [self._installed(client, client.place, beside_entry)]
+        if builtin and builtin.place:
+            changes.append(self._installed(client, builtin.place, builtin.settings))
+        return Plan(client, changes[0].path, config, tuple(changes), tuple(notes))
+
+    def remove(self, client: Client, *, in_every_project: bool) -> Plan:
+        if client.place is None:
+            return Plan(client, None, {}, ())
+        records = [
+            record
+            for record in Records(self.home).all()
+            if record.client == client.name
+            and (in_every_project or record.workspace in (None, self.host.workspace))
+        ]
+        blank, notes = self._blank(client, client.place), []
+        if not records:
+            data = _opened(blank)[1].data
+            if value_at(data, client.shape.keys) is ABSENT:
+                pass
+            elif self._is_as_setup_writes_it(client, data):
+                records.append(replace(blank, steps=(Step("entry", client.shape.keys, {}),)))
+            else:
+                notes.append(f"Setup did not write the melra entry in {blank.path}, so it stays.")
+        return Plan(client, blank.path, {}, tuple(map(_removed, records)), tuple(notes))
+
+    def _is_as_setup_writes_it(self, client: Client, data: dict[str, Any]) -> bool:
+        """The record goes with the home, which may be deleted first."""
+        try:
+            return same(apply(data, self._entry(client, data), (), client.shape.keys)[0], data)
+        except WrongShape:
+            return False
+
+    def _entry(self, client: Client, data: dict[str, Any]) -> list[Setting]:
+        return entry_settings(client, self.host, self.home, self.program, value_at(data, client.shape.keys))
+
+    def _blank(self, client: Client, place: Place) -> Record:
+        workspace = self.host.workspace if place.in_project else None
+        return Record(client.name, self.host.file(place), place.syntax, workspace)
+
+    def _installed(self, client: Client, place: Place, more: tuple[Setting, ...]) -> Change:
+        blank = self._blank(client, place)
+        before, document = _opened(blank)
+        record = (Records(self.home).of(blank.path) if before is not None else None) or blank
+        settings = [*(self._entry(client, document.data) if place is client.place else ()), *more]
+
+        # A variable that an earlier run wrote, such as another MELRA_HOME, must not outlive its reason.
+        variables, wanted = (*client.shape.keys, client.shape.env), {setting.keys for setting in settings}
+        stale = [step for step in record.steps if step.keys[:-1] == variables and step.keys not in wanted]
+        kept = [step for step in record.steps if step not in stale]
+        try:
+            data, steps = apply(take_back(document.data, stale), settings, kept, client.shape.keys)
+        except WrongShape as error:
+            raise MelraError(
+                "client_config_unexpected", f"In {blank.path}, {error}, so it was left alone.", BY_HAND
+            ) from None
+        edited = document.holding(data)
+        if edited.content != before:
+            files.check_writable(blank.path)
+            # Removal is rehearsed now, so nothing is written that could not be taken out again.
+            undone = edited.holding(take_back(data, steps))
+            original = _original(document, record)
+            # Where the user has since overruled a step, the two differ in more than layout.
+            layout = (
+                Layout.between(undone.text, original.text) if same(undone.data, original.data) else Layout()
+            )
+            record = replace(record, steps=tuple(steps), layout=layout)
+        return Change(record, False, before, edited.content, tuple(differences(document.data, data)))
+
+
+def is_untouched(change: Change) -> bool:
+    """Whether the file is just as setup last left it."""
+    return change.before is not None and digest(change.before) == change.record.written
+
+
+def _opened(record: Record) -> tuple[bytes | None, Document]:
+    content = files.read(record.path)
+    return content, Document.parse(record.path, record.syntax, content or b"")
+
+
+def _original(document: Document, record: Record) -> Document:
+    undone = document.holding(take_back(document.data, record.steps))
+    return replace(undone, text=record.layout.restore(undone.text))
+
+
+def _removed(record: Record) -> Change:
+    before, document = _opened(record)
+    original = _original(document, record)
+    is_gone = before is None or (record.made_file and original.text.strip() in ("", "{}"))
+    after = None if is_gone else original.content
+    if after != before:
+        files.check_writable(record.path)
+    return Change(record, True, before, after, tuple(differences(document.data, original.data)))
