@@ -16,6 +16,7 @@ from melra.cli import opening, shell, wizard
 from melra.clients.catalog import CLIENTS, client_named
 from melra.clients.host import Host
 from melra.clients.planning import Plan, Planner
+from melra.clients.preview import preview
 from melra.clients.records import Records
 from melra.clients.writing import carry_out
 from melra.contract.canonical import JsonObject
@@ -89,7 +90,7 @@ class Outcome:
         """For a person."""
         lines = [f"Policy: {self.policy_path}"] if self.policy_path else []
         for plan in self.plans:
-            lines += [] if self.wrote and plan.config_path else wizard.preview(plan)
+            lines += [] if self.wrote and plan.config_path else preview(plan)
             for change in plan.changes:
                 if change.path in self.changed:
                     backup = self.changed[change.path]
@@ -154,7 +155,7 @@ def _install(options: Options, *, asks: bool) -> Outcome:
     planner = _planner(settings.workspace)
     preset = options.preset
     if asks:
-        has_policy = settings.policy_path is not None
+        has_policy = not _lacks_policy(settings)
         plans, preset = wizard.ask_to_install(planner, preset, has_policy, options.disable_builtin_tools)
     else:
         named = [client_named(name) for name in dict.fromkeys(options.client)]
@@ -192,7 +193,11 @@ def _planner(workspace: Path) -> Planner:
 
 def _carried_out(outcome: Outcome, planner: Planner) -> Outcome:
     for plan in outcome.plans if outcome.wrote else ():
-        outcome.changed |= carry_out(plan, planner.home)
+        try:
+            outcome.changed |= carry_out(plan, planner.home)
+        except MelraError as error:
+            done = f" Already changed: {', '.join(map(str, outcome.changed))}." if outcome.changed else ""
+            raise MelraError(error.code, error.cause + done, error.fix) from None
     return outcome
 
 
@@ -201,14 +206,18 @@ async def _make_store(home: Path) -> None:
         pass
 
 
+def _lacks_policy(settings: Settings) -> bool:
+    """One workspace's own policy does not count, since most clients are set up for all of them."""
+    return not os.environ.get("MELRA_POLICY") and not os.path.lexists(settings.home / "policy.json")
+
+
 def _make_policy(settings: Settings, preset: Preset) -> Path:
-    """The policy that is in force here. One that exists is never replaced, and never joined by another."""
-    if settings.policy_path is not None:
-        return settings.policy_path
+    """Returns the policy that is in force here."""
     path = settings.home / "policy.json"
-    with suppress(FileExistsError), path.open("x") as file:
-        file.write(json.dumps({"preset": preset}, indent=2) + "\n")
-    return path
+    if _lacks_policy(settings):
+        with suppress(FileExistsError), path.open("x") as file:
+            file.write(json.dumps({"preset": preset}, indent=2) + "\n")
+    return settings.policy_path or path
 
 
 def _cautions(settings: Settings, preset: Preset | None, plans: Sequence[Plan], host: Host) -> list[str]:

@@ -1,6 +1,5 @@
 """Setup's questions. Nothing is written until the last one has been answered."""
 
-import json
 import os
 import re
 import sys
@@ -11,7 +10,7 @@ from melra.cli import shell
 from melra.clients.catalog import CLIENTS
 from melra.clients.model import Client
 from melra.clients.planning import Plan, Planner
-from melra.clients.values import ABSENT, dotted, quoted
+from melra.clients.preview import preview
 from melra.contract.errors import MelraError
 from melra.policy.model import Preset
 
@@ -56,28 +55,6 @@ def ask_to_proceed(plans: Sequence[Plan], more: Sequence[str] = ()) -> None:
         _say("", *lines, "")
         if not _agrees("Make these changes?", default=True):
             raise _declined("You said no.")
-
-
-def preview(plan: Plan) -> list[str]:
-    """By key, and not as a diff, whose context would put other servers' tokens on the screen."""
-    if plan.config_path is None:
-        return json.dumps(plan.config, indent=2, ensure_ascii=False).split("\n") if plan.config else []
-    lines = []
-    for change in plan.changes:
-        if change.is_needed:
-            verb = "create" if change.before is None else "delete" if change.after is None else "change"
-            lines.append(f"{plan.client.title}: {verb} {change.path}")
-            for keys, value in change.differences:
-                lines += _described(keys, value)
-    return lines
-
-
-def _described(keys: tuple[str | int, ...], value: object) -> list[str]:
-    if value is ABSENT:
-        return [f"  - {dotted(keys)}"]
-    if isinstance(value, dict) and value:
-        return [line for key, each in value.items() for line in _described((*keys, key), each)]
-    return [f"  + {dotted(keys)} = {quoted(value)}"]
 
 
 def _ask_clients(installed: Sequence[Client]) -> list[Client]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from melra.clients.host import Host
 from melra.clients.model import Client, Setting, Shape
+from melra.clients.steps import WrongShape
 from melra.clients.values import value_at
 from melra.contract.errors import MelraError
 
@@ -19,6 +20,8 @@ SWITCHED_OFF = {"enabled": False, "disabled": True}
 def entry_settings(client: Client, host: Host, home: Path, program: Path, existing: Any) -> list[Setting]:
     """`existing` is the entry that the file has now, if any."""
     shape = client.shape
+    if is_remote(existing):
+        raise WrongShape("the melra entry has the address of a running server, and cannot have a command too")
     argv = argv_of(shape, existing)
     # Flags that the user gave to MELRA stay. The arguments of some other launcher would make no sense to it.
     is_melra = bool(argv) and Path(argv[0]).name in ("melra", program.name) and "serve" in argv[1:]
@@ -34,6 +37,10 @@ def entry_settings(client: Client, host: Host, home: Path, program: Path, existi
         *(Setting((*shape.keys, key), value, "offer") for key, value in shape.offered.items()),
         *_variables(client, host, home),
     ]
+
+
+def is_remote(entry: Any) -> bool:
+    return isinstance(entry, dict) and any(map(entry.get, ("url", "httpUrl", "serverUrl", "uri")))
 
 
 def argv_of(shape: Shape, entry: Any) -> list[str]:

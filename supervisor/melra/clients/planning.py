@@ -1,5 +1,6 @@
 """Working out what installing or removing would change. Nothing here writes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from melra.clients.entry import entry_settings
 from melra.clients.formats.document import BY_HAND, Document
 from melra.clients.host import Host
 from melra.clients.model import Client, Place, Setting
-from melra.clients.records import Layout, Record, Records, digest
+from melra.clients.records import Layout, Record, Records
 from melra.clients.steps import Step, WrongShape, apply, take_back
-from melra.clients.values import ABSENT, Keys, differences, same, value_at
+from melra.clients.values import ABSENT, same, value_at
 from melra.contract.errors import MelraError
 
 
@@ -23,7 +24,8 @@ class Change:
     removes: bool
     before: bytes | None
     after: bytes | None
-    differences: tuple[tuple[Keys, Any], ...]
+    old_data: dict[str, Any]
+    new_data: dict[str, Any]
 
     @property
     def path(self) -> Path:
@@ -58,7 +60,7 @@ class Planner:
         if disable_builtin_tools and builtin is None:
             notes.append(f"MELRA knows no setting that turns off the built-in tools of {client.title}.")
         if not client.starts_in_project:
-            notes.append(f"{client.title} does not start in a project's folder, so its entry names one.")
+            notes.append(f"{client.title} works in the folder that its entry names as MELRA_WORKSPACE.")
         if client.place is None:
             return Plan(client, None, config, (), tuple(notes))
         changes = [self._installed(client, client.place, beside_entry)]
@@ -78,11 +80,10 @@ class Planner:
         blank, notes = self._blank(client, client.place), []
         if not records:
             data = _opened(blank)[1].data
-            if value_at(data, client.shape.keys) is ABSENT:
-                pass
-            elif self._is_as_setup_writes_it(client, data):
+            has_entry = value_at(data, client.shape.keys) is not ABSENT
+            if has_entry and self._is_as_setup_writes_it(client, data):
                 records.append(replace(blank, steps=(Step("entry", client.shape.keys, {}),)))
-            else:
+            elif has_entry:
                 notes.append(f"Setup did not write the melra entry in {blank.path}, so it stays.")
         return Plan(client, blank.path, {}, tuple(map(_removed, records)), tuple(notes))
 
@@ -104,13 +105,10 @@ class Planner:
         blank = self._blank(client, place)
         before, document = _opened(blank)
         record = (Records(self.home).of(blank.path) if before is not None else None) or blank
-        settings = [*(self._entry(client, document.data) if place is client.place else ()), *more]
-
-        # A variable that an earlier run wrote, such as another MELRA_HOME, must not outlive its reason.
-        variables, wanted = (*client.shape.keys, client.shape.env), {setting.keys for setting in settings}
-        stale = [step for step in record.steps if step.keys[:-1] == variables and step.keys not in wanted]
-        kept = [step for step in record.steps if step not in stale]
         try:
+            settings = [*(self._entry(client, document.data) if place is client.place else ()), *more]
+            stale = _stale_variables(client, record.steps, settings)
+            kept = [step for step in record.steps if step not in stale]
             data, steps = apply(take_back(document.data, stale), settings, kept, client.shape.keys)
         except WrongShape as error:
             raise MelraError(
@@ -120,19 +118,15 @@ class Planner:
         if edited.content != before:
             files.check_writable(blank.path)
             # Removal is rehearsed now, so nothing is written that could not be taken out again.
-            undone = edited.holding(take_back(data, steps))
-            original = _original(document, record)
-            # Where the user has since overruled a step, the two differ in more than layout.
-            layout = (
-                Layout.between(undone.text, original.text) if same(undone.data, original.data) else Layout()
-            )
+            layout = _layout(_undone(edited, steps), _original(document, record))
             record = replace(record, steps=tuple(steps), layout=layout)
-        return Change(record, False, before, edited.content, tuple(differences(document.data, data)))
+        return Change(record, False, before, edited.content, document.data, data)
 
 
-def is_untouched(change: Change) -> bool:
-    """Whether the file is just as setup last left it."""
-    return change.before is not None and digest(change.before) == change.record.written
+def _stale_variables(client: Client, steps: Sequence[Step], settings: Sequence[Setting]) -> list[Step]:
+    """What an earlier run wrote, such as MELRA_POLICY, must not outlive its reason."""
+    variables, wanted = (*client.shape.keys, client.shape.env), {setting.keys for setting in settings}
+    return [step for step in steps if step.keys[:-1] == variables and step.keys not in wanted]
 
 
 def _opened(record: Record) -> tuple[bytes | None, Document]:
@@ -141,8 +135,24 @@ def _opened(record: Record) -> tuple[bytes | None, Document]:
 
 
 def _original(document: Document, record: Record) -> Document:
-    undone = document.holding(take_back(document.data, record.steps))
+    undone = _undone(document, record.steps)
     return replace(undone, text=record.layout.restore(undone.text))
+
+
+def _undone(document: Document, steps: Sequence[Step]) -> Document:
+    parents = [step for step in steps if step.kind == "set" and step.value in ({}, [])]
+    document = document.holding(take_back(document.data, [step for step in steps if step not in parents]))
+    for step in reversed(parents):
+        without = document.holding(take_back(document.data, [step]))
+        # A parent that setup made is not empty if the user has put a comment in it.
+        if all(without.text.count(mark) == document.text.count(mark) for mark in ("#", "//", "/*")):
+            document = without
+    return document
+
+
+def _layout(undone: Document, original: Document) -> Layout:
+    # Where the user has since overruled a step, the two differ in more than layout.
+    return Layout.between(undone.text, original.text) if same(undone.data, original.data) else Layout()
 
 
 def _removed(record: Record) -> Change:
@@ -152,4 +162,4 @@ def _removed(record: Record) -> Change:
     after = None if is_gone else original.content
     if after != before:
         files.check_writable(record.path)
-    return Change(record, True, before, after, tuple(differences(document.data, original.data)))
+    return Change(record, True, before, after, document.data, original.data)

@@ -3,17 +3,19 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from melra.clients import files
 from melra.clients.catalog import CLIENTS
-from melra.clients.entry import EXPANDED, SWITCHED_OFF, argv_of
+from melra.clients.entry import EXPANDED, SWITCHED_OFF, argv_of, is_remote
 from melra.clients.formats.document import Document
 from melra.clients.host import Host
 from melra.clients.model import Client, Place
-from melra.clients.values import ABSENT, value_at
+from melra.clients.records import Records
+from melra.clients.values import ABSENT, Keys, value_at
 from melra.contract.errors import MelraError
 
 
@@ -56,11 +58,12 @@ def _fault(client: Client, entry: Any, host: Host) -> tuple[str | None, bool]:
     shape = client.shape
     if not isinstance(entry, dict):
         return "is not a table of keys", entry is None
+    if is_remote(entry):
+        return None, False
     if any(entry.get(key) is off for key, off in SWITCHED_OFF.items()):
         return "is disabled", True
     if not (argv := argv_of(shape, entry)):
-        # An entry for a server that is already running has an address instead.
-        return (None, False) if {"url", "httpUrl", "uri"} & entry.keys() else ("has no command", True)
+        return "has no command", True
     variables = entry.get(shape.env) if isinstance(entry.get(shape.env), dict) else {}
     if fault := _program_fault(client, argv[0], value_at(variables, ("PATH",)), host):
         return fault, True
@@ -70,9 +73,18 @@ def _fault(client: Client, entry: Any, host: Host) -> tuple[str | None, bool]:
         value = value_at(variables, (name,))
         is_path = isinstance(value, str) and value.startswith(("/", "~/")) and not EXPANDED.search(value)
         if is_path and not exists(host.absolute(value)):
-            # Only the user knows what was meant.
-            return f"sets {name} to {value}, which is not there", False
+            is_ours = _was_written_by_setup(client, (*shape.keys, shape.env, name), value, host)
+            return f"sets {name} to {value}, which is not there", is_ours
     return None, False
+
+
+def _was_written_by_setup(client: Client, keys: Keys, value: str, host: Host) -> bool:
+    """If not, setup will not replace it, since only the user knows what was meant."""
+    home = host.absolute(host.environment.get("MELRA_HOME") or "~/.melra")
+    with suppress(MelraError, OSError):
+        if client.place and (record := Records(home).of(host.file(client.place))):
+            return any((step.keys, step.value) == (keys, value) for step in record.steps)
+    return False
 
 
 def _program_fault(client: Client, program: str, search_path: Any, host: Host) -> str | None:

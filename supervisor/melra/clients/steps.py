@@ -19,7 +19,7 @@ class Step:
 
 
 class WrongShape(Exception):
-    """A value is not the table or list that it must be."""
+    """A value is not of the kind that a setting can go into."""
 
 
 def apply(

@@ -1,11 +1,11 @@
 """Carrying out a plan: for each file the backup, then the record, then the file."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from melra.clients import files
-from melra.clients.planning import Change, Plan, is_untouched
+from melra.clients.planning import Change, Plan
 from melra.clients.records import Records, digest
 from melra.contract.errors import MelraError
 
@@ -15,7 +15,9 @@ def carry_out(plan: Plan, home: Path) -> dict[Path, Path | None]:
     records, changed = Records(home), {}
     if not plan.changes:
         return {}
-    with records.locked():
+    # Taking MELRA out is no reason to make a home for it.
+    needs_home = home.exists() or not all(change.removes for change in plan.changes)
+    with records.locked() if needs_home else nullcontext():
         for change in plan.changes:
             if change.is_needed:
                 try:
@@ -57,6 +59,8 @@ def _write(change: Change, records: Records) -> Path | None:
         files.replace(change.path, change.after, new_mode=0o666 if record.workspace else files.PRIVATE)
     except (OSError, MelraError):
         records.keep(change.path, earlier)
+        if backup and backup not in change.record.backups:
+            _drop_if_redundant(backup, change.path)
         raise
     return backup
 
@@ -74,8 +78,8 @@ def _backed_up(change: Change) -> Path | None:
     record = change.record
     if change.before is None:
         return None
-    if is_untouched(change):
-        # All that is the user's in it has been saved already, if anything is.
+    if digest(change.before) == record.written:
+        # It is as setup left it, so whatever in it is the user's has been saved already.
         if record.backups and record.backups[-1].exists():
             return record.backups[-1]
         if record.made_file and not record.backups:
@@ -89,8 +93,12 @@ def _backed_up(change: Change) -> Path | None:
 
 def _forget(change: Change, records: Records) -> None:
     for backup in change.record.backups:
-        # One that the file now equals holds nothing more.
-        with suppress(OSError, MelraError):
-            if files.read(backup) == change.after:
-                backup.unlink()
+        _drop_if_redundant(backup, change.path)
     records.keep(change.path, None)
+
+
+def _drop_if_redundant(backup: Path, path: Path) -> None:
+    # If the user has linked the file to its backup, that is the only copy.
+    with suppress(OSError, MelraError):
+        if files.read(backup) == files.read(path) and not backup.samefile(path):
+            backup.unlink()

@@ -12,7 +12,7 @@ from melra.contract.errors import MelraError
 
 # `json` takes comments and trailing commas, whether or not the client does.
 Syntax = Literal["json", "json5", "toml", "yaml"]
-BY_HAND = "Make the change by hand; `melra setup --client NAME --json` prints it."
+BY_HAND = "Change it by hand; `melra setup --client generic` prints an entry to adapt."
 # UTF-32 comes first, because its little-endian forms begin like those of UTF-16.
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 

@@ -9,10 +9,10 @@ from melra.clients.formats.spans import Malformed, Member, Node
 from melra.clients.values import Key, Keys, quoted
 
 # Ctrl-Z is how DOS tools end a file.
-_GAP = re.compile(r"(?:[ \t\r\n]++|//[^\r\n]*+|/\*.*?\*/|\x1a\s*\Z)*+", re.DOTALL)
-_SCALAR = re.compile(r'"(?:[^"\\\r\n]++|\\.)*+"|true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?')
-_GAP_5 = re.compile(r"(?:[\s\ufeff]++|//[^\r\n]*+|/\*.*?\*/)*+", re.DOTALL)
-_STRING_5 = re.compile(r"""(["'])((?:(?!\1)[^\\\r\n]|\\\r\n|\\.)*+)\1""", re.DOTALL)
+_GAP = re.compile(r"(?:[ \t\r\n]++|//[^\r\n]*+|/\*.*?\*/|\x1a\s*\Z)*", re.DOTALL)
+_SCALAR = re.compile(r'"(?:[^"\\\r\n]++|\\.)*"|true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?')
+_GAP_5 = re.compile(r"(?:[\s\ufeff]++|//[^\r\n]*+|/\*.*?\*/)*", re.DOTALL)
+_STRING_5 = re.compile(r"""(["'])((?:(?!\1)[^\\\r\n]|\\\r\n|\\.)*)\1""", re.DOTALL)
 _NUMBER_5 = re.compile(r"[+-]?(?:0[xX][\da-fA-F]+|Infinity|NaN|(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)")
 _NAME_5 = re.compile(r"(?!\d)(?:[\w$]|\\u[\da-fA-F]{4})+")
 _ESCAPE_5 = re.compile(r"\\(?:u([\da-fA-F]{4})|x([\da-fA-F]{2})|(\r\n|.))", re.DOTALL)

@@ -10,10 +10,10 @@ from melra.clients.formats import spans
 from melra.clients.formats.spans import Malformed, Member, Node, Uneditable
 from melra.clients.values import ABSENT, Keys, dotted, quoted, value_at
 
-_GAP = re.compile(r"(?:\s++|#[^\n]*+)*+")
-_SHORT_STRING = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""
+_GAP = re.compile(r"(?:\s++|#[^\n]*+)*")
+_SHORT_STRING = r""""(?:[^"\\]|\\.)*"|'[^']*+'"""
 _PART = rf"[ \t]*+(?:[\w-]++|{_SHORT_STRING})[ \t]*+"
-_KEY = rf"(?P<key>{_PART}(?:\.{_PART})*+)"
+_KEY = rf"(?P<key>{_PART}(?:\.{_PART})*)"
 _HEADER = re.compile(rf"\[(?P<array>\[)?{_KEY}\]\]?")
 _ASSIGNMENT = re.compile(rf"{_KEY}=[ \t]*")
 _SCALAR = re.compile(

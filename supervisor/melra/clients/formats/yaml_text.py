@@ -13,8 +13,9 @@ from melra.clients.formats import spans
 from melra.clients.formats.spans import Malformed, Member, Node, Uneditable
 from melra.clients.values import Key, Keys, dotted, quoted
 
-_COMMA = re.compile(r"(?:\s++|#[^\r\n]*+)*+,")
-_COLON = re.compile(r""""(?:[^"\\]|\\.)*+"\s*:|'[^']*+'\s*:|.*?:(?!\S)""")
+_COMMA = re.compile(r"(?:\s++|#[^\r\n]*+)*,")
+_EXPLICIT_KEY = re.compile(r"\? +$")
+_COLON = re.compile(r""""(?:[^"\\]|\\.)*"\s*:|'[^']*+'\s*:|.*?:(?!\S)""")
 
 
 class YamlText:
@@ -120,7 +121,8 @@ def _node(text: str, event: Any, stream: Iterator[Any]) -> Node:
             if value.start == value.end and (colon := _COLON.match(text, first.start)):
                 # An empty value is marked where the next one begins, which may be lines away.
                 value = Node(colon.end(), colon.end())
-            member = Member(getattr(inner, "value", ""), first.start, value)
+            explicit = _EXPLICIT_KEY.search(text, spans.line_start(text, first.start), first.start)
+            member = Member(getattr(inner, "value", ""), explicit.start() if explicit else first.start, value)
         else:
             member = Member(
                 len(members), first.start if event.flow_style else text.rfind("-", 0, first.start), first
