@@ -24,7 +24,10 @@ def _melra(client, tool, **arguments):
 def _search(client, seen):
     seen["found"] = []
     for call in client.searches:
-        seen["found"] += (yield call).splitlines()
+        # Claude Code does not wait long for a server, and tells the model to search again.
+        while "still connecting" in (found := (yield call)):
+            time.sleep(0.5)
+        seen["found"] += found.splitlines()
 
 
 def _approval(task):
