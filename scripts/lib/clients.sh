@@ -10,18 +10,37 @@ clients_wanted() { { uname -m && cat "$CLIENT_PINS/package-lock.json"; } | sha25
 link_clients() (
     cd "$1" && mkdir bin && cd bin || exit
     for program in ../node_modules/{.bin/{codex,gemini},@anthropic-ai/claude-code-linux-*/claude} \
-        ../node_modules/{node-linux-*/bin/node,opencode-linux-*/bin/opencode}; do
+        ../node_modules/opencode-linux-*/bin/opencode ../node/bin/node; do
         [[ -x $program ]] && ln -s "$program" . || exit
     done
     compgen -G '../node_modules/@openai/codex-linux-*' >/dev/null
 )
+
+# This machine's if it is new enough, or else conda-forge's, or else the Node.js project's own.
+provide_node() {
+    local archive release=https://nodejs.org/dist/latest-v22.x
+    if node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+        install -D "$(node -p process.execPath)" node/bin/node
+        if node/bin/node --version &>/dev/null; then return; fi
+        rm -r node
+    fi
+    if has_program micromamba; then
+        micromamba create --quiet --yes --always-copy --prefix "$PWD/node" --override-channels -c conda-forge nodejs=22 >&2
+        return
+    fi
+    fetch() { "$(find_python)" -c 'import sys, urllib.request as r; r.urlretrieve(*sys.argv[1:])' "$release/$1" "$1"; }
+    fetch SHASUMS256.txt &&
+        archive=$(grep -o "node-v[0-9.]*-linux-$(node -p process.arch).tar.gz" SHASUMS256.txt) &&
+        fetch "$archive" && sha256sum --quiet --check --ignore-missing SHASUMS256.txt &&
+        mkdir node && tar xf "$archive" --no-same-owner --strip-components=1 -C node && rm "$archive"
+}
 
 install_clients_into() (
     if [[ -s $CA_STORE ]]; then export NODE_EXTRA_CA_CERTS=${NODE_EXTRA_CA_CERTS:-$CA_STORE}; fi
     # No install scripts: nothing of a client's runs outside the tests' network namespace.
     cp "$CLIENT_PINS"/package{,-lock}.json "$1" && cd "$1" &&
         npm ci --include=optional --ignore-scripts --no-audit --no-fund --loglevel=error >&2 &&
-        link_clients "$1"
+        provide_node && link_clients "$1"
 )
 
 ensure_clients() {
@@ -30,7 +49,7 @@ ensure_clients() {
     if grep -qsxF "$wanted" "$CLIENTS/stamp"; then return; fi
 
     has_program npm || die "The tests need npm, to install the MCP clients that they drive."
-    say "Installing Claude Code, Codex, Gemini CLI, OpenCode and Node.js from npm into $CLIENTS (1.2 GB)"
+    say "Installing Claude Code, Codex, Gemini CLI and OpenCode from npm into $CLIENTS (1.2 GB), with a Node.js 20 or newer"
     mkdir -p "$CHECKOUT/.tools"
     staging=$(mktemp -d "$CHECKOUT/.tools/staging.XXXXXX")
     if ! install_clients_into "$staging"; then

@@ -91,7 +91,9 @@ def test_a_damaged_record_is_named(desk):
 
 
 def test_deny_rules_from_before_and_after_stay(desk):
-    settings = desk.put(desk.project / ".claude/settings.json", '{"permissions": {"deny": ["Edit", "Web"]}}')
+    settings = desk.put(
+        desk.project / ".claude/settings.local.json", '{"permissions": {"deny": ["Edit", "Web"]}}'
+    )
     desk.install("claude-code", builtin_off=True)
     ours = ["Bash", "PowerShell", "Monitor", "Write", "NotebookEdit"]
     assert json.loads(settings.read_text()) == {"permissions": {"deny": ["Edit", "Web", *ours]}}
@@ -131,8 +133,10 @@ def test_geminis_rule_is_added_to_a_policy_file_of_its_own(desk, original):
         desk.put(policy, original)
     before = desk.everything()
     desk.install("gemini", builtin_off=True)
-    rule = {"toolName": ["run_shell_command", "write_file", "replace"], "decision": "deny", "priority": 900}
-    assert tomllib.loads(policy.read_text())["rule"] == [*tomllib.loads(original or "").get("rule", []), rule]
+    *theirs, shell, write, _ = tomllib.loads(policy.read_text())["rule"]
+    assert theirs == tomllib.loads(original or "").get("rule", [])
+    assert shell == {"toolName": ["run_shell_command", "replace"], "decision": "deny", "priority": 900}
+    assert (write["toolName"], write["decision"]) == ("write_file", "deny")
     desk.remove("gemini")
     assert desk.everything() == before
 

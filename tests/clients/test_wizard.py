@@ -98,7 +98,7 @@ def test_with_a_client_named_it_never_asks(desk):
 
 
 def test_removing_shows_what_goes_and_asks(desk):
-    desk.put(desk.project / ".claude/settings.json", '{"permissions": {"deny": ["Web"]}}')
+    desk.put(desk.project / ".claude/settings.local.json", '{"permissions": {"deny": ["Web"]}}')
     before = desk.everything()
     desk.install("claude-code", builtin_off=True)
     with on_terminal(desk, "setup", "--remove") as terminal:

@@ -35,7 +35,8 @@ _CLIENTS = (
                     "include",
                 ),
             ),
-            Place(("./.claude",), ("settings.json",)),
+            # Started in a subfolder, it finds the server and this file, but not `settings.json`.
+            Place(("./.claude",), ("settings.local.json",)),
         ),
         next_step="Start it in this folder, and say yes when it asks about the melra server.",
     ),
@@ -95,11 +96,10 @@ _CLIENTS = (
                 Setting(
                     ("rule",),
                     [
-                        {
-                            "toolName": ["run_shell_command", "write_file", "replace"],
-                            "decision": "deny",
-                            "priority": 900,
-                        }
+                        {"toolName": ["run_shell_command", "replace"], "decision": "deny", "priority": 900},
+                        # A plain denial would hide every tool of this name, MELRA's too.
+                        {"toolName": "write_file", "argsPattern": ".", "decision": "deny", "priority": 900},
+                        {"toolName": "write_file", "decision": "ask_user", "priority": 899},
                     ],
                     "include",
                 ),
