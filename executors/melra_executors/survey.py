@@ -7,10 +7,11 @@ is as fresh as a walk. Where inotify cannot be relied on, every answer is a walk
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from melra_executors import gitindex
-from melra_executors.changes import DIRECTORY, child, parent
+from melra_executors.changes import DIRECTORY, ancestors, child, parent, within
 from melra_executors.failure import Failure
 from melra_executors.hiding import IGNORE_FILE, Hiding
 from melra_executors.ignoring import MAX_FILE_BYTES
@@ -42,7 +43,9 @@ def survey(job: Job) -> None:
                 "Hide their folders instead.",
             )
         scratch = [] if request["scratch"] is None else known.scratch(hidden, request["scratch"])
-        job.tell({"hidden": hidden, "indexes": known.indexes(hidden), "scratch": scratch})
+        indexes = known.indexes(hidden)
+        tracked = known.tracked(hidden, indexes) if request["tracked"] else []
+        job.tell({"hidden": hidden, "indexes": indexes, "scratch": scratch, "tracked": tracked})
         request, _ = job.pipe.receive()
         known.refresh()
 
@@ -150,6 +153,17 @@ class _Survey:
         return [
             repository for repository, paths in by_repository.items() if self._tracks(repository[1], paths)
         ]
+
+    def tracked(self, hidden: list[str], indexes: list[tuple[str, str]]) -> list[str]:
+        found = []
+        for top, index in indexes:
+            parsed = gitindex.parse(index_content(self._tree, index))
+            names = {os.fsdecode(entry.path) for entry in parsed.entries} if parsed else set()
+            names |= {folder for name in names for folder in ancestors(name)}
+            found += [
+                path for path in hidden if within(path, top) and os.fsdecode(as_tracked(top, path)) in names
+            ]
+        return found
 
     def _tracks(self, index: str, paths: set[bytes]) -> bool:
         status = self._tree.status(index)

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Where AppArmor restricts user namespaces, MELRA gets its own copy of bwrap and a profile for that path.
-# deploy/apparmor/melra-bwrap says why.
+# sandbox-profiles/melra_profiles/melra-bwrap.apparmor says why.
 
 BWRAP_COPY=/usr/local/libexec/melra/bwrap
 INSTALLED_PROFILE=/etc/apparmor.d/melra-bwrap
@@ -16,12 +16,12 @@ apparmor_takes_profiles() { [[ -d /sys/kernel/security/apparmor ]]; }
 system_bwrap() { PATH=/usr/local/bin:/usr/bin:/bin command -v bwrap || echo /usr/bin/bwrap; }
 
 apparmor_is_current() {
-    cmp -s "$(system_bwrap)" "$BWRAP_COPY" && cmp -s "$CHECKOUT/deploy/apparmor/melra-bwrap" "$INSTALLED_PROFILE"
+    cmp -s "$(system_bwrap)" "$BWRAP_COPY" && cmp -s "$CHECKOUT/sandbox-profiles/melra_profiles/melra-bwrap.apparmor" "$INSTALLED_PROFILE"
 }
 
 plan_apparmor() {
     local profile
-    printf -v profile %q "$CHECKOUT/deploy/apparmor/melra-bwrap"
+    printf -v profile %q "$CHECKOUT/sandbox-profiles/melra_profiles/melra-bwrap.apparmor"
     # The profile is installed last, so a failed load is tried again by the next run.
     plan_as_root "AppArmor restricts user namespaces here. Installing $BWRAP_COPY, a copy of bwrap, and the profile $INSTALLED_PROFILE, which lets that copy create them." \
         "install -D -o root -g root -m 0755 $(system_bwrap) $BWRAP_COPY" \

@@ -1,10 +1,8 @@
 """`melra init`, which is all of `melra setup` but the doctor."""
 
-import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +21,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.kernel.settings import Settings
 from melra.policy.model import Preset
+from melra.policy.writing import create_policy
 from melra.store.home import find_home
 from melra.store.keys import PAYLOAD_KEY_VARIABLE
 from melra.store.store import open_store
@@ -215,8 +214,7 @@ def _make_policy(settings: Settings, preset: Preset) -> Path:
     """Returns the policy that is in force here."""
     path = settings.home / "policy.json"
     if _lacks_policy(settings):
-        with suppress(FileExistsError), path.open("x") as file:
-            file.write(json.dumps({"preset": preset}, indent=2) + "\n")
+        create_policy(path, preset)
     return settings.policy_path or path
 
 

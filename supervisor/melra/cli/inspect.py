@@ -2,20 +2,27 @@
 
 import trio
 
-from melra.cli import opening, shell
+from melra.cli import opening, shell, tables
+from melra.cli.summaries import next_step, subject
 from melra.contract.canonical import JsonObject
 from melra.store.store import Records
 
+_LISTED_CHANGES = 20
+
 
 def inspect(task: str, /) -> None:
-    """Print a task with its receipts and certificate.
+    """Show a task: the decision, what it could touch, what it changed, and the evidence.
 
     Parameters
     ----------
     task
         Its id, or the start of it.
     """
-    shell.print_json(trio.run(_inspect, task))
+    document = trio.run(_inspect, task)
+    if shell.for_a_person():
+        _show(document["task"], (document["receipts"] or [{}])[-1])
+    else:
+        shell.print_json(document)
 
 
 async def _inspect(id_prefix: str) -> JsonObject:
@@ -26,8 +33,43 @@ async def _inspect(id_prefix: str) -> JsonObject:
 def task_document(records: Records, id_prefix: str) -> JsonObject:
     task = records.tasks.starting_with(id_prefix)
     certificate = records.tasks.certificate(task.id)
-    document = {
-        "task": task.present(with_phrase=False),
-        "receipts": records.chain.of_task(task.id, "receipt"),
-    }
+    shown = task.present(with_phrase=False)
+    # The phrase is the start of it.
+    shown.get("approval", {}).pop("actionDigest", None)
+    document = {"task": shown, "receipts": records.chain.of_task(task.id, "receipt")}
     return document | ({"certificate": certificate} if certificate else {})
+
+
+def _show(task: JsonObject, receipt: JsonObject) -> None:
+    decision, hold, sandbox = task["policyDecision"], task.get("hold", {}), receipt.get("sandbox", {})
+    approval, footprint = hold.get("approvedBy") or task.get("approvedBy"), receipt.get("footprint", {})
+    changes = [f"{change['kind']:<8} {change['path']}" for change in receipt.get("changes", ())]
+    more = len(changes) - _LISTED_CHANGES + receipt.get("changesOmitted", {}).get("count", 0)
+    unenforced = ", ".join(sandbox.get("unenforced", ()))
+    tables.print_fields(
+        [
+            ("Task", task["id"]),
+            ("Status", task["status"]),
+            ("Effect", f"{task['capability']} ({decision['effect']}, {decision['risk']} risk)"),
+            ("On", subject(task)),
+            ("Workspace", task["workspace"]),
+            ("Asked", f"{task['createdAt']} ({tables.age(task['createdAt'])}) by {task['owner']}"),
+            ("Decision", f"{decision['outcome']}: {decision['reason']}"),
+            ("Held for", hold.get("paths")),
+            ("Approved", approval and f"by {approval['approver']} ({approval['channel']})"),
+            ("Error", task.get("error")),
+            ("Why", list(task.get("advice", {}).values())),
+            ("Sandbox", sandbox and sandbox["backend"] + f" (not enforced: {unenforced})" * bool(unenforced)),
+            *((f"May {verb}", footprint.get(verb)) for verb in ("read", "write", "reveal")),
+            ("No undo for", [*footprint.get("direct", ()), *receipt.get("scratch", ())]),
+            ("Changes", changes[:_LISTED_CHANGES] + [f"and {more:,} more"] * (more > 0)),
+            ("Evidence", list(map(_verdict, receipt.get("evidence", ())))),
+            ("Receipt", receipt and f"{receipt['receiptId']}, entry {receipt['chain']['sequence']}"),
+            ("Next", next_step(task) or (changes and f"melra diff {task['id'][:8]}")),
+        ]
+    )
+
+
+def _verdict(item: JsonObject) -> str:
+    word = "unknown" if item.get("inconclusive") else "holds" if item["passed"] else "fails"
+    return f"{word:<8} {item['summary']} ({item['strength']})"

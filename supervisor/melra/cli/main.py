@@ -5,10 +5,11 @@ import re
 import sys
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 import melra
 from melra.cli import shell
+from melra.cli.examples import epilogue
 from melra.contract.errors import MelraError, sole_error
 
 app = App(
@@ -17,15 +18,31 @@ app = App(
     version=melra.__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    help_epilogue=epilogue(""),
 )
 # Each is imported only when it is used.
-_MODULES = (
-    *("setup", "init"),
-    *("serve", "run", "approve", "resolve", "inspect", "diff", "undo"),
-    *("export", "verify", "key", "policy", "demo"),
-)
-for _name in _MODULES:
-    app.command(f"melra.cli.{_name}:{_name}", name=_name)
+_GROUPS = {
+    "Setting up": ("setup", "init", "doctor", "policy", "serve", "demo", "completion"),
+    "Every day": ("status", "tasks", "watch", "inspect", "approve", "diff", "undo", "resolve", "run"),
+    "Receipts": ("verify", "export", "key", "prune"),
+}
+_MODULES = [name for names in _GROUPS.values() for name in names]
+for _order, (_title, _names) in enumerate(_GROUPS.items()):
+    _group = Group(_title, sort_key=_order)
+    for _name in _names:
+        app.command(
+            f"melra.cli.{_name}:{_name}",
+            name=_name,
+            group=_group,
+            sort_key=_names.index(_name),
+        )
+
+
+def load_commands() -> App:
+    """Help and completion know only the commands that have been imported."""
+    for name in _MODULES:
+        app[name].help_epilogue = epilogue(name)
+    return app.meta
 
 
 @app.command
@@ -90,10 +107,8 @@ def _dispatch() -> object:
             f"MELRA's sandbox needs Linux, and this is {sys.platform}.",
             "Run it in a Linux VM: Lima on macOS, WSL2 on Windows.",
         )
-    if set(sys.argv[1:]) <= {"help", "--help", "-h"}:
-        # The list of commands describes only those that have been imported.
-        for name in _MODULES:
-            app[name]
+    if not sys.argv[1:] or {"help", "--help", "-h"}.intersection(sys.argv[1:]):
+        load_commands()
     code = app.meta(exit_on_error=False, print_error=False)
     sys.stdout.flush()
     return code

@@ -1,6 +1,5 @@
 """`melra policy`"""
 
-import json
 import os
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import trio
 from cyclopts import App
 
 from melra.cli import opening, shell
+from melra.cli.explain import explain
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.request import Request
@@ -15,8 +15,11 @@ from melra.kernel.caller import Caller
 from melra.kernel.settings import own_policy_path
 from melra.kernel.startup import open_kernel
 from melra.policy.model import Preset
+from melra.policy.schema import policy_schema
+from melra.policy.writing import create_policy
 
 policy = App(name="policy", help="Choose, find and try the policy.")
+policy.command(explain)
 
 
 @policy.command
@@ -32,13 +35,8 @@ def init(preset: Preset = "coding", /) -> None:
     target = own_policy_path(settings.home, settings.workspace)
     for folder in reversed(target.parents[:3]):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-    try:
-        with target.open("x") as file:
-            file.write(json.dumps({"preset": preset}, indent=2) + "\n")
-    except FileExistsError:
-        raise MelraError(
-            "policy_exists", f"{target} is there already.", "Edit it, or delete it first."
-        ) from None
+    if not create_policy(target, preset):
+        raise MelraError("policy_exists", f"{target} is there already.", "Edit it, or delete it first.")
     print(shell.visible(str(target)))
     if os.environ.get("MELRA_POLICY"):
         shell.tell("melra: warning: MELRA_POLICY is set, and wins over this file.")
@@ -54,6 +52,12 @@ def path() -> None:
             "policy_not_found", "There is none, so the preset is `careful`.", "Run `melra policy init`."
         )
     print(shell.visible(str(found)))
+
+
+@policy.command
+def schema() -> None:
+    """Print the policy file's JSON Schema, for an editor."""
+    shell.print_json(policy_schema())
 
 
 @policy.command

@@ -40,6 +40,8 @@ def verify(file: Path | None = None, /, *, key: str | None = None, partial: bool
         shell.print_json({"verified": True, **report.to_json()})
         return
     extent = "the whole chain" if report.complete else "a signed selection"
+    if report.complete and (pruned := sum(chain.pruned for chain in report.chains)):
+        extent = f"the chain after its first {pruned} entries, which were pruned"
     if report.partial:
         extent = "entries with no head, so some may have been removed"
     keys = ", ".join(report.key_ids) or "none"

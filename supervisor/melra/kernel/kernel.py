@@ -73,7 +73,11 @@ class Kernel:
             Plan(request=proposal.request, effect=proposal.effect), verdict, caller.owner
         )
         shown = task.present(with_phrase=True)
-        optional = {"challenge": shown.get("approval"), "advice": shown.get("advice")}
+        optional = {
+            "challenge": shown.get("approval"),
+            "advice": shown.get("advice"),
+            "grant": verdict.grant and verdict.grant.id,
+        }
         return {
             "decision": shown["policyDecision"],
             **{name: value for name, value in optional.items() if value},

@@ -41,10 +41,7 @@ def load_settings(
 ) -> Settings:
     home = find_home(environment)
     named = environment.get("MELRA_POLICY")
-    policy_path = Path(os.path.abspath(os.path.expanduser(named))) if named else home / "policy.json"
-    has_file = bool(named) or os.path.lexists(policy_path)
-    policy = load_policy(policy_path) if has_file else Policy()
-
+    policy, policy_path, has_file = home_policy(environment)
     from_policy = policy.workspace_root and str(
         policy_path.parent / os.path.expanduser(policy.workspace_root)
     )
@@ -67,6 +64,16 @@ def load_settings(
     return Settings(
         home, real, aliases, policy, policy_path if has_file else None, environment, candidates, reload
     )
+
+
+def home_policy(environment: Mapping[str, str]) -> tuple[Policy, Path, bool]:
+    """The policy of every workspace that has none of its own, its path, and whether that file exists."""
+    named = environment.get("MELRA_POLICY")
+    path = (
+        Path(os.path.abspath(os.path.expanduser(named))) if named else find_home(environment) / "policy.json"
+    )
+    has_file = bool(named) or os.path.lexists(path)
+    return load_policy(path) if has_file else Policy(), path, has_file
 
 
 def own_policy_path(home: Path, workspace: Path) -> Path:

@@ -100,6 +100,10 @@ class JournalLimits(Wire):
     max_age_days: Annotated[int, Field(ge=1, le=36_500)] = 14
 
 
+class TaskRetention(Wire):
+    max_age_days: Annotated[int, Field(ge=1, le=36_500)] = 90
+
+
 class Policy(Wire):
     schema_url: Annotated[str | None, Field(alias="$schema", exclude=True)] = None
     preset: Preset = "careful"
@@ -120,6 +124,7 @@ class Policy(Wire):
     circuit_breaker: CircuitBreaker = CircuitBreaker()
     sandbox: SandboxPolicy = SandboxPolicy()
     journal: JournalLimits = JournalLimits()
+    task_retention: TaskRetention = TaskRetention()
 
     # These govern kinds of effect that have no handler here. They are checked and kept, so that
     # a policy written for the TypeScript MELRA loads.

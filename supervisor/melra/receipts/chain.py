@@ -11,6 +11,7 @@ from melra.receipts.reading import MAX_BYTES, MAX_DEPTH, nests_deeper_than, pars
 from melra.receipts.signing import DISTRUST, Signer, TrustedKeys
 
 HEAD_TYPE: Final = "head"
+CHECKPOINT_TYPE: Final = "checkpoint"
 HEAD_SCHEMA_VERSION: Final = "1.0.0"
 NO_DIGEST: Final = "0" * 64
 

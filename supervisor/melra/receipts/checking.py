@@ -12,7 +12,7 @@ For each chain:
 
 6. It has a head, which a trusted key signed.
 7. No entry lies beyond the head, and the entry at the head's sequence has its digest.
-8. Unless a selection was made, every entry from 1 to the head is there.
+8. Unless a selection was made, every entry from 1, or from where a checkpoint says, to the head is there.
 9. An export's entries have the count and running digest that its head binds.
 
 For a task's document:
@@ -49,7 +49,7 @@ def check_chain(lines: Iterable[str | bytes], signed_head: str | None, trusted: 
     for _ in _stored_entries(lines, head, trusted, walk):
         pass
     key_ids = frozenset({*walk.key_ids, parse_object(signed_head)["signature"]["keyId"]})
-    return Report((ChainReport(head.chain_id, walk.counts, key_ids, head, {}),))
+    return Report((ChainReport(head.chain_id, walk.counts, key_ids, head, {}, pruned=walk.pruned),))
 
 
 def export(
@@ -64,12 +64,12 @@ def export(
     head = _stored_head(lines, signed_head, trusted)
     if head is None:
         raise MelraError("chain_empty", "Nothing has been recorded yet.", "Export after a task has run.")
-    kept = Tally()
-    for entry in _stored_entries(lines, head, trusted, Walk(head.chain_id)):
+    kept, walk = Tally(), Walk(head.chain_id)
+    for entry in _stored_entries(lines, head, trusted, walk):
         if keep(entry.document):
             kept.add(entry)
             yield entry.line.decode()
-    yield canonical(_closing_head(head, kept, selection, signer)).decode()
+    yield canonical(_closing_head(head, kept, selection, signer, walk.pruned)).decode()
 
 
 def export_head(head: Head, entries: list[JsonObject], selection: JsonObject, signer: Signer) -> JsonObject:
@@ -123,9 +123,11 @@ def _stored_entries(
     walk.require_all(head)
 
 
-def _closing_head(head: Head, kept: Tally, selection: JsonObject, signer: Signer) -> JsonObject:
+def _closing_head(
+    head: Head, kept: Tally, selection: JsonObject, signer: Signer, pruned: int = 0
+) -> JsonObject:
     filters = {name: value for name, value in selection.items() if value is not None}
-    if not filters and kept.count != head.sequence:
+    if not filters and kept.count + pruned != head.sequence:
         raise ValueError("an export that leaves entries out must name its selection")
     binding = {"selection": filters, "count": kept.count, "digest": kept.digest, "createdAt": stamp()}
     return signer.sign(head.to_document() | {"export": binding})
@@ -165,7 +167,7 @@ class _ExportCheck:
         key_ids = frozenset({*walk.key_ids, document["signature"]["keyId"]})
         del self._open[head.chain_id]
         self._closed[head.chain_id] = ChainReport(
-            head.chain_id, walk.counts, key_ids, head, binding["selection"], binding["createdAt"]
+            head.chain_id, walk.counts, key_ids, head, binding["selection"], binding["createdAt"], walk.pruned
         )
 
     def finish(self) -> Report:

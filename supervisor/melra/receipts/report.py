@@ -16,11 +16,13 @@ class ChainReport:
     head: Head | None
     selection: JsonObject | None
     exported_at: str | None = None
+    # How many entries at the start a checkpoint stands for.
+    pruned: int = 0
 
     @property
     def complete(self) -> bool:
-        """Whether every entry up to a signed head was there."""
-        return self.head is not None and self.counts.total() == self.head.sequence
+        """Whether every entry up to a signed head was there, or had been pruned."""
+        return self.head is not None and self.counts.total() + self.pruned == self.head.sequence
 
     def to_json(self) -> JsonObject:
         return {
@@ -30,6 +32,7 @@ class ChainReport:
             "selection": self.selection,
             "exportedAt": self.exported_at,
             "complete": self.complete,
+            **({"pruned": self.pruned} if self.pruned else {}),
         }
 
 

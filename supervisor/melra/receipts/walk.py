@@ -8,7 +8,7 @@ from typing import Final, Self
 
 from melra.contract.canonical import JsonObject, canonical
 from melra.contract.errors import MelraError
-from melra.receipts.chain import Head, head_before
+from melra.receipts.chain import CHECKPOINT_TYPE, Head, head_before
 from melra.receipts.signing import DISTRUST, TrustedKeys
 
 # A forged id must not carry escape sequences to the terminal.
@@ -49,6 +49,16 @@ def _name(document: JsonObject, place: str) -> str:
     return f"Entry {sequence} ({place})" if type(sequence) is int else f"An entry ({place})"
 
 
+def _vouches_for(entry: Entry, start: Head) -> bool:
+    pruned = entry.document.get("pruned")
+    is_checkpoint = entry.document["type"] == CHECKPOINT_TYPE
+    return (
+        is_checkpoint
+        and isinstance(pruned, dict)
+        and (pruned.get("sequence"), pruned.get("digest")) == (start.sequence, start.digest)
+    )
+
+
 class Tally:
     """The count and running digest of the entries in an export."""
 
@@ -74,6 +84,9 @@ class Walk:
         self.key_ids: set[str] = set()
         # Whether a gap is damage or a filter's work is known only from the head, which comes last.
         self._first_gap: MelraError | None = None
+        # A start that is missing is no gap if a checkpoint, further on, says that it was pruned.
+        self._start: tuple[Head, MelraError] | None = None
+        self.pruned = 0
 
     def step(self, entry: Entry) -> None:
         # 4. It belongs to this chain, and comes later than the entry before it.
@@ -89,13 +102,20 @@ class Walk:
         # 5. If it directly follows that entry, it holds that entry's digest.
         if entry.before.sequence > self.reached.sequence:
             cause = f"{entry.name} stands where entry {self.reached.sequence + 1} should be."
-            self._first_gap = self._first_gap or MelraError("entry_missing", cause, DISTRUST)
+            gap = MelraError("entry_missing", cause, DISTRUST)
+            if self.tally.count:
+                self._first_gap = self._first_gap or gap
+            else:
+                self._start = entry.before, gap
         elif entry.before != self.reached:
             cause = (
                 f"{self.last_name} is not what the next entry was chained to, so one of the two "
                 f"was replaced and signed again. {entry.name} is the next."
             )
             raise MelraError("chain_link_broken", cause, DISTRUST)
+
+        if self._start and _vouches_for(entry, self._start[0]):
+            self.pruned, self._start = self._start[0].sequence, None
 
         self.reached = entry.before.advance(entry.line)
         self.last_name = entry.name
@@ -117,7 +137,9 @@ class Walk:
             raise MelraError("head_mismatch", cause, DISTRUST)
 
     def require_all(self, head: Head) -> None:
-        # 8. Unless a selection was made, every entry from 1 to the head is there.
+        # 8. Unless a selection was made, every entry from 1 to the head is there, or was pruned.
+        if self._start:
+            raise self._start[1]
         self.refuse_gaps()
         if self.reached.sequence < head.sequence:
             cause = (

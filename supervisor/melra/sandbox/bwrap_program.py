@@ -10,8 +10,8 @@ from pathlib import Path
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import SandboxUnavailable, start_failed
 
-# `scripts/setup` puts a copy here, with an AppArmor profile that lets it use user namespaces.
-_APPARMOR_COPY = "/usr/local/libexec/melra/bwrap"
+# `melra doctor --fix` puts a copy here, with an AppArmor profile that lets it use user namespaces.
+APPARMOR_COPY = "/usr/local/libexec/melra/bwrap"
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 # The kernel follows no more links than this.
 _MAX_HOPS = 40
@@ -24,13 +24,13 @@ def find(search_path: str, workspace: Path) -> str:
         # A `bwrap` that the agent could write or choose would be the agent's code, run outside any sandbox.
         if program and not leads_through(program, workspace):
             with suppress(OSError):
-                if filecmp.cmp(program, _APPARMOR_COPY, shallow=False):
-                    return _APPARMOR_COPY
+                if filecmp.cmp(program, APPARMOR_COPY, shallow=False):
+                    return APPARMOR_COPY
             return os.path.realpath(program)
     raise SandboxUnavailable(
         "bwrap_not_found",
         "bwrap is not on PATH outside the workspace, so nothing ran.",
-        "Install bubblewrap 0.8 or later (`apt-get install bubblewrap`).",
+        "Install bubblewrap 0.8 or later (`apt-get install bubblewrap`), or run `melra doctor --fix`.",
     )
 
 
@@ -70,7 +70,7 @@ def explain(stderr: str) -> MelraError:
             "bwrap_refused_by_apparmor",
             f"The sandbox was refused ({said}), so nothing ran. On Ubuntu 24.04 and later, AppArmor "
             "keeps user namespaces from programs that have no profile for them.",
-            "Install MELRA's AppArmor profile: run `scripts/setup --apparmor` in a checkout of MELRA.",
+            "Install MELRA's AppArmor profile: run `melra doctor --fix`.",
         )
     if "namespace" in stderr:
         return SandboxUnavailable(

@@ -42,4 +42,7 @@ class Database(Protocol):
     def require_room(self, size_bytes: int) -> None:
         """Raise `StoreUnavailable` unless this much can be stored with room left to record outcomes."""
 
+    async def reclaim(self) -> None:
+        """Give the space of what was deleted back to the filesystem."""
+
     def close(self) -> None: ...

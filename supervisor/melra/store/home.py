@@ -11,6 +11,10 @@ def find_home(environment: Mapping[str, str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(environment.get("MELRA_HOME") or "~/.melra")))
 
 
+def database_path(home: Path) -> Path:
+    return home / "melra.sqlite"
+
+
 def workspace_folder(home: Path, workspace: Path) -> Path:
     """Holds one workspace's own policy and caches. The name is for people, and the digest tells it apart."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", workspace.name).strip("-")[:40] or "workspace"

@@ -5,10 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
-
-import trio
 
 from melra.contract.errors import MelraError
 from melra.store.database import Connection, StoreUnavailable, T
@@ -25,9 +22,7 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, 
 
 def migrations() -> list[str]:
     """The format version is the number of these that a database has had."""
-    folder = files("melra.store") / "migrations" / "sqlite"
-    names = sorted(script.name for script in folder.iterdir() if script.name.endswith(".sql"))
-    return [(folder / name).read_text() for name in names]
+    return [script.read_text() for script in sorted(Path(__file__).parent.glob("migrations/sqlite/*.sql"))]
 
 
 class SqliteDatabase:
@@ -120,21 +115,48 @@ class SqliteDatabase:
             if self._connection.in_transaction:
                 self._connection.execute("ROLLBACK")
 
+    def read_now(self, work: Callable[[Connection], T]) -> T:
+        """For a process with no event loop, which has nothing else to do while it waits."""
+        pauses = _pauses()
+        while True:
+            try:
+                return self._transaction("BEGIN", work)
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                time.sleep(self._pause_after(error, pauses))
+
+    def is_current(self) -> bool:
+        newest = len(migrations())
+        return self.read_now(lambda _: self._format(newest)) == newest
+
     async def _patiently(self, attempt: Callable[[], T]) -> T:
-        deadline, pause = time.monotonic() + BUSY_SECONDS, 0.0005
+        pauses = _pauses()
         while True:
             try:
                 return attempt()
-            except sqlite3.ProgrammingError:
-                raise
-            except UnicodeDecodeError:
-                # SQLite's message quoted a damaged schema.
-                raise self._damaged("its schema is not text") from None
-            except sqlite3.DatabaseError as error:
-                if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise self._explained(error) from None
-            await trio.sleep(pause)
-            pause = min(pause * 2, 0.02)
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                await _sleep(self._pause_after(error, pauses))
+
+    def _pause_after(self, error: sqlite3.Error | UnicodeDecodeError, pauses: Iterator[float]) -> float:
+        """How long to wait before trying again. Raises if that would not help."""
+        if isinstance(error, sqlite3.ProgrammingError):
+            raise error
+        if isinstance(error, UnicodeDecodeError):
+            # SQLite's message quoted a damaged schema.
+            raise self._damaged("its schema is not text") from None
+        if _primary_code(error) == sqlite3.SQLITE_BUSY and (pause := next(pauses, None)):
+            return pause
+        raise self._explained(error) from None
+
+    async def reclaim(self) -> None:
+        def free_some() -> bool:
+            self._connection.executescript("PRAGMA incremental_vacuum(5000)")
+            return bool(self._connection.execute("PRAGMA freelist_count").fetchone()[0])
+
+        # A store that was restored from a dump has lost the setting.
+        if await self.read(lambda connection: connection.execute("PRAGMA auto_vacuum").fetchone()[0]):
+            while await self._patiently(free_some):
+                await _sleep(0.001)
+        await self._set("wal_checkpoint(TRUNCATE)")
 
     def _explained(self, error: sqlite3.Error) -> MelraError:
         code = _primary_code(error)
@@ -191,6 +213,18 @@ class SqliteDatabase:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _pauses() -> Iterator[float]:
+    deadline, pause = time.monotonic() + BUSY_SECONDS, 0.00025
+    while time.monotonic() < deadline:
+        yield (pause := min(pause * 2, 0.02))
+
+
+async def _sleep(seconds: float) -> None:
+    import trio  # Not at the top: it would double the time that `melra tasks` takes.
+
+    await trio.sleep(seconds)
 
 
 def _primary_code(error: sqlite3.Error) -> int:

@@ -10,6 +10,7 @@ from melra.store.chain import ChainEntries, KnownHead
 from melra.store.database import Connection, Database, T
 from melra.store.grants import GrantUses
 from melra.store.holder import Holder
+from melra.store.home import database_path
 from melra.store.journal import JournalRows
 from melra.store.keys import Keys, open_keys
 from melra.store.leases import Leases
@@ -23,6 +24,8 @@ class Records:
     def __init__(
         self, database: Database, connection: Connection, keys: Keys, holder: Holder, known_head: KnownHead
     ) -> None:
+        # For the modules of this package whose work spans the tables.
+        self.connection = connection
         self.tasks = Tasks(connection, keys.sealer)
         self.leases = Leases(connection, holder)
         self.chain = ChainEntries(connection, keys, known_head)
@@ -44,13 +47,16 @@ class Store:
         """See `Database.write`. Intent, and every entry of the chain, must be durable."""
         return await self._database.write(lambda connection: work(self._records(connection)), durable=durable)
 
+    async def reclaim(self) -> None:
+        await self._database.reclaim()
+
     def _records(self, connection: Connection) -> Records:
         return Records(self._database, connection, self.keys, self._holder, self._known_head)
 
 
 @asynccontextmanager
 async def open_store(home: Path, environment: Mapping[str, str], *, create: bool) -> AsyncIterator[Store]:
-    path = home / "melra.sqlite"
+    path = database_path(home)
     exists = os.path.exists(path)
     if not exists and not create:
         raise MelraError(

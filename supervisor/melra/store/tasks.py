@@ -103,6 +103,11 @@ class Tasks:
         ).fetchone()
         return None if row is None else str(row[0])
 
+    def require_sound(self) -> None:
+        """Reads every page of the store, but checks no signature."""
+        if self._sql("PRAGMA quick_check(1)").fetchone()[0] != "ok" or self.without_their_receipt():
+            raise damaged("record")
+
     def plan(self, task: Task) -> Plan:
         row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task.id,)).fetchone()
         return Plan.model_validate_json(self._sealer.unseal(row[0] if row else b"", _plan_context(task)))

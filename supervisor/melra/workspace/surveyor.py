@@ -7,6 +7,7 @@ from typing import Annotated
 import trio
 from pydantic import Field
 
+from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.wire import Wire
 from melra.sandbox.channel import Channel, ExecutorFault
@@ -22,6 +23,8 @@ class Survey(Wire):
     # The working tree and the index of each repository that tracks a hidden path.
     indexes: list[Annotated[list[ExecutorPath], Field(min_length=2, max_length=2)]]
     scratch: _Paths
+    # The hidden paths that Git tracks, if they were asked for.
+    tracked: _Paths = []
 
 
 class Surveyor:
@@ -32,21 +35,22 @@ class Surveyor:
         self._channel: Channel | None = None
         self._generation = 0
 
-    async def look(self, scratch: Sequence[str] | None = None) -> Survey:
+    async def look(self, scratch: Sequence[str] | None = None, *, tracked: bool = False) -> Survey:
         """With `scratch`, also find the scratch folders: those that exist, and those among these paths."""
+        request = {"type": "survey", "scratch": scratch, "tracked": tracked}
         async with self._turn:
             if self._channel and self._generation == self._pool.generation():
                 # It may have gone with its sandbox, through no fault of this request.
                 with suppress(ExecutorFault):
-                    return await self._ask(self._channel, scratch)
+                    return await self._ask(self._channel, request)
             self.close()
             self._generation = self._pool.generation()
             self._channel = self._watching.enter_context(await self._pool.one_shot("reader")).channel
-            return await self._ask(self._channel, scratch)
+            return await self._ask(self._channel, request)
 
-    async def _ask(self, channel: Channel, scratch: Sequence[str] | None) -> Survey:
+    async def _ask(self, channel: Channel, request: JsonObject) -> Survey:
         try:
-            await channel.send({"type": "survey", "scratch": scratch})
+            await channel.send(request)
             return await channel.found(Survey)
         except BaseException:
             self.close()

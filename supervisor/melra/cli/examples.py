@@ -1,0 +1,37 @@
+"""The examples that end each command's help."""
+
+EXAMPLES = {
+    "": ("melra setup", "melra doctor", "melra tasks", "melra undo --since 1h"),
+    "setup": (
+        "melra setup",
+        "melra setup --client codex --disable-builtin-tools --write",
+        "melra setup --remove --write",
+    ),
+    "init": ("melra init --client generic",),
+    "doctor": ("melra doctor", "melra doctor --fix"),
+    "serve": ("MELRA_HARNESS_TOOLS=1 melra serve",),
+    "status": ("melra status", "melra status --json"),
+    "tasks": ("melra tasks --status awaiting_approval", "melra tasks --workspace . --limit 100"),
+    "watch": ("melra watch", "melra watch --workspace . --json"),
+    "inspect": ("melra inspect 3f2a", "melra inspect 3f2a --json"),
+    "approve": ("melra approve 3f2a", "melra approve 3f2a --deny"),
+    "resolve": ("melra resolve 3f2a --applied",),
+    "run": ("melra run --request request.json", "melra run --task 3f2a"),
+    "diff": ("melra diff 3f2a", "melra diff --since 8h"),
+    "undo": ("melra undo 3f2a", "melra undo --since 8h"),
+    "policy": (
+        "melra policy init coding",
+        "melra policy explain -- git push",
+        "melra policy explain --read .env",
+    ),
+    "export": ("melra export 3f2a", "melra export --all --since 7d"),
+    "verify": ("melra verify", "melra verify chain.jsonl --key melra.pem"),
+    "key": ("melra key",),
+    "prune": ("melra prune --dry-run", "melra prune --before 30d"),
+    "demo": ("melra demo",),
+    "completion": ("melra completion bash > ~/.local/share/bash-completion/completions/melra",),
+}
+
+
+def epilogue(command: str) -> str:
+    return "Examples:\n\n```sh\n" + "\n".join(EXAMPLES[command]) + "\n```"

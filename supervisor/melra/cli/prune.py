@@ -1,0 +1,65 @@
+"""`melra prune`"""
+
+import os
+
+import trio
+
+from melra.cli import opening, shell, tables
+from melra.contract.canonical import JsonObject
+from melra.contract.times import moment
+from melra.kernel.caller import Caller
+from melra.kernel.settings import home_policy
+from melra.store.home import database_path, find_home
+from melra.store.pruning import Pruning, plan_pruning
+from melra.store.pruning import prune as carry_out
+
+
+def prune(*, before: str | None = None, dry_run: bool = False, yes: bool = False) -> int:
+    """Forget the tasks and receipts that are past retention, in every workspace. The chain still verifies.
+
+    Parameters
+    ----------
+    before
+        A span such as 30d, a date or a time. By default, the policy's `taskRetention`.
+    dry_run
+        Say what would go, and change nothing.
+    yes
+        Do not ask on a terminal.
+    """
+    cutoff = moment(before or f"{home_policy(os.environ)[0].task_retention.max_age_days}d")
+    found = trio.run(_prune, cutoff, dry_run, yes)
+    if found is None:
+        shell.tell("Nothing was pruned.")
+        return 1
+    if not shell.for_a_person():
+        shell.print_json(found)
+        return 0
+    freed = "" if dry_run else f", which freed {tables.size(found['freedBytes'])}"
+    print(f"{'Would prune' if dry_run else 'Pruned'} {_counted(found)}{freed}.")
+    if kept_by := found.get("keptBy"):
+        print(f"The chain is kept from task {kept_by[:8]} on, which is older but did not end by then.")
+    return 0
+
+
+async def _prune(cutoff: str, dry_run: bool, yes: bool) -> JsonObject | None:
+    path = database_path(find_home(os.environ))
+    async with opening.existing_store() as store:
+        size = path.stat().st_size
+        pruning = await store.read(lambda records: plan_pruning(store, records, cutoff))
+        found = _described(pruning) | {"dryRun": dry_run}
+        if not dry_run:
+            if (pruning.task_ids or pruning.entries) and shell.can_ask() and not yes:
+                shell.tell("This cannot be undone. `melra export --all` makes a copy of the receipts.")
+                if not shell.confirm(f"Prune {_counted(found)}?"):
+                    return None
+            await carry_out(store, pruning, Caller.local().owner)
+    return found | {"freedBytes": 0 if dry_run else max(0, size - path.stat().st_size)}
+
+
+def _described(pruning: Pruning) -> JsonObject:
+    found = {"before": pruning.before, "tasks": len(pruning.task_ids), "entries": pruning.entries}
+    return found | ({"keptBy": pruning.kept_by} if pruning.kept_by else {})
+
+
+def _counted(found: JsonObject) -> str:
+    return f"{found['tasks']:,} tasks and {found['entries']:,} chain entries from before {found['before']}"

@@ -1,0 +1,66 @@
+"""`melra status`"""
+
+import os
+from contextlib import suppress
+
+import melra
+from melra.cli import shell, tables
+from melra.contract.canonical import JsonObject
+from melra.kernel.settings import load_settings
+from melra.store.home import database_path
+from melra.store.overview import open_overview
+
+
+def status() -> None:
+    """Show the workspace, the policy in force, and how many tasks there are in each status."""
+    settings = load_settings(os.environ, mode=shell.flags.mode, unsafe_local=shell.flags.unsafe_local)
+    with open_overview(settings.home) as overview:
+        counts, last_activity = overview.counts(), overview.last_activity()
+    path, size = database_path(settings.home), 0
+    for part in (path, f"{path}-wal"):
+        with suppress(OSError):
+            size += os.path.getsize(part)
+    found: JsonObject = {
+        "product": "MELRA",
+        "version": melra.__version__,
+        "mode": settings.policy.mode,
+        "unhinged": settings.policy.unhinged,
+        "workspace": str(settings.workspace),
+        "dataDirectory": str(settings.home),
+        "policy": str(settings.policy_path or "defaults"),
+        "preset": settings.policy.preset,
+        "sandbox": settings.policy.sandbox.backend,
+        "database": {"path": str(path), "exists": path.exists(), "bytes": size},
+        "tasks": counts,
+        "workflows": {},
+        "awaitingApproval": counts.get("awaiting_approval", 0),
+        "lastActivity": last_activity,
+    }
+    if shell.for_a_person():
+        _show(found)
+    else:
+        shell.print_json(found)
+
+
+def _show(found: JsonObject) -> None:
+    counts, database = found["tasks"], found["database"]
+    width = len(f"{max(counts.values(), default=0):,}")
+    waiting = [status for status in ("awaiting_approval", "recovery_required") if status in counts]
+    tables.print_fields(
+        [
+            ("MELRA", f"{found['version']}, {found['mode']} mode"),
+            ("Workspace", found["workspace"]),
+            (
+                "Policy",
+                "none (--unsafe-local)" if found["unhinged"] else f"{found['preset']} ({found['policy']})",
+            ),
+            ("Sandbox", found["sandbox"]),
+            (
+                "Store",
+                f"{database['path']} ({tables.size(database['bytes'])})" * database["exists"] or "none yet",
+            ),
+            ("Tasks", [f"{count:>{width},} {status}" for status, count in counts.items()] or "none"),
+            ("Last active", found["lastActivity"] and tables.age(found["lastActivity"])),
+            ("For you", [f"melra tasks --status {status}" for status in waiting]),
+        ]
+    )

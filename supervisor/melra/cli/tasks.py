@@ -1,0 +1,54 @@
+"""`melra tasks`"""
+
+import difflib
+import os
+from pathlib import Path
+
+from melra.cli import shell, tables
+from melra.cli.summaries import subject
+from melra.contract.errors import MelraError
+from melra.contract.states import Status
+from melra.store.home import find_home
+from melra.store.overview import open_overview
+
+_MAX_LIMIT = 500
+
+
+def tasks(*, limit: int = 20, status: str | None = None, workspace: Path | None = None) -> None:
+    """List the latest tasks, newest first.
+
+    Parameters
+    ----------
+    limit
+        How many, up to 500.
+    status
+        Only those with this status, such as awaiting_approval.
+    workspace
+        Only those of this workspace; `.` is the current folder.
+    """
+    if not 1 <= limit <= _MAX_LIMIT:
+        raise MelraError("usage", f"--limit is {limit}.", f"Choose from 1 to {_MAX_LIMIT}.")
+    if status is not None and status not in list(Status):
+        near = difflib.get_close_matches(status.lower(), list(map(str, Status)), 1, 0.5)
+        fix = f"The nearest is {near[0]}." if near else f"Use one of: {', '.join(Status)}."
+        raise MelraError("usage", f"{status!r} is not a status.", fix)
+    with open_overview(find_home(os.environ)) as overview:
+        found = overview.latest(limit, status, os.path.realpath(workspace) if workspace else None)
+    if not shell.for_a_person():
+        shell.print_json({"tasks": found})
+    elif not found:
+        print("No tasks.")
+    else:
+        several = len({task["workspace"] for task in found}) > 1
+        tables.print_table(
+            ["TASK", "WHEN", "STATUS", *["WORKSPACE"] * several, "EFFECT", "ON"],
+            (
+                [
+                    *(task["id"][:8], tables.age(task["createdAt"]), task["status"]),
+                    *[os.path.basename(task["workspace"])[:24]] * several,
+                    *(task["capability"], subject(task)),
+                ]
+                for task in found
+            ),
+            status=2,
+        )

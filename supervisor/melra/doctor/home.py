@@ -1,0 +1,69 @@
+"""Checks on MELRA's home: its keys, its store and its chain. They change nothing."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from melra.contract.errors import MelraError
+from melra.doctor.check import Check, melra
+from melra.store.home import database_path
+from melra.store.keys import open_keys
+from melra.store.overview import open_overview
+from melra.store.store import Records, open_store
+
+_LOW_BYTES = 200 << 20
+
+
+async def check_home(home: Path, environment: Mapping[str, str]) -> list[Check]:
+    if not os.path.lexists(database_path(home)):
+        above = next(folder for folder in (home, *home.parents) if os.path.lexists(folder))
+        if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
+            return [Check("store", "fail", f"{home} cannot be made. Set MELRA_HOME to a folder of your own.")]
+        return [
+            Check("store", "pass", f"There is none in {home} yet. It and the keys are made on first use.")
+        ]
+    try:
+        keys = Check(
+            "keys", "pass", f"Signing with {open_keys(home, environment, create=False).signer.key_id}."
+        )
+    except MelraError as error:
+        keys = Check.failed("keys", error, _tightening(home, error))
+    try:
+        async with open_store(home, environment, create=False) as store:
+            entries = await store.read(_look_at_records)
+    except MelraError as error:
+        # A fault in the keys keeps the store from being looked at. Another program's store has none of ours.
+        if error.code.startswith("store_"):
+            return [Check.failed("store", error)]
+        return [keys] if keys.status == "fail" else [keys, Check.failed("store", error)]
+    whole = Check(
+        "store", "pass", f"{entries:,} entries up to a signed head. `melra verify` checks them all."
+    )
+    return [keys, whole, *_room(home), *_unsettled(home)]
+
+
+def _look_at_records(records: Records) -> int:
+    records.tasks.require_sound()
+    return records.chain.head().sequence
+
+
+def _tightening(home: Path, error: MelraError) -> list[str] | None:
+    if error.code != "key_too_open":
+        return None
+    secrets = [path for path in (home / "keys", home / "payload.key") if path.exists()]
+    return ["chmod", "-R", "go-rwx", *map(str, secrets)]
+
+
+def _room(home: Path) -> list[Check]:
+    free = shutil.disk_usage(home).free
+    detail = f"{free >> 20} MiB are free, and MELRA does nothing that it cannot record."
+    return [Check("disk", "warn", detail, melra("prune"), automatic=False)] * (free < _LOW_BYTES)
+
+
+def _unsettled(home: Path) -> list[Check]:
+    with open_overview(home) as overview:
+        count = overview.counts().get("recovery_required", 0)
+    detail = f"The outcome of {count} is unknown. Look at each, then run `melra resolve`."
+    look = melra("tasks", "--status", "recovery_required")
+    return [Check("tasks", "warn", detail, look, automatic=False)] * bool(count)

@@ -1,0 +1,128 @@
+"""Say which rule gave a decision, and where that rule comes from."""
+
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from melra.contract.canonical import JsonObject
+from melra.contract.documents import read_document
+from melra.contract.globs import glob_matches
+from melra.kernel.layout import lay_out
+from melra.kernel.settings import Settings
+from melra_executors.changes import ancestors, child
+from melra_executors.hiding import IGNORE_FILE, hiding_patterns
+from melra_executors.ignoring import lines_of
+from melra_executors.protection import Protection, compiled
+from melra_executors.tree import Tree
+
+# The policy key behind each reason. Any other reason is MELRA's own rule.
+_KEYS = {
+    "unhinged_mode_no_guardrails": "unhinged",
+    "capability_": "capabilities",
+    "trait_denied": "deniedTraits",
+    "command_not_allowlisted": "allowedCommands",
+    "environment_variable_not_allowed": "reservedEnvironment",
+    "file_size_limit_exceeded": "maxFileBytes",
+    "path_git_metadata": "preset",
+    "approval_unavailable": "approvals",
+    **dict.fromkeys(
+        ("mutations_disabled", "explicit_approval_required", "undoable_change", "changes_cannot_be_undone"),
+        "mutations",
+    ),
+}
+_MEANINGS = {
+    "read_only_operation": "It can change nothing, so nobody is asked.",
+    "undoable_change": "What it changes can be undone, so nobody is asked.",
+    "explicit_approval_required": "Every change needs approval.",
+    "changes_cannot_be_undone": "It writes directly, which cannot be undone, so it needs approval.",
+    "hidden_path_revealed": "Showing a hidden path always needs approval.",
+    "unhinged_mode_no_guardrails": "Policy is turned off.",
+}
+
+
+@dataclass(frozen=True)
+class Explainer:
+    settings: Settings
+
+    def explain(self, rehearsed: JsonObject, operation: JsonObject) -> JsonObject:
+        """`rehearsed` is what `Kernel.rehearse` said of the operation."""
+        decision, effect = rehearsed["decision"], rehearsed["classified"]
+        because = " ".join(rehearsed.get("advice", {}).values()) or _MEANINGS.get(decision["reason"], "")
+        found = {"decision": decision, "because": because, "rule": self._rule(decision["reason"], operation)}
+        found |= {"grant": rehearsed["grant"]} if "grant" in rehearsed else {}
+        if decision["reason"] == "undoable_change" and operation["kind"] == "file":
+            found |= self._protection(effect["footprint"]["write"])
+        return found | {"classified": effect}
+
+    def _rule(self, reason: str, operation: JsonObject) -> JsonObject:
+        policy = self.settings.policy
+        if reason == "path_hidden" and (rule := self._hiding(operation)):
+            return rule
+        key = next((key for start, key in _KEYS.items() if reason.startswith(start)), None)
+        # No entry of the list could have admitted a shell, and a name that is no variable's is never one.
+        if key == "allowedCommands" and any(
+            each in ("*", operation["command"]) for each in policy.allowed_commands
+        ):
+            key = "preset"
+        name = reason.partition(":")[2].upper()
+        if key == "reservedEnvironment" and not any(
+            glob_matches(p.upper(), name) for p in policy.reserved_environment
+        ):
+            key = None
+        if key is None:
+            return {"source": "built in"}
+        return {"key": key, "value": policy.to_json()[key], "source": self._source(key)}
+
+    def _source(self, key: str) -> str:
+        path = self.settings.policy_path
+        written = read_document(path, what="policy") if path else {}
+        if isinstance(written, dict) and key in written:
+            return str(path)
+        return "--unsafe-local" if key == "unhinged" else f"preset {self.settings.policy.preset}"
+
+    def _hiding(self, operation: JsonObject) -> JsonObject | None:
+        policy, paths = self.settings.policy, lay_out(self.settings).paths
+        named = [operation.get(name) for name in ("path", "destination", "cwd")] + operation.get("writes", [])
+        places = (
+            paths.locate(name, follow_last=follow) for name in filter(None, named) for follow in (True, False)
+        )
+        if (path := next(filter(None, map(paths.hidden_part, places)), None)) is None:
+            return None
+        is_folder = Path(paths.root, path).is_dir()
+
+        def last_match(lines: list[str], folder: str) -> str | None:
+            def hides(*chosen: str) -> bool:
+                patterns = hiding_patterns(chosen, str(Path(paths.root, folder)))
+                return bool(patterns.verdict(path.removeprefix(f"{folder}/"), folder=is_folder))
+
+            return next(filter(hides, reversed(lines)), None) if hides(*lines) else None
+
+        if line := last_match(policy.hidden_patterns, "."):
+            source = (
+                str(self.settings.policy_path) if line in policy.sandbox.hidden else f"preset {policy.preset}"
+            )
+            return {"key": "sandbox.hidden", "value": line, "source": source}
+        for folder in ancestors(path):
+            file = Path(paths.root, child(folder, IGNORE_FILE))
+            with suppress(OSError):
+                lines = lines_of(file.read_bytes())
+                if line := last_match(lines, folder):
+                    return {"value": line, "source": f"{file}, line {lines.index(line) + 1}"}
+        return None
+
+    def _protection(self, written: list[str]) -> JsonObject:
+        """What the names alone say. What Git's configuration points to is found only when the effect runs."""
+        patterns = lay_out(self.settings).patterns["protected"]
+        with closing(Tree(str(self.settings.workspace))) as tree:
+            protection = Protection(tree, patterns)
+            path = next(
+                (path for path in written if protection.covers(path, folder=tree.is_folder(path))), None
+            )
+        if path is None:
+            return {}
+        line = next(
+            (each for each in reversed(patterns) if compiled((each,)).covers(path, folder=True)), None
+        )
+        listed = line in self.settings.policy.sandbox.protected
+        rule = {"key": "sandbox.protected", "value": line} if line else {}
+        return {"protectedBy": rule | {"source": str(self.settings.policy_path) if listed else "built in"}}

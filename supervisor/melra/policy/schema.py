@@ -1,0 +1,52 @@
+"""The policy file's JSON Schema, for editors."""
+
+from melra.contract.canonical import JsonObject
+from melra.contract.schema import flat_schema
+from melra.policy import defaults
+from melra.policy.model import Policy
+
+_PATTERNS = "in gitignore syntax. Added to the defaults; `!pattern` takes one of those away."
+_UNUSED = "Accepted for compatibility. No effect in this release uses it."
+_DESCRIPTIONS = {
+    "$schema": "Where editors find this schema.",
+    "preset": "Fills in defaults. `careful` asks before every change, `coding` only for what cannot be "
+    "undone, and `ci` denies what `coding` would ask.",
+    "version": "A name for this policy, which receipts record and grants can require.",
+    "workspaceRoot": "The workspace, relative to this file, unless MELRA_WORKSPACE is set.",
+    "mode": "The strictest of this, --mode and MELRA_MODE wins.",
+    "unhinged": "The same as --unsafe-local: no policy, no approvals and no sandbox.",
+    "mutations": "Whether changes need approval. `allow` covers only those that can be undone.",
+    "approvals": "What becomes of whatever needs a person.",
+    "allowedCommands": "Programs by name, or by exact path. `*` allows any.",
+    "reservedEnvironment": "Globs for the variables that a request may not set.",
+    "deniedTraits": "Deny commands that are known to do these things.",
+    "capabilities": "Grants. If there are any, whatever none of them covers is denied.",
+    "approvalTtlMs": "How long a challenge can be answered.",
+    "maxFileBytes": "The most that one read returns, or that one write or edit leaves.",
+    "circuitBreaker": "Stop trying a target after so many failures in a row. A threshold of 0 turns it off.",
+    "sandbox": "What effects can see and use.",
+    "sandbox.backend": "`none` runs commands with no sandbox at all.",
+    "sandbox.readOnly": "Folders outside the workspace that commands may read.",
+    "sandbox.protected": f"Paths whose changes wait for a person, {_PATTERNS}",
+    "sandbox.hidden": f"Paths that no effect may see, {_PATTERNS}",
+    "sandbox.scratch": f"Folders of dependencies and build output, which are not undone, {_PATTERNS}",
+    "sandbox.limits": "For each command. A `memoryBytes` of 0 lifts that limit.",
+    "journal": "How much of a workspace's history is kept for undo.",
+    "taskRetention": "What `melra prune` keeps. Only the home's own policy sets it.",
+    **dict.fromkeys(
+        ("allowedDomains", "allowLocalhost", "popups", "memoryRetention", "credentials"), _UNUSED
+    ),
+}
+
+
+def policy_schema() -> JsonObject:
+    schema = flat_schema(Policy)
+    for path, description in _DESCRIPTIONS.items():
+        node = schema
+        for name in path.split("."):
+            node = node["properties"][name]
+        node["description"] = description
+    for name in {name for preset in defaults.PRESETS.values() for name in preset}:
+        # It depends on the preset.
+        schema["properties"][name].pop("default", None)
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "MELRA policy", **schema}

@@ -1,0 +1,94 @@
+"""A look at tasks for the commands that people run all day. It needs no keys, and loads little."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from melra.contract.canonical import JsonObject
+from melra.store.database import Connection, damaged
+from melra.store.home import database_path
+from melra.store.sqlite import SqliteDatabase
+
+_RECENT = 100
+
+
+class Overview:
+    """Tasks are as stored, which is redacted, and lack their challenge."""
+
+    def __init__(self, database: SqliteDatabase | None) -> None:
+        self._database = database
+
+    def _rows(self, sql: str, *parameters: object) -> list[tuple[object, ...]]:
+        def select(connection: Connection) -> list[tuple[object, ...]]:
+            return list(connection.execute(sql, parameters))
+
+        return self._database.read_now(select) if self._database else []
+
+    def counts(self) -> dict[str, int]:
+        rows = self._rows("SELECT status, count(*) FROM tasks GROUP BY status")
+        return {str(status): int(str(count)) for status, count in rows}
+
+    def last_activity(self) -> str | None:
+        # An older task that has ended since shows in the chain.
+        rows = self._rows(
+            "SELECT max(updated_at) FROM (SELECT updated_at FROM tasks ORDER BY rowid DESC LIMIT ?)"
+            " UNION ALL SELECT updated_at FROM tasks"
+            " WHERE id = (SELECT task_id FROM chain_entries ORDER BY rowid DESC LIMIT 1)",
+            _RECENT,
+        )
+        return max((str(at) for (at,) in rows if at), default=None)
+
+    def latest(self, limit: int, status: str | None = None, workspace: str | None = None) -> list[JsonObject]:
+        """Newest first."""
+        wanted = {name: value for name, value in (("status", status), ("workspace", workspace)) if value}
+        where = " AND ".join(f"{name} = ?" for name in wanted)
+        # The index finds the rows, so that only those which are shown are read.
+        among = f"INDEXED BY tasks_by_status WHERE {where}" if where else ""
+        chosen = f"SELECT rowid FROM tasks {among} ORDER BY rowid DESC LIMIT ?"
+        sql = f"SELECT document FROM tasks WHERE rowid IN ({chosen}) ORDER BY rowid DESC"
+        return [_task(document) for (document,) in self._rows(sql, *wanted.values(), limit)]
+
+    def end(self) -> int:
+        """A place after every task that there is now."""
+        return next((int(str(row[0] or 0)) for row in self._rows("SELECT max(rowid) FROM tasks")), 0)
+
+    def after(self, place: int) -> list[tuple[int, JsonObject]]:
+        rows = self._rows(
+            "SELECT rowid, document FROM tasks WHERE rowid > ? ORDER BY rowid LIMIT 1000", place
+        )
+        return [(int(str(rowid)), _task(document)) for rowid, document in rows]
+
+    def statuses_in(self, statuses: Collection[str]) -> dict[str, str]:
+        sql = f"SELECT id, status FROM tasks WHERE status IN ({', '.join('?' * len(statuses))})"
+        return {str(task_id): str(status) for task_id, status in self._rows(sql, *statuses)}
+
+    def task(self, task_id: str) -> JsonObject | None:
+        return next(
+            (_task(row[0]) for row in self._rows("SELECT document FROM tasks WHERE id = ?", task_id)), None
+        )
+
+
+def _task(document: object) -> JsonObject:
+    try:
+        task = dict(json.loads(str(document)))
+        del task["revision"]
+    except (TypeError, ValueError, KeyError):
+        raise damaged("task") from None
+    task.pop("approval", None)
+    return task
+
+
+@contextmanager
+def open_overview(home: Path) -> Iterator[Overview]:
+    """With no store, there are no tasks."""
+    if not os.path.exists(database_path(home)):
+        yield Overview(None)
+        return
+    with closing(SqliteDatabase(database_path(home))) as database:
+        if not database.is_current():
+            import trio
+
+            trio.run(database.migrate)
+        yield Overview(database)

@@ -1,0 +1,99 @@
+"""Forget old tasks, and the start of the chain with them. A signed checkpoint stands for what is gone."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import trio
+
+from melra.contract.states import ACTIVE, Status
+from melra.receipts.chain import CHECKPOINT_TYPE, Head, head_before
+from melra.receipts.checking import check_chain
+from melra.receipts.reading import parse_object
+from melra.store.database import Connection
+from melra.store.store import Records, Store
+
+# Other processes get their turn at the store between batches.
+_BATCH = 200
+_UNSETTLED = tuple(status.value for status in (*ACTIVE, Status.RECOVERY_REQUIRED))
+_IS_OLD = (
+    f"updated_at < ? AND status NOT IN {_UNSETTLED}"
+    " AND NOT EXISTS (SELECT 1 FROM change_sets WHERE task_id = tasks.id AND state = 'held')"
+)
+
+
+@dataclass(frozen=True)
+class Pruning:
+    before: str
+    task_ids: list[str]
+    entries: int
+    # The last entry that goes.
+    through: Head | None
+    # An older task that is not settled, and so keeps the chain from there on.
+    kept_by: str | None
+
+
+def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
+    """Raises if the chain is damaged, since a checkpoint would vouch for the damage."""
+    chain, sql = store.keys.host_id, records.connection.execute
+    check_chain(records.chain.lines(chain), records.chain.signed_head(chain), store.keys.trusted)
+    old = {row[0] for row in sql(f"SELECT id FROM tasks WHERE {_IS_OLD}", (before,))}
+    rows = list(
+        sql(
+            "SELECT sequence, task_id, json_extract(line, '$.recordedAt'),"
+            " task_id IN (SELECT id FROM tasks) FROM chain_entries WHERE chain = ? ORDER BY sequence",
+            (chain,),
+        )
+    )
+    cut, kept_by = len(rows), None
+    for index, (_, task_id, recorded_at, is_stored) in enumerate(rows):
+        if recorded_at >= before or (is_stored and task_id not in old):
+            cut, kept_by = index, task_id if recorded_at < before else None
+            break
+    # A task goes with all of its entries, or stays with them.
+    first = {
+        task_id: index for index, (_, task_id, _, is_stored) in reversed(list(enumerate(rows))) if is_stored
+    }
+    for index in reversed(range(len(rows))):
+        if index < cut:
+            break
+        cut = min(cut, first.get(rows[index][1], cut))
+    others = {row[0] for row in sql("SELECT task_id FROM chain_entries WHERE chain <> ?", (chain,))}
+    gone = sorted(old - others - {row[1] for row in rows[cut:]})
+    through = _head_at(records.connection, chain, rows[cut - 1][0]) if cut else None
+    return Pruning(before, gone, cut, through, kept_by)
+
+
+def _head_at(connection: Connection, chain: str, sequence: int) -> Head:
+    sql = "SELECT line FROM chain_entries WHERE chain = ? AND sequence = ?"
+    [line] = connection.execute(sql, (chain, sequence)).fetchone()
+    return head_before(parse_object(line), "An entry").advance(line.encode())
+
+
+async def prune(store: Store, pruning: Pruning, owner: str) -> None:
+    """It can be stopped at any point: entries whose tasks are gone still verify."""
+    for start in range(0, len(pruning.task_ids), _BATCH):
+        await store.write(
+            partial(_forget, pruning.task_ids[start : start + _BATCH], pruning.before), durable=False
+        )
+        await trio.sleep(0.001)
+    if pruning.through:
+        await store.write(partial(_cut_chain, pruning.through, pruning.before, owner))
+    await store.reclaim()
+
+
+def _forget(task_ids: list[str], before: str, records: Records) -> None:
+    sql = records.connection.execute
+    for task_id in task_ids:
+        # It may have been executed since it was chosen. Its use of a grant stays, or could be spent again.
+        if sql(f"SELECT 1 FROM tasks WHERE id = ? AND {_IS_OLD}", (task_id, before)).fetchone():
+            records.journal.discard(task_id)
+            sql("DELETE FROM plans WHERE task_id = ?", (task_id,))
+            sql("DELETE FROM tasks WHERE id = ?", (task_id,))
+
+
+def _cut_chain(through: Head, before: str, owner: str, records: Records) -> None:
+    sql = "DELETE FROM chain_entries WHERE chain = ? AND sequence <= ?"
+    # Nothing is left to delete if another process has pruned further meanwhile.
+    if records.connection.execute(sql, (through.chain_id, through.sequence)).rowcount:
+        pruned = {"sequence": through.sequence, "digest": through.digest, "before": before}
+        records.chain.add(CHECKPOINT_TYPE, "", owner, {"pruned": pruned})

@@ -1,0 +1,132 @@
+"""`melra doctor` finds each fault for real, and its command mends it."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from melra.doctor import sandbox
+from tests.support.commands import error_code, printed
+from tests.support.records import sql
+from tests.support.sandboxes import on_altered_host
+from tests.support.site import MELRA, SYSTEM_PATH, file, request
+from tests.support.tmux import on_terminal
+
+
+def examined(site, exit_code=0, *flags):
+    report = printed(site.cli("doctor", *flags), exit_code)
+    assert report["ready"] is (exit_code == 0)
+    return {check["name"]: check for check in report["checks"]}, report["guarantees"]
+
+
+def use(site):
+    printed(site.cli("run", stdin=request(file("list", "."))))
+
+
+def with_bwrap(site, script):
+    stub = site.folder / "bin" / "bwrap"
+    stub.parent.mkdir()
+    stub.write_text(f"#!/bin/sh\n{script}\n")
+    stub.chmod(0o755)
+    site.extra_environment["PATH"] = f"{stub.parent}:{SYSTEM_PATH}"
+
+
+def test_a_sound_host_passes_and_is_left_as_it_was(site):
+    checks, guarantees = examined(site)
+    assert {name for name, check in checks.items() if check["status"] != "pass"} == {"clients"}
+    assert {name for name, holds in guarantees.items() if not holds} == {"unavoidable"}
+    assert not site.home.exists()
+    use(site)
+    before = sorted(site.home.iterdir()), sql(site, "SELECT line FROM chain_entries")
+    assert examined(site)[0]["keys"]["status"] == "pass"
+    assert (sorted(site.home.iterdir()), sql(site, "SELECT line FROM chain_entries")) == before
+
+
+def test_a_refused_sandbox_gets_the_apparmor_command(site):
+    with_bwrap(site, "echo 'bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted' >&2; exit 1")
+    checks, guarantees = examined(site, 1)
+    assert "apparmor_parser --replace" in checks["sandbox"]["fix"]
+    assert (guarantees["confined"], guarantees["provable"]) == (False, True)
+
+
+def test_the_apparmor_command_installs_the_copy_and_loads_the_profile(site):
+    """In a namespace where this user is root, with a parser that notes what it is given."""
+    places = {"/usr/local": site.folder / "local", "/etc": site.folder / "etc"}
+    for folder in (places["/usr/local"] / "sbin", places["/etc"] / "apparmor.d"):
+        folder.mkdir(parents=True)
+    (places["/etc"] / "passwd").write_text("root:x:0:0::/:/bin/sh\n")
+    (places["/etc"] / "group").write_text("root:x:0:\n")
+    parser = places["/usr/local"] / "sbin" / "apparmor_parser"
+    parser.write_text('#!/bin/sh\ncp "$3" /etc/loaded\n')
+    parser.chmod(0o755)
+    fix = sandbox._install_apparmor_profile()[-3:]
+    system_bwrap = shlex.split(fix[-1])[9]
+    (site.folder / "bwrap").write_bytes(b"the system's")
+    mounts = [word for target, source in places.items() for word in ("--bind", source, target)]
+    mounts += ["--bind", site.folder / "bwrap", system_bwrap, "--unshare-user", "--uid", 0, "--gid", 0]
+    subprocess.run(on_altered_host(mounts, *fix), check=True)
+    assert (places["/usr/local"] / "libexec/melra/bwrap").read_bytes() == b"the system's"
+    assert "profile melra-bwrap /usr/local/libexec/melra/bwrap" in (places["/etc"] / "loaded").read_text()
+
+
+def test_a_missing_bwrap_gets_the_package_managers_command(site):
+    site.extra_environment["PATH"] = "/nonexistent"
+    assert examined(site, 1)[0]["sandbox"]["fix"].endswith("apt-get install -y bubblewrap")
+
+
+def test_a_host_with_no_overlay_is_not_promised_undo(site):
+    (site.workspace / "mounted").mkdir()
+    argv = on_altered_host(["--tmpfs", site.workspace / "mounted"], MELRA, "doctor")
+    report = printed(subprocess.run(argv, env=site.environment, capture_output=True, text=True))
+    assert (report["guarantees"]["reversible"], report["guarantees"]["confined"]) == (False, True)
+
+
+def test_without_a_sandbox_or_policy_neither_is_promised(site):
+    checks, guarantees = examined(site, 0, "--unsafe-local")
+    assert (checks["sandbox"]["status"], checks["policy"]["status"]) == ("warn", "warn")
+    assert {name for name, holds in guarantees.items() if holds} == {"neverTwice", "provable"}
+
+
+def test_a_broken_policy_and_a_damaged_store_are_both_reported(site):
+    use(site)
+    sql(site, "DELETE FROM chain_entries WHERE type = 'receipt'")
+    (site.folder / "policy.json").write_text('{"mutation": "deny"}')
+    checks, guarantees = examined(site, 1)
+    assert "mutations" in checks["policy"]["detail"]
+    assert checks["store"]["detail"].startswith("store_corrupt")
+    assert not any(guarantees.values())
+
+
+def test_a_tracked_hidden_file_is_a_warning_that_fix_leaves_to_a_person(site):
+    site.use_preset("coding")
+    site.put("app/.env", "TOKEN=1")
+    site.put(".env", "TOKEN=2")
+    site.git("init")
+    site.git("add", "app")
+    check = examined(site, 0, "--fix", "--yes")[0]["hidden"]
+    assert (check["status"], site.git("ls-files")) == ("warn", "app/.env\n")
+    subprocess.run(shlex.split(check["fix"]), env=site.environment, check=True, capture_output=True)
+    assert examined(site)[0]["hidden"]["status"] == "pass"
+
+
+@pytest.mark.parametrize(("answer", "exit_code", "mode"), [("y", 0, 0o600), ("n", 1, 0o644)])
+def test_fix_asks_and_then_mends(site, answer, exit_code, mode):
+    use(site)
+    key = site.home / "keys" / "signing.pem"
+    key.chmod(0o644)
+    assert error_code(site.cli("doctor", "--fix")) == "usage"
+    with on_terminal(site, "doctor", "--fix") as terminal:
+        terminal.wait_for("Run this? [y/N]")
+        terminal.press(answer, "Enter")
+        assert terminal.exit_code() == exit_code
+    assert key.stat().st_mode & 0o777 == mode
+
+
+def test_a_clients_stale_entry_is_found_and_written_again(site):
+    assert printed(site.cli("setup", "--client", "cursor", "--write"))["doctor"]["ready"]
+    config = site.user_home / ".cursor" / "mcp.json"
+    config.write_text(config.read_text().replace(MELRA, "/moved/melra"))
+    assert "/moved/melra" in examined(site, 1)[0]["client:cursor"]["detail"]
+    assert examined(site, 0, "--fix", "--yes")[0]["client:cursor"]["status"] == "pass"
+    assert json.loads(config.read_text())["mcpServers"]["melra"]["command"] == MELRA

@@ -1,0 +1,90 @@
+"""`melra policy explain` names the rule that decided, and the policy's schema fits the policy."""
+
+import json
+
+import jsonschema
+import pytest
+
+from melra.policy.model import Policy
+from melra.policy.schema import policy_schema
+from tests.support.commands import error_code, printed
+from tests.support.records import sql
+from tests.support.tmux import on_terminal
+
+FILE = object()
+GRANT = {"id": "g", "capability": "file.*", "effects": ["read"]}
+CASES = [
+    ({}, "-- make", "deny", "allowedCommands", "preset careful"),
+    ({"allowedCommands": ["sh"]}, "-- sh -c ls", "deny", "preset", "preset careful"),
+    ({}, "-- git status --json -h", "allow", None, "built in"),
+    ({}, "--write a", "confirm", "mutations", "preset careful"),
+    ({"mutations": "deny"}, "--write a", "deny", "mutations", FILE),
+    ({"preset": "coding"}, "-- ./absent", "deny", None, "built in"),
+    ({"preset": "coding"}, "-- git push", "allow", "mutations", "preset coding"),
+    ({"preset": "coding", "deniedTraits": ["network"]}, "-- git push", "deny", "deniedTraits", FILE),
+    ({"preset": "ci", "mutations": "confirm"}, "--write a", "deny", "approvals", "preset ci"),
+    ({"preset": "coding"}, "--read app/.env.local", "deny", "sandbox.hidden", "preset coding"),
+    ({"sandbox": {"hidden": ["*.pem"]}}, "--read a.pem", "deny", "sandbox.hidden", FILE),
+    ({"capabilities": [GRANT]}, "--write a", "deny", "capabilities", FILE),
+    ({}, "--read ../outside", "deny", None, "built in"),
+]
+
+
+def explained(site, policy, arguments):
+    (site.folder / "policy.json").write_text(json.dumps(policy))
+    return printed(site.cli("policy", "explain", *arguments.split()))
+
+
+@pytest.mark.parametrize(("policy", "arguments", "outcome", "key", "source"), CASES, ids=str)
+def test_the_deciding_rule_is_named_with_its_source(site, policy, arguments, outcome, key, source):
+    found = explained(site, policy, arguments)
+    source = str(site.folder / "policy.json") if source is FILE else source
+    assert (found["decision"]["outcome"], found["rule"].get("key"), found["rule"]["source"]) == (
+        outcome,
+        key,
+        source,
+    )
+    assert found["because"]
+    assert sql(site, "SELECT count(*) FROM tasks") == [(0,)]
+
+
+def test_a_melraignore_is_named_with_its_line(site):
+    rules = site.put("app/.melraignore", "# keys\n*.key\n!public.key\n/vault/\n")
+    site.put("app/vault/a")
+    assert explained(site, {}, "--read app/vault/a")["rule"] == {
+        "value": "/vault/",
+        "source": f"{rules}, line 4",
+    }
+    assert explained(site, {}, "--read app/public.key")["decision"]["outcome"] == "allow"
+
+
+def test_a_grant_and_a_protected_path_are_named(site):
+    assert explained(site, {"capabilities": [GRANT]}, "--read a")["grant"] == "g"
+    assert "protectedBy" not in explained(site, {"preset": "coding"}, "--write a")
+    with on_terminal(site, "policy", "explain", "--write", ".vscode/tasks.json") as terminal:
+        assert terminal.exit_code() == 0
+        assert 'sandbox.protected = ".vscode" (built in)' in terminal.transcript()
+
+
+@pytest.mark.parametrize("arguments", ["--read a --write b", "--read a -- ls", "--nonsense"])
+def test_one_thing_is_explained_at_a_time(site, arguments):
+    assert error_code(site.cli("policy", "explain", *arguments.split())) == "usage"
+
+
+def test_the_schema_describes_every_key_and_agrees_with_the_model(site):
+    schema = printed(site.cli("policy", "schema"))
+    jsonschema.Draft7Validator.check_schema(schema)
+    assert all(node.get("description") for node in schema["properties"].values())
+    validator = jsonschema.Draft7Validator(schema)
+    for policy in (Policy().to_json(), *(case[0] for case in CASES)):
+        validator.validate(policy)
+    for wrong in ({"preset": "lax"}, {"mutation": "deny"}, {"sandbox": {"limits": {"processes": 0}}}):
+        assert not validator.is_valid(wrong)
+
+
+def test_a_new_policy_points_editors_to_its_schema(site):
+    site.extra_environment["MELRA_POLICY"] = ""
+    path = site.folder / site.cli("policy", "init").stdout.strip()
+    policy = json.loads(path.read_text())
+    assert json.loads((path.parent / policy["$schema"]).read_text()) == policy_schema()
+    jsonschema.validate(policy, policy_schema())

@@ -1,0 +1,105 @@
+"""Pruning forgets old tasks, and leaves a chain in which any other removal still shows."""
+
+import json
+import os
+
+import pytest
+import trio
+
+from melra.contract.times import stamp
+from tests.support.commands import error_code, printed
+from tests.support.records import files, sql, tasks
+from tests.support.site import file, python
+from tests.support.tmux import on_terminal
+
+LIST = file("list", ".")
+
+
+def do(site, *operations):
+    """Returns their tasks, and a time after them."""
+
+    async def run():
+        async with site.kernel() as agent:
+            done = [(await agent.do(operation))["task"] for operation in operations]
+        await trio.sleep(0.002)
+        return done, stamp()
+
+    return trio.run(run)
+
+
+def ids(site):
+    return [task["id"] for task in tasks(site)]
+
+
+@pytest.fixture
+def pruned(site):
+    _, cutoff = do(site, LIST, file("write", "a", content="x"), file("read", "../denied"))
+    kept, _ = do(site, LIST, LIST)
+    assert printed(site.cli("prune", "--before", cutoff)).items() >= {"tasks": 3, "entries": 4}.items()
+    return kept
+
+
+def test_the_store_and_its_export_still_verify_and_grow(site, pruned):
+    assert (ids(site), files(site)) == ([task["id"] for task in pruned], {"a": "x"})
+    assert sql(site, "SELECT (SELECT count(*) FROM plans), count(*) FROM change_chunks") == [(2, 0)]
+    _, cutoff = do(site, LIST)
+    for gone in (4, 9):
+        exported = site.cli("export", "--all").stdout
+        for report in (printed(site.cli("verify")), printed(site.cli("verify", "-", stdin=exported))):
+            assert (report["complete"], report["chains"][0]["pruned"]) == (True, gone)
+        printed(site.cli("prune", "--before", cutoff))
+
+
+@pytest.mark.parametrize("sequence", [5, 6, 7])
+def test_a_removal_beyond_the_checkpoint_is_caught(site, pruned, sequence):
+    lines = site.cli("export", "--all").stdout.splitlines()
+    cut = [
+        line
+        for line in lines
+        if json.loads(line)["chain"]["sequence"] != sequence or "export" in json.loads(line)
+    ]
+    assert error_code(site.cli("verify", "-", stdin="\n".join(cut))) == "entry_missing"
+    sql(site, "DELETE FROM tasks")
+    sql(site, "DELETE FROM chain_entries WHERE sequence = ?", sequence)
+    assert error_code(site.cli("verify")) == "entry_missing"
+
+
+def test_a_damaged_chain_gets_no_checkpoint(site):
+    _, cutoff = do(site, LIST, LIST)
+    sql(site, "DELETE FROM chain_entries WHERE sequence = 2")
+    assert error_code(site.cli("prune", "--before", cutoff)) == "entry_missing"
+    assert len(ids(site)) == 2
+
+
+def test_what_is_not_settled_stays_with_the_chain_after_it(site):
+    (_, held), _ = do(site, LIST, python("open('.envrc', 'w').write('x')"))
+    printed(site.cli("approve", held["id"], "--yes"))
+    [later], cutoff = do(site, LIST)
+    assert printed(site.cli("prune", "--before", cutoff))["keptBy"] == held["id"]
+    assert ids(site) == [held["id"], later["id"]]
+    printed(site.cli("run", "--task", held["id"]))
+    assert printed(site.cli("verify"))["complete"]
+
+
+def test_a_pruned_task_still_counts_against_its_grant(site):
+    site.set_policy(capabilities=[{"id": "g", "capability": "*", "effects": ["read"], "maxOperations": 1}])
+    printed(site.cli("prune", "--before", do(site, LIST)[1]))
+    assert do(site, LIST)[0][0]["policyDecision"]["reason"] == "capability_usage_exhausted:g"
+
+
+def test_retention_a_dry_run_and_a_no_all_keep_recent_tasks(site):
+    _, cutoff = do(site, LIST)
+    assert printed(site.cli("prune"))["tasks"] == 0
+    assert printed(site.cli("prune", "--before", cutoff, "--dry-run"))["tasks"] == 1
+    assert error_code(site.cli("prune", "--before", "yesterday")) == "time_invalid"
+    with on_terminal(site, "prune", "--before", cutoff) as terminal:
+        terminal.wait_for("[y/N]")
+        terminal.press("Enter")
+        assert terminal.exit_code() == 1
+    assert len(ids(site)) == 1
+
+
+def test_the_space_is_given_back(site):
+    site.put("large", os.urandom(8 << 20))
+    _, cutoff = do(site, file("delete", "large"))
+    assert printed(site.cli("prune", "--before", cutoff))["freedBytes"] > 8 << 20
