@@ -1,5 +1,6 @@
 """The `melra` command."""
 
+import gc
 import os
 import re
 import sys
@@ -11,6 +12,8 @@ import melra
 from melra.cli import shell
 from melra.cli.examples import epilogue
 from melra.contract.errors import MelraError, sole_error
+
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 app = App(
     name="melra",
@@ -87,8 +90,15 @@ def _with_global_flags(
 
 def main() -> None:
     _name_files_in_utf8()
+    # A plugin would be a stranger's code that sees every request.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    # Imports make many objects and little garbage.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     shell.prepare_streams()
-    sys.exit(_exit_code())
+    code = _exit_code()
+    # Spares Python a last walk over everything.
+    gc.freeze()
+    sys.exit(code)
 
 
 def _name_files_in_utf8() -> None:

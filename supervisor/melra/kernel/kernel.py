@@ -52,6 +52,7 @@ class Kernel:
         self._runs = runs
         # A plan never changes, and most are executed at once.
         self._plans: OrderedDict[str, Plan] = OrderedDict()
+        self._just_planned: Task | None = None
 
     @property
     def description(self) -> JsonObject:
@@ -61,6 +62,7 @@ class Kernel:
     async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
         task, plan = await self._planner.plan(request, caller.owner)
         self._plans[task.id] = plan
+        self._just_planned = task if task.status == Status.PLANNED else None
         if len(self._plans) > _PLANS_REMEMBERED:
             self._plans.popitem(last=False)
         return task, plan
@@ -89,7 +91,10 @@ class Kernel:
     ) -> Executed:
         """Work that outlasts the wait goes on, and comes back as `running`."""
         while True:
-            task = await self.current(task_id, caller)
+            # It need not be read again: if it has moved on, recording intent finds that out.
+            task, self._just_planned = self._just_planned, None
+            if task is None or (task.id, task.owner) != (task_id, caller.owner):
+                task = await self.current(task_id, caller)
             if task.status == Status.POLICY_BLOCKED:
                 return Executed(task)
             if task.status not in (*PENDING, Status.RECOVERY_REQUIRED):

@@ -69,7 +69,10 @@ class Planner:
 
     async def plan(self, request: Request, owner: str) -> tuple[Task, Plan]:
         proposal = await self.propose(request, owner)
-        verdict = await self._store.read(lambda records: self.decide(records, proposal, now()))
+        if self._governance.policy.capabilities:
+            verdict = await self._store.read(lambda records: self.decide(records, proposal, now()))
+        else:
+            verdict = decide(self._governance.policy, proposal, {}, now())
         plan = Plan(request=proposal.request, effect=proposal.effect)
         task = self.new_task(plan, verdict, owner)
         key = request.idempotency_key
