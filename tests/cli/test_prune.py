@@ -6,9 +6,9 @@ import os
 import pytest
 import trio
 
-from melra.contract.times import stamp
+from melra.contract.times import moment, stamp
 from tests.support.commands import error_code, printed
-from tests.support.records import files, sql, tasks
+from tests.support.records import chain, files, sql, tasks
 from tests.support.site import file, python
 from tests.support.tmux import on_terminal
 
@@ -103,3 +103,46 @@ def test_the_space_is_given_back(site):
     site.put("large", os.urandom(8 << 20))
     _, cutoff = do(site, file("delete", "large"))
     assert printed(site.cli("prune", "--before", cutoff))["freedBytes"] > 8 << 20
+
+
+def test_a_wiped_chain_keeps_the_tasks_that_show_it(site):
+    _, cutoff = do(site, LIST)
+    sql(site, "DELETE FROM chain_entries"), sql(site, "DELETE FROM chain_heads")
+    assert error_code(site.cli("prune", "--before", cutoff)) == "entry_missing"
+    assert error_code(site.cli("verify")) == "entry_missing"
+
+
+async def test_a_running_job_and_an_open_challenge_stay(site):
+    async with site.kernel() as agent:
+        job = (await agent.ok(python("import signal; signal.pause()") | {"action": "start"}))["task"]
+        waiting = await agent.plan(file("write", "a", content="x"))
+        site.set_policy(approvalTtlMs=1)
+        await agent.plan(file("write", "b", content="x"))
+        found = printed(await trio.to_thread.run_sync(site.cli, "prune", "--before", "0s"))
+        assert (found["keptBy"], ids(site)) == (job["id"], [job["id"], waiting["id"]])
+        assert [receipt["taskId"] for receipt in chain(site, "receipt")] == [job["id"]]
+
+
+def test_a_cutoff_in_the_future_is_refused(site):
+    do(site, LIST)
+    assert error_code(site.cli("prune", "--before", "2999-01-01")) == "time_invalid"
+    assert len(ids(site)) == 1
+
+
+def test_the_policy_that_kept_receipts_cite_is_carried_forward(site, pruned):
+    [policy] = chain(site, "policy")
+    assert {receipt["policyDigest"] for receipt in chain(site, "receipt")} == {policy["policyDigest"]}
+    assert policy["firstRecordedAt"] < pruned[0]["createdAt"]
+    _, cutoff = do(site, LIST)
+    site.set_policy(version="later")
+    do(site, LIST)
+    printed(site.cli("prune", "--before", cutoff))
+    assert [entry["policyVersion"] for entry in chain(site, "policy")] == ["later"]
+
+
+def test_the_longest_retention_of_any_workspace_counts(site):
+    site.extra_environment["MELRA_POLICY"] = ""
+    do(site, LIST)
+    own = site.folder / site.cli("policy", "init").stdout.strip()
+    own.write_text('{"taskRetention": {"maxAgeDays": 400}}')
+    assert moment("401d") < printed(site.cli("prune"))["before"] < moment("399d")

@@ -6,9 +6,11 @@ import trio
 
 from melra.cli import opening, shell, tables
 from melra.contract.canonical import JsonObject
-from melra.contract.times import moment
+from melra.contract.errors import MelraError
+from melra.contract.times import moment, stamp
 from melra.kernel.caller import Caller
 from melra.kernel.settings import home_policy
+from melra.policy.loading import load_policy
 from melra.store.home import database_path, find_home
 from melra.store.pruning import Pruning, plan_pruning
 from melra.store.pruning import prune as carry_out
@@ -20,13 +22,17 @@ def prune(*, before: str | None = None, dry_run: bool = False, yes: bool = False
     Parameters
     ----------
     before
-        A span such as 30d, a date or a time. By default, the policy's `taskRetention`.
+        A span such as 30d, a date or a time. By default, the longest `taskRetention` of any policy.
     dry_run
         Say what would go, and change nothing.
     yes
         Do not ask on a terminal.
     """
-    cutoff = moment(before or f"{home_policy(os.environ)[0].task_retention.max_age_days}d")
+    cutoff = moment(before or f"{_longest_retention()}d")
+    if cutoff > stamp():
+        raise MelraError(
+            "time_invalid", f"{cutoff} is in the future.", "Give a past time, or a span such as 30d."
+        )
     found = trio.run(_prune, cutoff, dry_run, yes)
     if found is None:
         shell.tell("Nothing was pruned.")
@@ -39,6 +45,14 @@ def prune(*, before: str | None = None, dry_run: bool = False, yes: bool = False
     if kept_by := found.get("keptBy"):
         print(f"The chain is kept from task {kept_by[:8]} on, which is older but did not end by then.")
     return 0
+
+
+def _longest_retention() -> int:
+    """In days. All workspaces share one chain, which can lose only its start."""
+    home = find_home(os.environ)
+    paths = [*home.glob("policy.json"), *home.glob("workspaces/*/policy.json")]
+    policies = [home_policy(os.environ)[0], *map(load_policy, paths)]
+    return max(policy.task_retention.max_age_days for policy in policies)
 
 
 async def _prune(cutoff: str, dry_run: bool, yes: bool) -> JsonObject | None:

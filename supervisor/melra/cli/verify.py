@@ -9,11 +9,11 @@ import trio
 
 from melra.cli import opening, shell
 from melra.contract.errors import MelraError
-from melra.receipts.checking import Report, check_chain, check_export
-from melra.receipts.signing import DISTRUST, TrustedKeys
+from melra.receipts.checking import Report, check_export
+from melra.receipts.signing import TrustedKeys
+from melra.store.checking import check_store
 from melra.store.home import find_home
 from melra.store.keys import trusted_keys
-from melra.store.store import Records
 
 _MAX_KEY_BYTES = 1 << 20
 
@@ -74,17 +74,5 @@ def _opened(path: Path, code: str) -> BinaryIO:
 
 
 async def _check_store(trusted: TrustedKeys) -> Report:
-    def check(records: Records) -> Report:
-        chain = records.chain
-        reports = [
-            check_chain(chain.lines(name), chain.signed_head(name), trusted) for name in chain.chains()
-        ]
-        # With its head gone too, a chain that was wiped or rolled back shows only in what cites it.
-        if task_id := records.tasks.without_their_receipt():
-            raise MelraError(
-                "entry_missing", f"Task {task_id} has ended, but the chain lacks its record.", DISTRUST
-            )
-        return Report(tuple(each for report in reports for each in report.chains))
-
     async with opening.existing_store() as store:
-        return await store.read(check)
+        return await store.read(lambda records: check_store(records, trusted))

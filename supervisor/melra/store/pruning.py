@@ -5,20 +5,28 @@ from functools import partial
 
 import trio
 
-from melra.contract.states import ACTIVE, Status
+from melra.contract.canonical import JsonObject
+from melra.contract.states import ACTIVE, PENDING, Status
+from melra.contract.times import stamp
 from melra.receipts.chain import CHECKPOINT_TYPE, Head, head_before
-from melra.receipts.checking import check_chain
 from melra.receipts.reading import parse_object
+from melra.receipts.signing import TrustedKeys
+from melra.store.checking import check_store
 from melra.store.database import Connection
 from melra.store.store import Records, Store
 
 # Other processes get their turn at the store between batches.
 _BATCH = 200
 _UNSETTLED = tuple(status.value for status in (*ACTIVE, Status.RECOVERY_REQUIRED))
+_PENDING = tuple(status.value for status in PENDING)
+# Its parameters are the cutoff and the present.
 _IS_OLD = (
     f"updated_at < ? AND status NOT IN {_UNSETTLED}"
     " AND NOT EXISTS (SELECT 1 FROM change_sets WHERE task_id = tasks.id AND state = 'held')"
+    f" AND NOT (status IN {_PENDING} AND coalesce(json_extract(document, '$.approval.expiresAt'), '') > ?)"
 )
+# What the chain gives each entry anew.
+_NOT_CARRIED = ("type", "workspace", "owner", "chain", "signature", "recordedAt")
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,11 @@ class Pruning:
 
 
 def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
-    """Raises if the chain is damaged, since a checkpoint would vouch for the damage."""
+    """Raises if the store is damaged, since a checkpoint would vouch for the damage."""
     chain, sql = store.keys.host_id, records.connection.execute
-    check_chain(records.chain.lines(chain), records.chain.signed_head(chain), store.keys.trusted)
-    old = {row[0] for row in sql(f"SELECT id FROM tasks WHERE {_IS_OLD}", (before,))}
+    check_store(records, store.keys.trusted)
+    aged = [row[0] for row in sql(f"SELECT id FROM tasks WHERE {_IS_OLD}", (before, stamp()))]
+    old = {task_id for task_id in aged if not _has_running_job(records, task_id)}
     rows = list(
         sql(
             "SELECT sequence, task_id, json_extract(line, '$.recordedAt'),"
@@ -63,6 +72,11 @@ def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
     return Pruning(before, gone, cut, through, kept_by)
 
 
+def _has_running_job(records: Records, task_id: str) -> bool:
+    """The task that starts a job ends at once, and the job goes on."""
+    return records.leases.is_held(f"job:{task_id}")
+
+
 def _head_at(connection: Connection, chain: str, sequence: int) -> Head:
     sql = "SELECT line FROM chain_entries WHERE chain = ? AND sequence = ?"
     [line] = connection.execute(sql, (chain, sequence)).fetchone()
@@ -77,7 +91,7 @@ async def prune(store: Store, pruning: Pruning, owner: str) -> None:
         )
         await trio.sleep(0.001)
     if pruning.through:
-        await store.write(partial(_cut_chain, pruning.through, pruning.before, owner))
+        await store.write(partial(_cut_chain, pruning.through, pruning.before, owner, store.keys.trusted))
     await store.reclaim()
 
 
@@ -85,15 +99,34 @@ def _forget(task_ids: list[str], before: str, records: Records) -> None:
     sql = records.connection.execute
     for task_id in task_ids:
         # It may have been executed since it was chosen. Its use of a grant stays, or could be spent again.
-        if sql(f"SELECT 1 FROM tasks WHERE id = ? AND {_IS_OLD}", (task_id, before)).fetchone():
+        if sql(f"SELECT 1 FROM tasks WHERE id = ? AND {_IS_OLD}", (task_id, before, stamp())).fetchone():
             records.journal.discard(task_id)
             sql("DELETE FROM plans WHERE task_id = ?", (task_id,))
             sql("DELETE FROM tasks WHERE id = ?", (task_id,))
 
 
-def _cut_chain(through: Head, before: str, owner: str, records: Records) -> None:
+def _cut_chain(through: Head, before: str, owner: str, trusted: TrustedKeys, records: Records) -> None:
+    policies = _policies_in_force(records.connection, through, trusted)
     sql = "DELETE FROM chain_entries WHERE chain = ? AND sequence <= ?"
     # Nothing is left to delete if another process has pruned further meanwhile.
     if records.connection.execute(sql, (through.chain_id, through.sequence)).rowcount:
         pruned = {"sequence": through.sequence, "digest": through.digest, "before": before}
         records.chain.add(CHECKPOINT_TYPE, "", owner, {"pruned": pruned})
+        for entry in policies:
+            fields = {name: value for name, value in entry.items() if name not in _NOT_CARRIED}
+            loaded = {"firstRecordedAt": entry["recordedAt"]} | fields
+            records.chain.add("policy", entry["workspace"], entry["owner"], loaded)
+
+
+def _policies_in_force(connection: Connection, through: Head, trusted: TrustedKeys) -> list[JsonObject]:
+    """Each workspace's last policy entry, if it is about to go. Later receipts cite its digest."""
+    rows = connection.execute(
+        "SELECT line, max(sequence) FROM chain_entries WHERE chain = ? AND type = 'policy'"
+        " GROUP BY workspace HAVING max(sequence) <= ? ORDER BY 2",
+        (through.chain_id, through.sequence),
+    )
+    entries = [parse_object(row[0], "A policy entry") for row in rows]
+    # They are signed again, and may have been changed since the store was checked.
+    for entry in entries:
+        trusted.check(entry, "A policy entry")
+    return [entry for entry in entries if entry["type"] == "policy"]
