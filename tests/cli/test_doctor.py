@@ -5,8 +5,9 @@ import shlex
 import subprocess
 
 import pytest
+import trio
 
-from melra.doctor import sandbox
+from melra.doctor import home, sandbox
 from tests.support.commands import error_code, printed
 from tests.support.records import sql
 from tests.support.sandboxes import on_altered_host
@@ -123,10 +124,64 @@ def test_fix_asks_and_then_mends(site, answer, exit_code, mode):
     assert key.stat().st_mode & 0o777 == mode
 
 
-def test_a_clients_stale_entry_is_found_and_written_again(site):
+def test_a_stale_entry_is_mended_from_another_shell_and_keeps_its_settings(site):
     assert printed(site.cli("setup", "--client", "cursor", "--write"))["doctor"]["ready"]
     config = site.user_home / ".cursor" / "mcp.json"
+    sound = json.loads(config.read_text())
     config.write_text(config.read_text().replace(MELRA, "/moved/melra"))
+    site.extra_environment |= {"MELRA_POLICY": "", "MELRA_HOME": "", "MELRA_WORKSPACE": str(site.user_home)}
     assert "/moved/melra" in examined(site, 1)[0]["client:cursor"]["detail"]
     assert examined(site, 0, "--fix", "--yes")[0]["client:cursor"]["status"] == "pass"
-    assert json.loads(config.read_text())["mcpServers"]["melra"]["command"] == MELRA
+    assert json.loads(config.read_text()) == sound
+
+
+def test_a_repair_neither_loosens_a_home_nor_switches_an_entry_on(site):
+    site.extra_environment |= {"MELRA_HOME": ""}
+    configs = {
+        "gemini": site.user_home / ".gemini/settings.json",
+        "qwen": site.user_home / ".qwen/settings.json",
+    }
+    for name, config in configs.items():
+        config.parent.mkdir()
+        entry = {"command": "/moved/melra", "args": ["serve"], "disabled": name == "qwen"}
+        config.write_text(json.dumps({"mcpServers": {"melra": entry}}))
+    checks, _ = examined(site, 0, "--fix", "--yes")
+    assert (checks["client:gemini"]["status"], checks["client:qwen"]["status"]) == ("pass", "warn")
+    assert "MELRA_POLICY" not in configs["gemini"].read_text()
+    assert json.loads((site.user_home / ".melra/policy.json").read_text())["preset"] == "careful"
+
+
+EDIT = (
+    "UPDATE chain_entries SET line = replace(line, 'recordedAt\":\"2', 'recordedAt\":\"1') WHERE sequence = ?"
+)
+REMOVE = "DELETE FROM chain_entries WHERE sequence = ?"
+
+
+@pytest.mark.parametrize(("damage", "code"), [(EDIT, "signature_invalid"), (REMOVE, "entry_missing")])
+def test_a_damaged_chain_is_not_provable(site, damage, code):
+    use(site)
+    sql(site, damage, 1)
+    checks, guarantees = examined(site, 1)
+    assert (checks["store"]["detail"].partition(":")[0], guarantees["provable"]) == (code, False)
+
+
+def test_of_a_long_chain_the_end_is_checked_and_no_more_is_claimed(site, monkeypatch):
+    monkeypatch.setattr(home, "_CHECKED_ENTRIES", 2)
+    use(site), use(site)
+    sql(site, EDIT, 1)
+    detail = trio.run(home.check_home, site.home, site.environment)[1].detail
+    assert detail.startswith("Only the latest 2 of 3 entries were checked.")
+    sql(site, EDIT, 2)
+    assert trio.run(home.check_home, site.home, site.environment)[1].detail.startswith("signature_invalid")
+
+
+def test_what_others_can_write_is_found_and_closed(site):
+    use(site)
+    paths = [site.home, site.home / "melra.sqlite", site.folder / "policy.json"]
+    for path in paths:
+        path.chmod(path.stat().st_mode | 0o022)
+    checks, guarantees = examined(site, 1)
+    assert set(shlex.split(checks["permissions"]["fix"])) >= {"chmod", "go-w", *map(str, paths)}
+    assert not guarantees["governed"]
+    examined(site, 0, "--fix", "--yes")
+    assert [path.stat().st_mode & 0o022 for path in paths] == [0, 0, 0]

@@ -139,15 +139,30 @@ def variables(desk, name):
     return json.loads(desk.config(name).read_text())["mcpServers"]["melra"]["env"]
 
 
-def test_a_home_and_policy_are_named_only_while_they_are_not_the_defaults(desk):
+def test_a_home_and_policy_are_named_and_a_shell_without_them_leaves_them(desk):
     desk.home = desk.folder / "elsewhere"
     desk.environment |= {"MELRA_POLICY": "~/policy.json", "MELRA_UNHINGED": "1", "MELRA_PAYLOAD_KEY": "key"}
     desk.install("gemini")
     always = {"MELRA_HARNESS_TOOLS": "1", "MELRA_HOME": str(desk.home)}
     assert variables(desk, "gemini") == always | {"MELRA_POLICY": str(desk.user / "policy.json")}
     del desk.environment["MELRA_POLICY"]
+    assert desk.install("gemini") == {}
+    desk.home = desk.user / ".melra"
+    assert desk.install("gemini") == {}
+    assert desk.planner.install(CLIENTS["gemini"], disable_builtin_tools=False).notes == (
+        f"Gemini CLI keeps its own MELRA_POLICY, {desk.user / 'policy.json'}.",
+        f"Gemini CLI keeps its own MELRA_HOME, {desk.folder / 'elsewhere'}.",
+    )
+    desk.environment["MELRA_HOME"] = str(desk.home)
     desk.install("gemini")
-    assert variables(desk, "gemini") == always
+    assert variables(desk, "gemini")["MELRA_HOME"] == str(desk.home)
+
+
+def test_moving_a_workspace_is_said(desk):
+    desk.install("cursor")
+    old, desk.project = desk.project, desk.bin
+    notes = desk.planner.install(CLIENTS["cursor"], disable_builtin_tools=False).notes
+    assert f"Cursor: this moves its MELRA_WORKSPACE from {old} to {desk.bin}." in notes
 
 
 def test_the_carried_path_has_each_absolute_folder_once_and_follows_the_shell(desk):

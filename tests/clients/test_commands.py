@@ -24,14 +24,17 @@ def test_without_write_it_makes_the_home_and_only_shows_the_entry(desk):
     assert report == {
         "initialized": True,
         "policyPath": str(desk.home / "policy.json"),
-        "note": "No client's file was changed. Add --write to make these changes.",
+        "note": f"No policy was written to {desk.home}/policy.json, and with none the preset is `careful`. "
+        "--write or --preset makes one. No client's file was changed. Add --write to make these changes.",
         **client,
         "clients": [client],
     }
     assert desk.everything() == before
-    assert json.loads((desk.home / "policy.json").read_text()) == {"preset": "coding"}
+    assert not (desk.home / "policy.json").exists()
     assert (desk.home / "melra.sqlite").exists()
     assert (desk.home / "keys/signing.pem").exists()
+    printed(desk.cli("init", "--client", "gemini", "--preset", "careful"))
+    assert json.loads((desk.home / "policy.json").read_text())["preset"] == "careful"
 
 
 @pytest.mark.slow
@@ -59,10 +62,10 @@ def test_a_policy_is_never_overwritten(desk):
 @pytest.mark.slow
 def test_a_workspaces_own_policy_stays_in_force_and_the_others_get_the_preset(desk):
     own = desk.cli("policy", "init", "careful").stdout.strip()
-    report = printed(desk.cli("init"))
+    report = printed(desk.cli("init", "--write"))
     assert report["policyPath"] == own
     assert f"{own} was kept, and its preset is `careful`" in report["note"]
-    assert json.loads((desk.home / "policy.json").read_text()) == {"preset": "coding"}
+    assert json.loads((desk.home / "policy.json").read_text())["preset"] == "coding"
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import tomllib
 import pytest
 
 from melra.clients.catalog import CLIENTS
+from melra.clients.preview import preview
 from melra.contract.errors import MelraError
 from tests.support.site import MELRA
 
@@ -146,3 +147,39 @@ def test_a_project_that_was_moved_or_deleted_is_forgotten(desk):
     shutil.rmtree(desk.project)
     assert desk.remove("claude-code") == {}
     assert list((desk.home / "setup").iterdir()) == []
+
+
+@pytest.mark.parametrize("rules", ['"ask"', '{"*": "ask", "bash": {"git *": "allow"}}'])
+def test_opencodes_denials_follow_its_wildcard(desk, rules):
+    path = desk.put("opencode", original := f'{{"permission": {rules}}}')
+    desk.install("opencode", builtin_off=True)
+    permission = json.loads(path.read_text())["permission"]
+    assert list(permission.items()) == [("*", "ask"), ("bash", "deny"), ("edit", "deny")]
+    assert desk.install("opencode", builtin_off=True) == {}
+    desk.remove("opencode")
+    assert path.read_text() == original
+
+
+@pytest.mark.parametrize("rules", [{"bash": {"ls": "ask"}, "*": "allow"}, {"edit": "deny", "e?it": "ask"}])
+def test_a_denial_that_opencode_would_overrule_is_refused(desk, rules):
+    path = desk.put("opencode", original := json.dumps({"permission": rules}))
+    with pytest.raises(MelraError, match=r"^client_config_unexpected: .* to the top of `permission`"):
+        desk.install("opencode", builtin_off=True)
+    assert path.read_text() == original
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "restored"),
+    [
+        ("gemini", {"command": "npx", "args": ["x", "--token", "secret"]}, "mcpServers.melra.args"),
+        ("gemini", {"command": "other", "args": ["serve", "secret"]}, "mcpServers.melra.args"),
+        ("opencode", {"command": ["/old/melra", "serve", "secret"]}, "mcp.melra.command"),
+    ],
+)
+def test_no_preview_shows_a_value_of_the_users(desk, name, entry, restored):
+    desk.put(name, json.dumps({restored.split(".")[0]: {"melra": entry}}))
+    lines = preview(desk.planner.install(CLIENTS[name], disable_builtin_tools=False))
+    desk.install(name)
+    lines += preview(desk.planner.remove(CLIENTS[name], in_every_project=False))
+    assert f"  ~ {restored}: restored" in lines
+    assert "secret" not in str(lines)

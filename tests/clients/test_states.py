@@ -5,7 +5,13 @@ import pytest
 from melra.clients.states import ClientState, client_states
 from tests.support.site import MELRA
 
-FIX = ["melra", "setup", "--client", "gemini", "--write"]
+FIX = ["melra", "setup", "--client", "gemini", "--write", "--preset", "careful"]
+
+
+def with_entry(desk, command=MELRA, args=("serve",), **variables):
+    entry = {"command": command, "args": args, "env": variables}
+    desk.put("gemini", json.dumps({"mcpServers": {"melra": entry}}))
+    return desk.state("gemini")
 
 
 def test_clients_are_found_by_program_folder_or_file_and_nothing_is_written(desk):
@@ -36,33 +42,65 @@ def test_a_file_that_cannot_be_parsed_is_a_problem_with_a_line(desk):
         ({"command": "melra", "args": ["serve"]}, "runs melra, which is not on PATH"),
         ({"command": MELRA}, "does not run `melra serve`"),
         ({"command": 1}, "has no command"),
-        ({"command": MELRA, "args": ["serve"], "disabled": True}, "is disabled"),
-        ({"command": MELRA, "args": ["serve"], "enabled": False}, "is disabled"),
         (None, "is not a table of keys"),
     ],
 )
 def test_a_broken_entry_is_named_and_the_fix_mends_it(desk, entry, fault):
     path = desk.put("gemini", json.dumps({"mcpServers": {"melra": entry}}))
     problem = f"The melra entry in {path} {fault}."
-    assert desk.state("gemini") == ClientState("gemini", path, True, True, problem, FIX)
+    assert desk.state("gemini") == ClientState("gemini", path, True, True, problem, FIX, True, True)
     desk.install("gemini")
     assert desk.state("gemini") == ClientState("gemini", path, True, True, None, None)
 
 
-@pytest.mark.parametrize("command", ["melra", "${HOME}/bin/melra"])
-def test_an_entry_written_by_hand_may_be_sound(desk, command):
-    desk.add_program("melra")
-    desk.put("gemini", json.dumps({"mcpServers": {"melra": {"command": command, "args": ["serve"]}}}))
+@pytest.mark.parametrize("switch", [{"disabled": True}, {"enabled": False}], ids=str)
+def test_a_disabled_entry_is_only_a_warning_and_is_not_switched_on_unasked(desk, switch):
+    path = desk.put("gemini", json.dumps({"mcpServers": {"melra": {"command": "/gone/melra", **switch}}}))
+    problem = f"The melra entry in {path} is disabled."
+    assert desk.state("gemini") == ClientState("gemini", path, True, True, problem, FIX, False, False)
+    desk.install("gemini")
     assert desk.state("gemini").problem is None
 
 
-def test_a_workspace_that_has_gone_is_mended_only_if_setup_named_it(desk):
+def test_an_entry_written_by_hand_may_be_sound_whatever_this_shell_has(desk):
+    (desk.bin / "melra").symlink_to(MELRA)
+    desk.environment |= {"MELRA_UNHINGED": "1", "MELRA_POLICY": "/gone"}
+    assert with_entry(desk, "melra", ["--mode=developer", "serve", "--json"]).problem is None
+
+
+@pytest.mark.parametrize(
+    ("entry", "fails", "words"),
+    [
+        ({"args": ["serve", "--unsafe-local"]}, False, "no policy, no approvals and no sandbox"),
+        ({"MELRA_UNHINGED": 1}, False, "no policy, no approvals and no sandbox"),
+        ({"MELRA_POLICY": "~/unconfined.json"}, False, "turns the sandbox off"),
+        ({"MELRA_POLICY": "~/broken.json"}, True, "policy_malformed"),
+        ({"MELRA_POLICY": "${POLICY}"}, False, "was not checked"),
+        ({"MELRA_POLICY": "/gone.json", "command": "/gone/melra"}, True, "/gone.json, which is not there"),
+        ({"MELRA_HARNESS_TOOLS": "maybe"}, True, "setting_invalid"),
+        ({"MELRA_WORKSPACE": "~/"}, False, "your whole home folder"),
+        ({"args": ["serve", "--mode", "lax"]}, True, "deployment_mode_unknown"),
+        ({"args": ["serve", "--mode"]}, True, "refuses (--mode)."),
+        ({"args": ["serve", "--token=secret"]}, True, "refuses (--token)."),
+        ({"command": "/bin/true"}, True, "is not MELRA"),
+        ({"command": "/usr/bin/env", "args": ["melra", "serve"]}, False, "may start MELRA"),
+        ({"command": "${HOME}/bin/melra"}, False, "was not checked"),
+    ],
+    ids=str,
+)
+def test_an_entry_is_judged_by_its_own_arguments_and_variables(desk, entry, fails, words):
+    desk.put(desk.user / "broken.json", "{")
+    desk.put(desk.user / "unconfined.json", '{"sandbox": {"backend": "none"}}')
+    state = with_entry(desk, **entry)
+    assert words in state.problem
+    assert (state.fails, state.automatic) == (fails, False)
+
+
+def test_a_workspace_that_has_gone_is_replaced_only_by_choice(desk):
     desk.install("cursor")
     old, desk.project = desk.project, desk.project.rename(desk.folder / "moved")
     state = desk.state("cursor")
     assert state.problem.endswith(f"sets MELRA_WORKSPACE to {old}, which is not there.")
-    assert state.fix == ["melra", "setup", "--client", "cursor", "--write"]
+    assert (state.fix[:4], state.automatic) == (["melra", "setup", "--client", "cursor"], False)
     desk.install("cursor")
     assert desk.state("cursor").problem is None
-    desk.edit("cursor", str(desk.project), "/their/choice")
-    assert desk.state("cursor").fix is None

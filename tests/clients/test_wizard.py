@@ -13,7 +13,7 @@ GEMINI = '{\n  // Mine\n  "token": "secret"\n}\n'
 
 @pytest.fixture
 def desk(desk):
-    for program in ("tmux", "sh", "sleep", "bwrap"):
+    for program in ("tmux", "sh", "sleep", "bwrap", "ls", "cat", "true"):
         (desk.bin / program).symlink_to(shutil.which(program))
     desk.environment["MELRA_WORKSPACE"] = str(desk.project)
     desk.add_program("codex")
@@ -43,7 +43,7 @@ def test_the_defaults_set_up_every_installed_client(desk):
     assert f"Codex: create {desk.config('codex')}" in shown
     assert '+ mcpServers.melra.env.MELRA_HARNESS_TOOLS = "1"' in shown
     assert "secret" not in shown
-    assert json.loads((desk.home / "policy.json").read_text()) == {"preset": "coding"}
+    assert json.loads((desk.home / "policy.json").read_text())["preset"] == "coding"
     assert list(tomllib.loads(desk.config("codex").read_text())) == ["mcp_servers"]
     assert desk.state("gemini").configured
 
@@ -57,7 +57,7 @@ def test_choices_are_followed_and_a_slip_is_asked_again(desk):
         answer(terminal, "Turn them off in Codex?", "y")
         answer(terminal, "Make these changes?", "yes")
         assert terminal.exit_code() == 0
-    assert json.loads((desk.home / "policy.json").read_text()) == {"preset": "careful"}
+    assert json.loads((desk.home / "policy.json").read_text())["preset"] == "careful"
     assert tomllib.loads(desk.config("codex").read_text())["features"]["shell_tool"] is False
     assert desk.state("zed").configured
     assert desk.config("gemini").read_text() == GEMINI

@@ -40,7 +40,8 @@ class Options:
         For a new policy. `coding`, the default, asks only for what cannot be undone, `careful` for every
         change, and `ci` never.
     write
-        Change the clients' files, without asking. Otherwise the change is only shown.
+        Change the clients' files, without asking. Otherwise the change is only shown, and a policy is made
+        only with --preset.
     disable_builtin_tools
         Turn off the client's own shell and edit tools, which go around MELRA.
     remove
@@ -164,7 +165,16 @@ def _install(options: Options, *, asks: bool) -> Outcome:
         ]
     trio.run(_make_store, settings.home)
     outcome = Outcome(options, plans, wrote=asks or options.write)
-    outcome.policy_path = _make_policy(settings, preset or "coding")
+    path = settings.home / "policy.json"
+    outcome.policy_path = settings.policy_path or path
+    if _lacks_policy(settings) and (outcome.wrote or preset):
+        create_policy(path, preset or "coding")
+    elif _lacks_policy(settings):
+        # Any policy would outlive a preview, and `coding` is looser than none.
+        outcome.notes.append(
+            f"No policy was written to {path}, and with none the preset is `careful`. "
+            "--write or --preset makes one."
+        )
     outcome.notes += _cautions(settings, preset, plans, planner.host)
     return _carried_out(outcome, planner)
 
@@ -208,14 +218,6 @@ async def _make_store(home: Path) -> None:
 def _lacks_policy(settings: Settings) -> bool:
     """One workspace's own policy does not count, since most clients are set up for all of them."""
     return not os.environ.get("MELRA_POLICY") and not os.path.lexists(settings.home / "policy.json")
-
-
-def _make_policy(settings: Settings, preset: Preset) -> Path:
-    """Returns the policy that is in force here."""
-    path = settings.home / "policy.json"
-    if _lacks_policy(settings):
-        create_policy(path, preset)
-    return settings.policy_path or path
 
 
 def _cautions(settings: Settings, preset: Preset | None, plans: Sequence[Plan], host: Host) -> list[str]:

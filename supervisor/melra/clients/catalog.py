@@ -145,7 +145,8 @@ _CLIENTS = (
         _OPENCODE,
         programs=("opencode",),
         builtin_tools=BuiltinTools(
-            (Setting(("permission", "bash"), "deny"), Setting(("permission", "edit"), "deny"))
+            (Setting(("permission", "bash"), "deny"), Setting(("permission", "edit"), "deny")),
+            ordered_rules=("permission",),
         ),
         next_step=_check("opencode mcp list"),
     ),

@@ -8,7 +8,7 @@ from typing import Any
 from melra.clients.host import Host
 from melra.clients.model import Client, Setting, Shape
 from melra.clients.steps import WrongShape
-from melra.clients.values import value_at
+from melra.clients.values import ABSENT, value_at
 from melra.contract.errors import MelraError
 
 # What one client or another replaces in a value. They share no way to escape it.
@@ -35,7 +35,7 @@ def entry_settings(client: Client, host: Host, home: Path, program: Path, existi
             for key, value in {**shape.required, **fields, **switches}.items()
         ),
         *(Setting((*shape.keys, key), value, "offer") for key, value in shape.offered.items()),
-        *_variables(client, host, home),
+        *_variables(client, host, home, has_home=value_at(existing, (shape.env, "MELRA_HOME")) is not ABSENT),
     ]
 
 
@@ -52,10 +52,11 @@ def argv_of(shape: Shape, entry: Any) -> list[str]:
     return argv if isinstance(argv, list) and all(isinstance(each, str) for each in argv) else []
 
 
-def _variables(client: Client, host: Host, home: Path) -> list[Setting]:
-    # These two say which policy governs, so they must be the ones that setup has just reported.
+def _variables(client: Client, host: Host, home: Path, *, has_home: bool) -> list[Setting]:
+    # These two say which policy governs. A shell that names neither leaves what the entry has.
     chosen = {}
-    if home != Path(os.path.realpath(host.user_home / ".melra")):
+    is_default = home == Path(os.path.realpath(host.user_home / ".melra"))
+    if not is_default or (has_home and host.environment.get("MELRA_HOME")):
         chosen["MELRA_HOME"] = str(home)
     if policy := host.environment.get("MELRA_POLICY"):
         chosen["MELRA_POLICY"] = str(host.absolute(policy))

@@ -70,6 +70,8 @@ class BuiltinTools:
     settings: tuple[Setting, ...]
     # None for the file that holds the entry.
     place: Place | None = None
+    # The table that the settings are in, if its keys are patterns and the last match wins.
+    ordered_rules: Keys = ()
 
 
 @dataclass(frozen=True)

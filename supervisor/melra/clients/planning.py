@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from melra.clients import files
+from melra.clients import files, rules
 from melra.clients.entry import entry_settings
 from melra.clients.formats.document import BY_HAND, Document
 from melra.clients.host import Host
-from melra.clients.model import Client, Place, Setting
+from melra.clients.model import BuiltinTools, Client, Place, Setting
 from melra.clients.records import Layout, Record, Records
 from melra.clients.steps import Step, WrongShape, apply, take_back
 from melra.clients.values import ABSENT, same, value_at
@@ -63,9 +63,10 @@ class Planner:
             notes.append(f"{client.title} works in the folder that its entry names as MELRA_WORKSPACE.")
         if client.place is None:
             return Plan(client, None, config, (), tuple(notes))
-        changes = [self._installed(client, client.place, beside_entry)]
+        changes = [self._installed(client, client.place, builtin if beside_entry else None)]
+        notes += _variable_notes(client, changes[0], config)
         if builtin and builtin.place:
-            changes.append(self._installed(client, builtin.place, builtin.settings))
+            changes.append(self._installed(client, builtin.place, builtin))
         return Plan(client, changes[0].path, config, tuple(changes), tuple(notes))
 
     def remove(self, client: Client, *, in_every_project: bool) -> Plan:
@@ -101,20 +102,21 @@ class Planner:
         workspace = self.host.workspace if place.in_project else None
         return Record(client.name, self.host.file(place), place.syntax, workspace)
 
-    def _installed(self, client: Client, place: Place, more: tuple[Setting, ...]) -> Change:
+    def _installed(self, client: Client, place: Place, builtin: BuiltinTools | None) -> Change:
         blank = self._blank(client, place)
         before, document = _opened(blank)
         record = (Records(self.home).of(blank.path) if before is not None else None) or blank
+        more = (*rules.spelt_out(builtin, document.data), *builtin.settings) if builtin else ()
         try:
             settings = [*(self._entry(client, document.data) if place is client.place else ()), *more]
-            stale = _stale_variables(client, record.steps, settings)
-            kept = [step for step in record.steps if step not in stale]
-            data, steps = apply(take_back(document.data, stale), settings, kept, client.shape.keys)
+            data, steps = apply(document.data, settings, record.steps, client.shape.keys)
         except WrongShape as error:
             raise MelraError(
                 "client_config_unexpected", f"In {blank.path}, {error}, so it was left alone.", BY_HAND
             ) from None
         edited = document.holding(data)
+        if builtin:
+            rules.require_last_word(builtin, edited)
         if edited.content != before:
             files.check_writable(blank.path)
             # Removal is rehearsed now, so nothing is written that could not be taken out again.
@@ -123,10 +125,17 @@ class Planner:
         return Change(record, False, before, edited.content, document.data, data)
 
 
-def _stale_variables(client: Client, steps: Sequence[Step], settings: Sequence[Setting]) -> list[Step]:
-    """What an earlier run wrote, such as MELRA_POLICY, must not outlive its reason."""
-    variables, wanted = (*client.shape.keys, client.shape.env), {setting.keys for setting in settings}
-    return [step for step in steps if step.keys[:-1] == variables and step.keys not in wanted]
+def _variable_notes(client: Client, change: Change, config: dict[str, Any]) -> list[str]:
+    """Where an agent works, and under which policy, neither changes nor differs from this shell unsaid."""
+    notes = []
+    for name in ("MELRA_WORKSPACE", "MELRA_POLICY", "MELRA_HOME"):
+        keys = (*client.shape.keys, client.shape.env, name)
+        old, new, here = (value_at(data, keys) for data in (change.old_data, change.new_data, config))
+        if old is not ABSENT and old != new:
+            notes.append(f"{client.title}: this moves its {name} from {old} to {new}.")
+        elif new != here:
+            notes.append(f"{client.title} keeps its own {name}, {new}.")
+    return notes
 
 
 def _opened(record: Record) -> tuple[bytes | None, Document]:

@@ -16,30 +16,33 @@ def preview(plan: Plan) -> list[str]:
         if change.is_needed:
             verb = "create" if change.before is None else "delete" if change.after is None else "change"
             lines.append(f"{plan.client.title}: {verb} {change.path}")
-            lines += _changed_keys((), change.old_data, change.new_data)
+            lines += _changed_keys(plan, change.removes, (), change.old_data, change.new_data)
     return lines
 
 
-def _changed_keys(keys: Keys, old: Any, new: Any) -> list[str]:
-    """A value that goes or is replaced is not shown, since it may be a secret of the user's."""
+def _changed_keys(plan: Plan, removes: bool, keys: Keys, old: Any, new: Any) -> list[str]:
+    """Only setup's own values are shown. One of the user's may be a secret, whether it goes or comes back."""
     if same(old, new):
         return []
     if new is ABSENT:
         return [f"  - {dotted(keys)}"]
-    if isinstance(new, dict) and (new or isinstance(old, dict)):
+    if isinstance(new, dict) and (isinstance(old, dict) or (new and not removes)):
         names = {**new, **(old if isinstance(old, dict) else {})}
         changes = (((*keys, key), value_at(old, (key,)), new.get(key, ABSENT)) for key in names)
-        return [line for each in changes for line in _changed_keys(*each)]
+        return [line for each in changes for line in _changed_keys(plan, removes, *each)]
     if isinstance(old, list) and isinstance(new, list):
         if len(old) == len(new) and all(isinstance(item, dict) for item in new):
             pairs = enumerate(zip(old, new, strict=True))
-            return [line for index, pair in pairs for line in _changed_keys((*keys, index), *pair)]
+            return [line for at, pair in pairs for line in _changed_keys(plan, removes, (*keys, at), *pair)]
         kept = [item for item in old if item in new]
-        if kept == old and len(old) < len(new):
+        if not removes and kept == old and len(old) < len(new):
             return [f"  + {dotted(keys)}: {quoted(item)}" for item in new if item not in old]
-        if kept == new:
+        if removes and kept == new:
             return [f"  - {dotted(keys)}: {_named(item)}" for item in old if item not in new]
-    return [f"  {'+' if old is ABSENT else '~'} {dotted(keys)} = {quoted(new)}"]
+        ours = value_at(plan.config, keys)
+        new = [item if item not in old or (ours is not ABSENT and item in ours) else "..." for item in new]
+    sign = "+" if old is ABSENT else "~"
+    return [f"  {sign} {dotted(keys)}: restored" if removes else f"  {sign} {dotted(keys)} = {quoted(new)}"]
 
 
 def _named(item: Any) -> str:

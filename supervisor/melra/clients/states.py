@@ -1,21 +1,19 @@
 """How MELRA stands with each client. This only reads."""
 
 import os
-import shutil
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from melra.clients import files
 from melra.clients.catalog import CLIENTS
-from melra.clients.entry import EXPANDED, SWITCHED_OFF, argv_of, is_remote
+from melra.clients.entry import SWITCHED_OFF, is_remote
 from melra.clients.formats.document import Document
 from melra.clients.host import Host
+from melra.clients.launch import Fault, Launch
 from melra.clients.model import Client, Place
-from melra.clients.records import Records
-from melra.clients.values import ABSENT, Keys, value_at
+from melra.clients.values import ABSENT, value_at
 from melra.contract.errors import MelraError
 
 
@@ -26,9 +24,14 @@ class ClientState:
     installed: bool
     # Whether the file has a melra entry, sound or not.
     configured: bool
-    problem: str | None
+    problem: str | None = None
     # The command that mends the problem. None if there is no problem, or only the user can mend it.
-    fix: list[str] | None
+    fix: list[str] | None = None
+    # Whether the entry cannot work, rather than deserves a look.
+    fails: bool = False
+    # Whether the fix can be run with no thought.
+    automatic: bool = False
+    launch: Launch | None = field(default=None, compare=False, repr=False)
 
 
 def client_states(environment: Mapping[str, str], workspace: Path) -> list[ClientState]:
@@ -43,58 +46,60 @@ def _state(client: Client, place: Place, host: Host) -> ClientState:
         content = files.read(path)
         data = Document.parse(path, place.syntax, content).data if content else {}
     except MelraError as error:
-        return ClientState(client.name, path, installed, False, error.cause, None)
+        return ClientState(client.name, path, installed, False, error.cause)
     entry = value_at(data, client.shape.keys)
     if entry is ABSENT:
-        return ClientState(client.name, path, installed, False, None, None)
-    fault, mendable = _fault(client, entry, host)
-    problem = fault and f"The melra entry in {path} {fault}."
-    fix = ["melra", "setup", "--client", client.name, "--write"] if mendable else None
-    return ClientState(client.name, path, installed, True, problem, fix)
+        return ClientState(client.name, path, installed, False)
+    launch = Launch.of(client, entry, host)
+    if not (faults := _faults(entry, launch)):
+        return ClientState(client.name, path, installed, True, launch=launch)
+    fault = next((each for each in faults if each.status == "fail"), faults[0])
+    fix, keeps_workspace = _repair(launch, moves=fault.mended_by_setup == "by_choice")
+    return ClientState(
+        client.name,
+        path,
+        installed,
+        True,
+        f"The melra entry in {path} {fault.what}.",
+        None if fault.mended_by_setup == "no" else fix,
+        fails=fault.status == "fail",
+        automatic=fault.mended_by_setup == "safely" and keeps_workspace,
+        launch=launch,
+    )
 
 
-def _fault(client: Client, entry: Any, host: Host) -> tuple[str | None, bool]:
-    """What is wrong, and whether setup mends it."""
-    shape = client.shape
+def _faults(entry: Any, launch: Launch) -> list[Fault]:
     if not isinstance(entry, dict):
-        return "is not a table of keys", entry is None
+        return [Fault("fail", "is not a table of keys", "safely" if entry is None else "no")]
     if is_remote(entry):
-        return None, False
+        return [Fault("warn", "has the address of a running server, which was not checked")]
     if any(entry.get(key) is off for key, off in SWITCHED_OFF.items()):
-        return "is disabled", True
-    if not (argv := argv_of(shape, entry)):
-        return "has no command", True
-    variables = entry.get(shape.env) if isinstance(entry.get(shape.env), dict) else {}
-    if fault := _program_fault(client, argv[0], value_at(variables, ("PATH",)), host):
-        return fault, True
-    if Path(argv[0]).name == "melra" and "serve" not in argv[1:]:
-        return "does not run `melra serve`", True
-    for name, exists in (("MELRA_WORKSPACE", os.path.isdir), ("MELRA_POLICY", os.path.exists)):
-        value = value_at(variables, (name,))
-        is_path = isinstance(value, str) and value.startswith(("/", "~/")) and not EXPANDED.search(value)
-        if is_path and not exists(host.absolute(value)):
-            is_ours = _was_written_by_setup(client, (*shape.keys, shape.env, name), value, host)
-            return f"sets {name} to {value}, which is not there", is_ours
-    return None, False
+        return [Fault("warn", "is disabled", "by_choice")]
+    return list(launch.faults())
 
 
-def _was_written_by_setup(client: Client, keys: Keys, value: str, host: Host) -> bool:
-    """If not, setup will not replace it, since only the user knows what was meant."""
-    home = host.absolute(host.environment.get("MELRA_HOME") or "~/.melra")
-    with suppress(MelraError, OSError):
-        if client.place and (record := Records(home).of(host.file(client.place))):
-            return any((step.keys, step.value) == (keys, value) for step in record.steps)
-    return False
-
-
-def _program_fault(client: Client, program: str, search_path: Any, host: Host) -> str | None:
-    if client.expands and EXPANDED.search(program):
-        return None
-    if "/" not in program:
-        is_literal = isinstance(search_path, str) and not EXPANDED.search(search_path)
-        found = shutil.which(program, path=search_path) if is_literal else host.program(program)
-        return None if found else f"runs {program}, which is not on PATH"
-    path = host.workspace / program
-    if not os.path.exists(path):
-        return f"runs {program}, which is missing"
-    return None if shutil.which(path) else f"runs {program}, which is not executable"
+def _repair(launch: Launch, *, moves: bool) -> tuple[list[str], bool]:
+    """Setup, with the entry's own settings in place of this shell's, and whether its workspace stays."""
+    client, host = launch.client, launch.host
+    # An empty value is as good as none, and setup then leaves what the entry has.
+    own = {name: launch.place(name) or "" for name in ("MELRA_HOME", "MELRA_POLICY")}
+    workspace = launch.place("MELRA_WORKSPACE")
+    if workspace and moves and (not workspace.is_dir() or host.user_home.is_relative_to(workspace)):
+        workspace = None
+    # For a project's file, the workspace also says which file is meant.
+    if workspace and launch.in_project and workspace != host.workspace:
+        workspace = None
+    if workspace and not client.starts_in_project:
+        own["MELRA_WORKSPACE"] = workspace
+    variables = [f"{name}={value}" for name, value in own.items() if value or host.environment.get(name)]
+    # With no policy the entry runs as `careful`, and a repair must not loosen that.
+    has_policy = own["MELRA_POLICY"] or os.path.lexists(launch.home / "policy.json")
+    setup = [
+        "melra",
+        "setup",
+        "--client",
+        client.name,
+        "--write",
+        *([] if has_policy else ["--preset", "careful"]),
+    ]
+    return [*(["env", *variables] if variables else []), *setup], client.starts_in_project or bool(workspace)

@@ -10,9 +10,8 @@ def check_clients(states: list[ClientState]) -> list[Check]:
     for state in states:
         name = f"client:{state.name}"
         if state.problem:
-            fix = melra(*state.fix[1:]) if state.fix and state.fix[0] == "melra" else state.fix
-            # A broken file may have nothing to do with MELRA.
-            checks.append(Check(name, "fail" if state.configured else "warn", state.problem, fix))
+            fix = [word for each in state.fix or () for word in (melra() if each == "melra" else [each])]
+            checks.append(Check(name, "fail" if state.fails else "warn", state.problem, fix, state.automatic))
         elif state.configured:
             checks.append(Check(name, "pass", str(state.config_path)))
     if not any(state.configured for state in states):

@@ -11,6 +11,7 @@ from melra.contract.errors import MelraError
 from melra.doctor.check import Check
 from melra.doctor.clients import check_clients, described
 from melra.doctor.home import check_home
+from melra.doctor.permissions import check_permissions
 from melra.doctor.sandbox import Trial, try_sandbox
 from melra.doctor.workspace import check_hidden, check_workspace
 from melra.kernel.settings import Settings
@@ -30,7 +31,7 @@ class Examination:
 
     def guarantees(self) -> dict[str, bool]:
         failed = {check.name for check in self.checks if check.status == "fail"}
-        records = self.settings is not None and failed.isdisjoint({"store", "keys"})
+        records = self.settings is not None and failed.isdisjoint({"store", "keys", "permissions"})
         return {
             "governed": records and self.settings is not None and not self.settings.policy.unhinged,
             "confined": self.trial.confined,
@@ -72,8 +73,17 @@ async def examine(environment: Mapping[str, str], load_settings: Callable[[], Se
         found.checks += [check_hidden(settings, found.trial.survey)] if found.trial.survey else []
     found.checks += await check_home(find_home(environment), environment)
     found.clients = client_states(environment, found.settings.workspace if found.settings else Path())
-    found.checks += check_clients(found.clients)
+    found.checks += [*_check_permissions(found, environment), *check_clients(found.clients)]
     return found
+
+
+def _check_permissions(found: Examination, environment: Mapping[str, str]) -> list[Check]:
+    # A project's entry may be anyone's, and must not choose what `--fix` changes.
+    launches = [state.launch for state in found.clients if state.launch and not state.launch.in_project]
+    homes = [find_home(environment), *(launch.home for launch in launches)]
+    policies = [found.settings.policy_path] if found.settings else []
+    policies += [launch.place("MELRA_POLICY") for launch in launches]
+    return check_permissions(homes, filter(None, policies))
 
 
 def _check_policy(settings: Settings) -> Check:

@@ -3,16 +3,20 @@
 import os
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.doctor.check import Check, melra
+from melra.store.checking import check_latest
 from melra.store.home import database_path
 from melra.store.keys import open_keys
 from melra.store.overview import open_overview
-from melra.store.store import Records, open_store
+from melra.store.store import Records, Store, open_store
 
 _LOW_BYTES = 200 << 20
+# Setup ends with the doctor, which must stay quick however long the chain is.
+_CHECKED_ENTRIES = 5000
 
 
 async def check_home(home: Path, environment: Mapping[str, str]) -> list[Check]:
@@ -31,21 +35,22 @@ async def check_home(home: Path, environment: Mapping[str, str]) -> list[Check]:
         keys = Check.failed("keys", error, _tightening(home, error))
     try:
         async with open_store(home, environment, create=False) as store:
-            entries = await store.read(_look_at_records)
+            checked, stored = await store.read(partial(_look_at_records, store))
     except MelraError as error:
         # A fault in the keys keeps the store from being looked at. Another program's store has none of ours.
         if error.code.startswith("store_"):
             return [Check.failed("store", error)]
         return [keys] if keys.status == "fail" else [keys, Check.failed("store", error)]
-    whole = Check(
-        "store", "pass", f"{entries:,} entries up to a signed head. `melra verify` checks them all."
-    )
-    return [keys, whole, *_room(home), *_unsettled(home)]
+    detail = f"All {stored:,} entries are whole, up to a signed head." if stored else "It has no entries yet."
+    if checked < stored:
+        detail = f"Only the latest {checked:,} of {stored:,} entries were checked. `melra verify` checks all."
+    return [keys, Check("store", "pass", detail), *_room(home), *_unsettled(home)]
 
 
-def _look_at_records(records: Records) -> int:
+def _look_at_records(store: Store, records: Records) -> tuple[int, int]:
     records.tasks.require_sound()
-    return records.chain.head().sequence
+    records.chain.head()
+    return check_latest(records, store.keys.trusted, _CHECKED_ENTRIES)
 
 
 def _tightening(home: Path, error: MelraError) -> list[str] | None:
