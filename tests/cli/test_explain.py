@@ -11,11 +11,15 @@ from tests.support.commands import error_code, printed
 from tests.support.records import sql
 from tests.support.tmux import on_terminal
 
-FILE = object()
+FILE = "the policy file"
 GRANT = {"id": "g", "capability": "file.*", "effects": ["read"]}
 CASES = [
     ({}, "-- make", "deny", "allowedCommands", "preset careful"),
     ({"allowedCommands": ["sh"]}, "-- sh -c ls", "deny", "preset", "preset careful"),
+    ({}, "-- bash -c x", "deny", "preset", "preset careful"),
+    ({}, "--read a --json --mode developer", "allow", None, "built in"),
+    ({}, "--json --unsafe-local -- ls", "allow", "unhinged", "--unsafe-local"),
+    ({}, "-- git status --unsafe-local", "allow", None, "built in"),
     ({}, "-- git status --json -h", "allow", None, "built in"),
     ({}, "--write a", "confirm", "mutations", "preset careful"),
     ({"mutations": "deny"}, "--write a", "deny", "mutations", FILE),
@@ -88,3 +92,26 @@ def test_a_new_policy_points_editors_to_its_schema(site):
     policy = json.loads(path.read_text())
     assert json.loads((path.parent / policy["$schema"]).read_text()) == policy_schema()
     jsonschema.validate(policy, policy_schema())
+
+
+def test_the_commands_words_are_taken_as_they_are(site):
+    site.use_preset("coding")
+    assert (
+        printed(site.cli("policy", "explain", "--", "git", "commit", "-m", ""))["decision"]["outcome"]
+        == "allow"
+    )
+    assert printed(site.cli("policy", "explain", "--", "-"))["classified"]["target"] == "command:-"
+
+
+def test_a_protected_path_is_denied_where_nobody_is_asked(site):
+    assert explained(site, {"preset": "coding"}, "--write .envrc")["protectedBy"]["outcome"] == "confirm"
+    found = explained(site, {"preset": "ci"}, "--write .envrc")
+    assert (found["protectedBy"]["outcome"], found["rule"]["key"]) == ("deny", "approvals")
+    assert found["because"].endswith("would be denied.")
+
+
+def test_a_policys_path_is_json_on_request(site):
+    site.extra_environment["MELRA_POLICY"] = ""
+    made = printed(site.cli("policy", "init", "--json"))
+    assert made == printed(site.cli("policy", "path", "--json"))
+    assert made == {"policyPath": site.cli("policy", "path").stdout.strip()}

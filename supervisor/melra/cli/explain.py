@@ -2,10 +2,8 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
 
 import trio
-from cyclopts import Parameter
 
 from melra.cli import opening, shell, tables
 from melra.contract.canonical import JsonObject
@@ -17,7 +15,7 @@ from melra.kernel.startup import open_kernel
 
 
 def explain(
-    *command: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    *command: str,
     read: str | None = None,
     write: str | None = None,
     request: Path | None = None,
@@ -41,7 +39,7 @@ def explain(
         write and {"kind": "file", "action": "write", "path": write, "content": ""},
     ]
     chosen = [operation for operation in operations if operation]
-    if len(chosen) + bool(request) > 1 or (command and command[0].startswith("-")):
+    if len(chosen) + bool(request) > 1:
         raise MelraError(
             "usage", "It is unclear what to explain.", "Give one of: -- COMMAND, --read, --write, --request."
         )
@@ -73,11 +71,11 @@ def _show(found: JsonObject) -> None:
                 "Effect",
                 f"{effect['capability']} on {effect['target']} ({kinds})",
             ),
-            ("Decision", decision["outcome"]),
-            ("Reason", [decision["reason"], found["because"]]),
+            ("Decision", f"{guard['outcome']}, once the change is known" if guard else decision["outcome"]),
+            ("Reason", ["protected_path_changed" if guard else decision["reason"], found["because"]]),
             ("Rule", _rule(found["rule"])),
             ("Grant", found.get("grant")),
-            ("But", guard and ["The path is protected, so the change needs a person.", _rule(guard)]),
+            ("Protected by", guard and _rule(guard)),
         ]
     )
 

@@ -85,7 +85,14 @@ def _with_global_flags(
     shell.flags = shell.Flags(mode, unsafe_local, json)
     # The parser would take a lone `-` for an unknown flag.
     named = [shell.STDIN if token == "-" else token for token in tokens]
-    return app(named, exit_on_error=False, print_error=False)
+    return app([*named, *_split_arguments()[1]], exit_on_error=False, print_error=False)
+
+
+def _split_arguments() -> tuple[list[str], list[str]]:
+    """From `--` on, the words are another program's: none is a flag of ours, and any may be empty."""
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    return words[:end], words[end:]
 
 
 def main() -> None:
@@ -117,9 +124,10 @@ def _dispatch() -> object:
             f"MELRA's sandbox needs Linux, and this is {sys.platform}.",
             "Run it in a Linux VM: Lima on macOS, WSL2 on Windows.",
         )
-    if not sys.argv[1:] or {"help", "--help", "-h"}.intersection(sys.argv[1:]):
+    ours, _ = _split_arguments()
+    if not ours or {"help", "--help", "-h"}.intersection(ours):
         load_commands()
-    code = app.meta(exit_on_error=False, print_error=False)
+    code = app.meta(ours, exit_on_error=False, print_error=False)
     sys.stdout.flush()
     return code
 

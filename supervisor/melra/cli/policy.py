@@ -37,7 +37,7 @@ def init(preset: Preset = "coding", /) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
     if not create_policy(target, preset):
         raise MelraError("policy_exists", f"{target} is there already.", "Edit it, or delete it first.")
-    print(shell.visible(str(target)))
+    _print_path(target)
     if os.environ.get("MELRA_POLICY"):
         shell.tell("melra: warning: MELRA_POLICY is set, and wins over this file.")
     elif settings.policy_path:
@@ -51,7 +51,15 @@ def path() -> None:
         raise MelraError(
             "policy_not_found", "There is none, so the preset is `careful`.", "Run `melra policy init`."
         )
-    print(shell.visible(str(found)))
+    _print_path(found)
+
+
+def _print_path(policy_path: Path) -> None:
+    # A pipe gets the bare path too, for `$EDITOR "$(melra policy path)"`.
+    if shell.flags.json:
+        shell.print_json({"policyPath": str(policy_path)})
+    else:
+        print(shell.visible(str(policy_path)))
 
 
 @policy.command

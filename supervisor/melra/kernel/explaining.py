@@ -9,6 +9,7 @@ from melra.contract.documents import read_document
 from melra.contract.globs import glob_matches
 from melra.kernel.layout import lay_out
 from melra.kernel.settings import Settings
+from melra.policy.commands import PRIVILEGED, SHELLS, program_name
 from melra_executors.changes import ancestors, child
 from melra_executors.hiding import IGNORE_FILE, hiding_patterns
 from melra_executors.ignoring import lines_of
@@ -60,10 +61,9 @@ class Explainer:
             return rule
         key = next((key for start, key in _KEYS.items() if reason.startswith(start)), None)
         # No entry of the list could have admitted a shell, and a name that is no variable's is never one.
-        if key == "allowedCommands" and any(
-            each in ("*", operation["command"]) for each in policy.allowed_commands
-        ):
-            key = "preset"
+        if key == "allowedCommands" and policy.preset == "careful":
+            program = program_name(operation["command"])
+            key = "preset" if program in SHELLS or program in PRIVILEGED else key
         name = reason.partition(":")[2].upper()
         if key == "reservedEnvironment" and not any(
             glob_matches(p.upper(), name) for p in policy.reserved_environment
@@ -125,4 +125,11 @@ class Explainer:
         )
         listed = line in self.settings.policy.sandbox.protected
         rule = {"key": "sandbox.protected", "value": line} if line else {}
-        return {"protectedBy": rule | {"source": str(self.settings.policy_path) if listed else "built in"}}
+        rule |= {"source": str(self.settings.policy_path) if listed else "built in"}
+        # The plan is allowed, and its change set is then decided on by itself.
+        if self.settings.policy.approvals == "deny":
+            because = "The path is protected and the policy never asks, so the change would be denied."
+            denial = {"because": because, "rule": self._rule("approval_unavailable", {})}
+            return denial | {"protectedBy": rule | {"outcome": "deny"}}
+        because = "The path is protected, so the change would be held for a person."
+        return {"because": because, "protectedBy": rule | {"outcome": "confirm"}}
