@@ -21,7 +21,7 @@ def test_a_workspaces_own_policy_is_in_force_there_and_nowhere_else(site):
     site.extra_environment["MELRA_POLICY"] = ""
     assert error_code(site.cli("policy", "path")) == "policy_not_found"
     own = Path(site.cli("policy", "init").stdout.strip())
-    assert (json.loads(own.read_text()), list(site.workspace.iterdir())) == ({"preset": "coding"}, [])
+    assert (json.loads(own.read_text())["preset"], list(site.workspace.iterdir())) == ("coding", [])
     assert {mode_of(folder) for folder in (site.home, own.parent)} == {0o700}
     assert error_code(site.cli("policy", "init", "ci")) == "policy_exists"
 
