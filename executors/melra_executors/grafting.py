@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import errno
 import os
-import socket
 import stat
 from contextlib import suppress
 
@@ -16,7 +15,6 @@ from melra_executors import landlock
 from melra_executors.changes import DIRECTORY, OTHER, SYMLINK, ancestors, child, parent
 from melra_executors.drafts import name_of
 from melra_executors.job import Job
-from melra_executors.pipe import SupervisorGone
 from melra_executors.removal import remove_tree
 from melra_executors.tree import Descriptor, Tree, checked_length
 
@@ -25,14 +23,10 @@ _PRIVILEGE_BITS = stat.S_ISUID | stat.S_ISGID
 
 
 def graft(job: Job) -> None:
-    with socket.socket(fileno=os.dup(job.pipe.fd)) as line:
+    def next_end() -> Tree:
+        return Tree(job.pipe.receive_descriptor(), pulse=job.pipe.pulse)
 
-        def next_end() -> Tree:
-            if not (fds := socket.recv_fds(line, 1, 1)[1]):
-                raise SupervisorGone
-            return Tree(fds[0], pulse=job.pipe.pulse)
-
-        grafts = [(next_end(), next_end(), folders) for folders in job.request["grafts"]]
+    grafts = [(next_end(), next_end(), folders) for folders in job.request["grafts"]]
     ends = [tree for upper, target, _ in grafts for tree in (upper, target)]
     landlock.restrict(job.setup["landlock"], [(tree.root, landlock.WRITE) for tree in ends])
     for upper, target, folders in grafts:

@@ -65,6 +65,14 @@ class Pipe:
         self._last_frame = time.monotonic()
         return lean_json.loads(body[:text_bytes].decode()), body[text_bytes:]
 
+    def receive_descriptor(self) -> int:
+        import socket  # Slow to import, and seldom needed.
+
+        with socket.socket(fileno=os.dup(self.fd)) as line:
+            if not (fds := socket.recv_fds(line, 1, 1)[1]):
+                raise SupervisorGone
+        return fds[0]
+
     def _read(self, count: int) -> bytes:
         pieces = []
         while count:

@@ -23,6 +23,7 @@
         "nodejs|Node.js 18 or newer|has_node"
         "npm|npm|npm --version"
         # rustup's cargo is on PATH even when it has no toolchain to run.
+        "curl|curl|has_program curl"
         "cargo|cargo and rustc|cargo --version && rustc --version"
         "golang-go|Go 1.19 or newer|has_go"
     )
@@ -30,6 +31,8 @@
         "nodejs|Node.js 18 or newer|has_node"
         "npm|npm|npm --version"
         "socat|socat|has_program socat"
+        "curl|curl|has_program curl"
+        "tinyproxy-bin|tinyproxy|has_program tinyproxy"
         "ripgrep|ripgrep|has_program rg"
     )
     APPARMOR_NEEDS=(

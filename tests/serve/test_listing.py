@@ -88,7 +88,9 @@ def test_annotations_say_what_each_tool_can_do(mcp):
     assert hinted(mcp, "destructive_hint") == (TASK_TOOLS | HARNESS_TOOLS) - reads - {"melra_plan"}
     assert hinted(mcp, "idempotent_hint") == set()
     # Left out, this hint means true.
-    assert {tool.annotations.open_world_hint for tool in mcp.tools().values()} == {False}
+    assert {tool.annotations.open_world_hint for tool in mcp.tools().values()} == {False, True}
+    runs_commands = {"melra_execute", "run_command", "start_command", "send_input", "approve"}
+    assert hinted(mcp, "open_world_hint") == runs_commands
 
 
 def test_capabilities_have_the_contracts_shape(mcp):
@@ -141,8 +143,6 @@ def test_harness_tools_are_absent_unless_asked_for(site):
 def test_a_server_without_a_sandbox_says_so(site):
     site.extra_environment["MELRA_UNHINGED"] = "1"
     with served(site) as server:
-        runs_commands = {"melra_execute", "run_command", "start_command", "send_input", "approve"}
-        assert hinted(server, "open_world_hint") == runs_commands
         assert "sandbox off" in server.client.instructions
         assert len(server.client.instructions) <= KEPT_CHARACTERS
         assert server.call("melra_capabilities")["policy"]["unhingedWarning"]

@@ -61,6 +61,8 @@ def _show(task: JsonObject, receipt: JsonObject) -> None:
             ("Why", list(task.get("advice", {}).values())),
             ("Sandbox", sandbox and sandbox["backend"] + f" (not enforced: {unenforced})" * bool(unenforced)),
             *((f"May {verb}", footprint.get(verb)) for verb in ("read", "write", "reveal")),
+            ("May reach", footprint.get("hosts")),
+            ("Network", _traffic(receipt.get("network", {}))),
             ("No undo for", [*footprint.get("direct", ()), *receipt.get("scratch", ())]),
             ("Changes", changes[:_LISTED_CHANGES] + [f"and {more:,} more"] * (more > 0)),
             ("Evidence", list(map(_verdict, receipt.get("evidence", ())))),
@@ -73,3 +75,13 @@ def _show(task: JsonObject, receipt: JsonObject) -> None:
 def _verdict(item: JsonObject) -> str:
     word = "unknown" if item.get("inconclusive") else "holds" if item["passed"] else "fails"
     return f"{word:<8} {item['summary']} ({item['strength']})"
+
+
+def _traffic(network: JsonObject) -> list[str]:
+    return [
+        *(
+            f"{each['host']}: {tables.size(each['sentBytes'])} out, {tables.size(each['receivedBytes'])} in"
+            for each in network.get("hosts", ())
+        ),
+        *(f"{each['host']}: {each['code']}" for each in network.get("refused", ())),
+    ]

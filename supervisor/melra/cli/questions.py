@@ -75,6 +75,8 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         "Reads": footprint["read"] and _inline(footprint["read"]),
         "Changes": footprint["write"] and _inline(footprint["write"]),
         "Writes": direct,
+        "Reaches": footprint.get("hosts", "")
+        and f"{_inline(footprint['hosts'])}, and can send there all that it reads",
         "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
         "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
     }

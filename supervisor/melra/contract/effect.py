@@ -18,9 +18,16 @@ class Footprint(Record):
     scratch: list[str] | None = None
     # Hidden paths that a command may see.
     reveal: list[str] | None = None
+    # What it may connect to, through its proxy.
+    hosts: list[str] | None = None
     # There is no sandbox, so nothing holds the effect to the rest of this.
     unconfined: bool | None = None
     limits: dict[str, int] | None = None
+
+    @property
+    def has_a_way_out(self) -> bool:
+        """Whether it can change the world other than through a change set."""
+        return bool(self.direct or self.hosts)
 
 
 class Effect(Record):

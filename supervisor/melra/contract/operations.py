@@ -24,6 +24,7 @@ Glob = Annotated[str, Field(min_length=1, max_length=512)]
 Position = Annotated[int, Field(ge=0, le=10**15)]
 LineCount = Annotated[int, Field(ge=1, le=10**9)]
 PathList = Annotated[list[PathText], Field(max_length=64)]
+HostList = Annotated[list[Annotated[str, Field(min_length=1, max_length=300)]], Field(max_length=64)]
 Moment = Annotated[str, Field(min_length=1, max_length=64)]
 # Short of the time within which a call answers.
 PollMs = Annotated[int, Field(ge=0, le=45_000)]
@@ -72,6 +73,7 @@ class TerminalOperation(Wire):
     pty: bool | None = None
     writes: PathList | None = None
     reveal: PathList | None = None
+    hosts: HostList | None = None
     cursor: Position | None = None
     poll_ms: PollMs | None = None
 

@@ -45,6 +45,8 @@ class Surroundings:
     background: trio.Nursery
     # Held from staging a change set to verifying it, so that tasks do not conflict with each other.
     landing: WorkspaceLock
+    # The supervisor's own.
+    environment: Mapping[str, str]
 
     @property
     def verifier(self) -> Verifier:
@@ -98,6 +100,8 @@ class Attempt:
     output_needs_changes: bool = False
     # The scratch folders that have been changed, which the journal does not cover.
     scratch: list[str] = field(default_factory=list)
+    # What its proxy carried and refused.
+    network: JsonObject | None = None
     staged: Journalled | None = None
     # The executor that staged the set, if it is waiting to apply it.
     applier: Channel | None = None
@@ -111,6 +115,7 @@ class Attempt:
             "sandbox": self.sandbox,
             "outputNeedsChanges": self.output_needs_changes,
             "scratch": self.scratch,
+            "network": self.network,
         }
 
 

@@ -55,7 +55,9 @@ class Admission:
 
         # Intent must be on disk before the world can change. A new change set is journalled durably
         # before any of it lands, and that commit takes this one with it.
-        admitted = await self._store.write(start, durable=bool(plan.effect.footprint.direct or task.hold))
+        admitted = await self._store.write(
+            start, durable=bool(plan.effect.footprint.has_a_way_out or task.hold)
+        )
         if isinstance(admitted, Run):
             return admitted
         return await self._store.write(lambda records: self._turn_back(records, task, plan, admitted))
@@ -92,7 +94,7 @@ class Admission:
             raise Superseded
         if task.hold:
             records.journal.mark(task.id, "applying")
-        elif plan.effect.footprint.direct:
+        elif plan.effect.footprint.has_a_way_out:
             records.tasks.set_progress(
                 task.id, {"sandbox": {"backend": self._governance.policy.sandbox.backend}}
             )

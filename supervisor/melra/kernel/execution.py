@@ -141,5 +141,5 @@ class Execution:
 
 
 def _unknown(error: MelraError) -> MelraError:
-    cause = f"{error.cause} It was writing directly, so what it left behind is unknown."
+    cause = f"{error.cause} It could write directly or had reached a host, so what it did is unknown."
     return MelraError(f"effect_outcome_unknown:{error.code}", cause, UNKNOWN_FIX)

@@ -24,6 +24,9 @@ _KEYS = {
     "command_not_allowlisted": "allowedCommands",
     "environment_variable_not_allowed": "reservedEnvironment",
     "file_size_limit_exceeded": "maxFileBytes",
+    "host_not_listed": "allowedDomains",
+    "destination_domain_not_allowed": "allowedDomains",
+    "destination_private_blocked": "allowedAddresses",
     "path_git_metadata": "preset",
     "approval_unavailable": "approvals",
     **dict.fromkeys(
@@ -36,6 +39,7 @@ _MEANINGS = {
     "undoable_change": "What it changes can be undone, so nobody is asked.",
     "explicit_approval_required": "Every change needs approval.",
     "changes_cannot_be_undone": "It writes directly, which cannot be undone, so it needs approval.",
+    "host_not_listed": "It names a host that the policy does not list, so it needs approval.",
     "hidden_path_revealed": "Showing a hidden path always needs approval.",
     "unhinged_mode_no_guardrails": "Policy is turned off.",
 }

@@ -33,10 +33,12 @@ class Outcome:
     landed: ChangeSet | None = None
     scratch: Sequence[str] = ()
     recovered: bool = False
+    network: JsonObject | None = None
 
     @classmethod
     def after(cls, progress: JsonObject, event: Event, **fields: Any) -> Self:
-        return cls(event, sandbox=progress.get("sandbox"), scratch=progress.get("scratch", ()), **fields)
+        known = {name: progress[name] for name in ("sandbox", "scratch", "network") if name in progress}
+        return cls(event, **known, **fields)
 
     @classmethod
     def unlanded(cls, progress: JsonObject, event: Event, error: MelraError | None) -> Self:
@@ -124,6 +126,7 @@ def _receipt(task: Task, plan: Plan, outcome: Outcome, evidence: list[EvidenceIt
         "target": effect.target,
         "footprint": effect.footprint.to_json(),
         "sandbox": outcome.sandbox,
+        "network": outcome.network,
         "inputDigest": digest(plan.request.operation.to_json()),
         "startedAt": task.started_at,
         "endedAt": task.updated_at,
@@ -146,7 +149,8 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
     complete = not (plan.effect.footprint.direct or in_doubt)
     listed = _listed(landed) if landed else {"changes": []} if complete else {}
     scratch = {"scratch": list(outcome.scratch)} if outcome.scratch else {}
-    return {"undoable": complete and (landed is None or landed.undoable), **listed, **scratch}
+    undoable = complete and not plan.effect.footprint.hosts and (landed is None or landed.undoable)
+    return {"undoable": undoable, **listed, **scratch}
 
 
 def _listed(landed: ChangeSet) -> JsonObject:

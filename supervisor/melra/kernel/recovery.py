@@ -4,7 +4,7 @@
 |-------------------------------|-------------------------------------------------------------|
 | a read                        | it is planned once more                                     |
 | intent, writes to an overlay  | nothing reached the workspace, so it failed                 |
-| intent, direct writes         | unknown, so it is parked until `reconciliation` or a person |
+| intent, direct writes, hosts  | unknown, so it is parked until `reconciliation` or a person |
 | a change set, being applied   | the apply is rolled forward, then verified                  |
 | the same, and since reverted  | it may have landed once already, so it is parked            |
 | a change set, applied         | it is verified                                              |
@@ -34,7 +34,7 @@ _DISCARDED = MelraError(
 )
 _UNKNOWN = MelraError(
     "interrupted_mutation_requires_reconciliation",
-    "The supervisor stopped while the effect was writing directly, so what it did is unknown.",
+    "The supervisor stopped during an effect with direct writes or hosts, so what it did is unknown.",
     UNKNOWN_FIX,
 )
 _JOURNAL_LOST = MelraError(
@@ -84,7 +84,7 @@ class Recovery:
             return await self._settler.finish_applying(run, progress, staged)
         if run.task.status == Status.VERIFYING or run.task.hold:
             return await self._settler.fail(run, progress, _JOURNAL_LOST, Event.OUTCOME_UNKNOWN)
-        if run.plan.effect.footprint.direct:
+        if run.plan.effect.footprint.has_a_way_out:
             return await self._settler.fail(run, progress, _UNKNOWN, Event.OUTCOME_UNKNOWN)
         return await self._settler.fail(run, progress, _DISCARDED)
 

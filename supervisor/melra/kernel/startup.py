@@ -64,6 +64,7 @@ async def open_kernel(
                     surveyor,
                     background,
                     WorkspaceLock(workspace_folder(settings.home, settings.workspace)),
+                    settings.environment,
                 )
                 handlers = {handler.kind: handler for handler in (kind(surroundings) for kind in kinds)}
                 async with _assembled(settings, surroundings, handlers, rehearsal=rehearsal) as kernel:

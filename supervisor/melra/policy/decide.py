@@ -12,6 +12,7 @@ from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
 from melra.contract.task import Advice, PolicyDecision
 from melra.contract.wire import Risk
+from melra.policy import hosts
 from melra.policy.commands import PRIVILEGED, SHELLS, program_name
 from melra.policy.grants import find_grant
 from melra.policy.model import Grant, Policy
@@ -76,6 +77,8 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
             return deny(refusal, "critical")
         if refusal := _reserved_variable(policy, request.operation):
             return deny(refusal)
+    if refusal := _forbidden_host(policy, effect.footprint.hosts or []):
+        return deny(refusal, "high")
     # An obstacle keeps default evidence from being filled in, and is then the better reason.
     if effect.mutates and not request.required_evidence and not proposal.obstacle:
         return deny(_NO_EVIDENCE)
@@ -103,6 +106,8 @@ def _why_ask(policy: Policy, proposal: Proposal) -> str | None:
         return None
     if policy.mutations == "confirm":
         return "explicit_approval_required"
+    if hosts.unlisted(policy.allowed_domains, proposal.effect.footprint.hosts or []):
+        return "host_not_listed"
     return None if proposal.undoable else "changes_cannot_be_undone"
 
 
@@ -149,6 +154,18 @@ def _denied_trait(policy: Policy, effect: Effect) -> MelraError | None:
                 "The operator can take it out of `deniedTraits`.",
             )
     return None
+
+
+def _forbidden_host(policy: Policy, asked: list[str]) -> MelraError | None:
+    if not asked:
+        return None
+    if policy.preset == "careful" and (unlisted := hosts.unlisted(policy.allowed_domains, asked)):
+        return MelraError(
+            "destination_domain_not_allowed",
+            f"{unlisted[0]} is not in the policy's `allowedDomains`.",
+            "The operator can add it there.",
+        )
+    return hosts.surely_private(asked, policy.allowed_addresses, loopback=policy.allow_localhost)
 
 
 def _git_metadata(effect: Effect) -> MelraError | None:

@@ -1,12 +1,15 @@
 """The policy file's keys. All are optional."""
 
+import ipaddress
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
+from melra.contract.errors import MelraError
 from melra.contract.wire import DAY_MS, EffectClass, PathText, Trait, Wire
 from melra.policy import defaults
+from melra.policy.hosts import destinations
 
 _GIB = 1 << 30
 Preset = Literal["careful", "coding", "ci"]
@@ -24,6 +27,20 @@ def _with_zone(text: str) -> str:
     except ValueError:
         pass
     raise ValueError("must be a time with its zone, such as 2027-01-31T18:00:00Z")
+
+
+def _domains(entries: list[str]) -> list[str]:
+    try:
+        destinations(entry for entry in entries if entry != "*")
+    except MelraError as error:
+        raise ValueError(error.advice.rstrip(".")) from None
+    return entries
+
+
+def _networks(entries: list[str]) -> list[str]:
+    for entry in entries:
+        ipaddress.ip_network(entry, strict=False)
+    return entries
 
 
 class Provider(Wire):
@@ -122,14 +139,15 @@ class Policy(Wire):
     approval_ttl_ms: Annotated[int, Field(ge=1, le=30 * DAY_MS)] = 300_000
     max_file_bytes: Annotated[int, Field(ge=1, le=256 << 20)] = 10 << 20
     circuit_breaker: CircuitBreaker = CircuitBreaker()
+    allowed_domains: Annotated[Lines, AfterValidator(_domains)] = ["*"]
+    allow_localhost: bool = True
+    allowed_addresses: Annotated[Lines, AfterValidator(_networks)] = []
     sandbox: SandboxPolicy = SandboxPolicy()
     journal: JournalLimits = JournalLimits()
     task_retention: TaskRetention = TaskRetention()
 
     # These govern kinds of effect that have no handler here. They are checked and kept, so that
     # a policy written for the TypeScript MELRA loads.
-    allowed_domains: Lines = ["*"]
-    allow_localhost: bool = True
     popups: Literal["block", "allow"] = "block"
     memory_retention: MemoryRetention = MemoryRetention()
     credentials: Annotated[dict[Name, Credential], Field(max_length=64)] = {}

@@ -24,6 +24,10 @@ _DESCRIPTIONS = {
     "approvalTtlMs": "How long a challenge can be answered.",
     "maxFileBytes": "The most that one read returns, or that one write or edit leaves.",
     "circuitBreaker": "Stop trying a target after so many failures in a row. A threshold of 0 turns it off.",
+    "allowedDomains": "Hosts, with their subdomains, or groups such as `@pypi`. Under `careful` no other "
+    "can be asked for; under `coding` and `ci` these need no approval.",
+    "allowLocalhost": "Whether `hosts` may name this machine's own loopback.",
+    "allowedAddresses": "Private addresses or networks, such as 10.1.0.0/16, that a host may lead to.",
     "sandbox": "What effects can see and use.",
     "sandbox.backend": "`none` runs commands with no sandbox at all.",
     "sandbox.readOnly": "Folders outside the workspace that commands may read.",
@@ -33,9 +37,7 @@ _DESCRIPTIONS = {
     "sandbox.limits": "For each command. A `memoryBytes` of 0 lifts that limit.",
     "journal": "How much of a workspace's history is kept for undo.",
     "taskRetention": "What `melra prune` keeps. Only the home's own policy sets it.",
-    **dict.fromkeys(
-        ("allowedDomains", "allowLocalhost", "popups", "memoryRetention", "credentials"), _UNUSED
-    ),
+    **dict.fromkeys(("popups", "memoryRetention", "credentials"), _UNUSED),
 }
 
 

@@ -75,6 +75,8 @@ class Bubblewrap:
         _add_file(launch, _CODE, executor_code())
         if kind == "command":
             self._for_command(launch, profile, layers)
+        elif kind == "proxy":
+            launch.argv += ["--dev-bind", os.devnull, os.devnull]
         else:
             self._for_files(launch, kind, layers)
         python = self._show_python(launch)

@@ -160,6 +160,15 @@ class Pool:
             finally:
                 self._nursery.start_soon(self._clear_away, sandbox)
 
+    @asynccontextmanager
+    async def proxy(self) -> AsyncIterator[Sandbox]:
+        sandbox = Sandbox(self.backend, "proxy", self._layers.folder, {})
+        try:
+            await sandbox.ready()
+            yield sandbox
+        finally:
+            await sandbox.end()
+
     async def has_overlay(self) -> bool:
         """Whether a command's writes can be caught, found by really mounting one."""
         self._drop_if_stale()

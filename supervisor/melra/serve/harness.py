@@ -13,6 +13,7 @@ from melra.contract.operations import (
     Content,
     Environment,
     Glob,
+    HostList,
     Input,
     LineCount,
     OldText,
@@ -96,6 +97,7 @@ class _Launch(_Waits):
     pty: bool | None = None
     writes: PathList | None = None
     reveal: PathList | None = None
+    hosts: HostList | None = None
 
 
 class _Run(_Launch):
@@ -245,7 +247,8 @@ HARNESS_TOOLS = (
     Tool("delete_file", "Delete a file or folder.", _OnTree, _operation("file", "delete"), "destroys"),
     Tool(
         "run_command",
-        "Run a program to its end, in a sandbox that has the workspace and no network. `command` is only the "
+        "Run a program to its end, in a sandbox that has the workspace. It has no network but the `hosts` "
+        "that you name, such as example.com, @pypi or @npm. `command` is only the "
         "program; its arguments go in `args`. `reveal` (hidden files to read) and `writes` (paths to write "
         "with no undo) need approval, and are seldom needed.",
         _Run,

@@ -57,7 +57,7 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
     confined = kernel.description["policy"]["sandbox"]["backend"] != "none"
 
     async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(tool, confined=confined) for tool in tools.values()])
+        return types.ListToolsResult(tools=[_listed(tool) for tool in tools.values()])
 
     async def call_tool(
         context: ServerRequestContext[Any], call: types.CallToolRequestParams
@@ -112,12 +112,12 @@ async def _reporting_progress(context: ServerRequestContext[Any]) -> AsyncIterat
         raise sole_error(group) from None
 
 
-def _listed(tool: Tool, *, confined: bool) -> types.Tool:
+def _listed(tool: Tool) -> types.Tool:
     # No `idempotentHint`: some clients take it as leave to send a call again.
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "reads",
         destructive_hint=tool.effect == "destroys",
-        open_world_hint=tool.runs_commands and not confined,
+        open_world_hint=tool.runs_commands,
     )
     return types.Tool(
         name=tool.name, description=tool.description, input_schema=tool.schema, annotations=hints

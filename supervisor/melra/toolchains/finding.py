@@ -49,6 +49,11 @@ class Toolchains:
                 code, f"There is no program {command!r}.", f"{hint}Check its name, or install it."
             )
 
+    def online(self) -> dict[str, str]:
+        """The environment, without what tells tools that there is no network."""
+        offline = {rule["name"] for rule in layouts()["set"] if rule.get("offline")}
+        return {name: value for name, value in self.environment.items() if name not in offline}
+
     def executable(self, command: str) -> str:
         return command if "/" in command else shutil.which(command, path=self.environment["PATH"]) or command
 

@@ -67,13 +67,15 @@ async def control(jobs: Jobs, attempt: Attempt, operation: TerminalOperation) ->
         await job.wait(cursor if operation.action == "output" else None)
         with trio.move_on_after(_BURST_SECONDS):
             await job.wait()
+    if job.running and job.launch.gateway:
+        await job.launch.gateway.look()
     return job.output(cursor, most) if operation.action == "output" else job.status()
 
 
 async def _send(job: Job, attempt: Attempt, operation: TerminalOperation) -> JsonObject:
     _require_listening(job, operation)
     data = ((operation.input or "") + "\n" * operation.append_newline).encode()
-    attempt.escaped = bool(job.launch.footprint.direct)
+    attempt.escaped = job.launch.footprint.has_a_way_out
     taken = await job.send(data)
     attempt.escaped = False
     if not taken:

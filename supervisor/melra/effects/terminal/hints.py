@@ -11,6 +11,7 @@ from itertools import islice
 
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Footprint
+from melra.policy.hosts import GROUPS
 from melra.sandbox.backend import PRIVATE_HOME
 from melra.toolchains.finding import Toolchains
 from melra_executors.failure import printable
@@ -58,12 +59,13 @@ def blocked(view: View, argv: Sequence[str], streams: Sequence[str]) -> list[Jso
 
 
 def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
-    if _NO_NETWORK.search(said):
+    if _NO_NETWORK.search(said) and view.footprint.hosts:
         yield (
-            "the network",
-            "Commands have none. Ask the user to fetch this outside: their npm, uv, cargo, Go and Maven "
-            "caches work here.",
+            "connections that go round the proxy",
+            "Only a program that obeys HTTPS_PROXY can reach `hosts`.",
         )
+    elif _NO_NETWORK.search(said):
+        yield "the network", f"Run it again with `hosts`: names, or the groups {', '.join(GROUPS)}."
     elif _NO_LISTENER.search(said):
         yield (
             "servers outside this command",

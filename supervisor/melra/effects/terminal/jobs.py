@@ -12,7 +12,7 @@ from melra.contract.times import stamp
 from melra.effects.handler import Attempt, Surroundings
 from melra.effects.terminal.job import Job, Started
 from melra.effects.terminal.launching import Launch
-from melra.receipts.redaction import redact_text
+from melra.receipts.redaction import redact, redact_text
 from melra.store.database import StoreUnavailable
 from melra.store.leases import LEASE_TIME, Lease, LeaseLost
 from melra.store.store import Records
@@ -98,7 +98,10 @@ class Jobs:
                 )
             if lease is None:
                 raise MelraError("terminal_job_exists", "That job has been started.", "Ask for its status.")
-            async with self._surroundings.pool.command(queued=False) as sandbox:
+            async with (
+                self._surroundings.pool.command(queued=False) as sandbox,
+                launch.connected(attempt, sandbox) as launch,
+            ):
                 since = time.clock_gettime_ns(_FILE_CLOCK)
                 reply, _ = await launch.begin(attempt, sandbox, "started")
                 started = sandbox.channel.checked(Started, reply)
@@ -155,7 +158,8 @@ class Jobs:
             job.kill(error)
 
     async def _record_end(self, lease: Lease | None, job: Job | None) -> None:
-        ended_at = stamp()
+        ended_at, traffic = stamp(), job and job.launch.gateway and job.launch.gateway.traffic
+        network = {"network": redact(traffic.for_receipt())[0]} if traffic else {}
 
         def record(records: Records) -> None:
             if lease:
@@ -163,7 +167,11 @@ class Jobs:
                 records.leases.release(lease)
             if job:
                 _add_entry(
-                    records, self._workspace, job.owner, job.id, {"endedAt": ended_at, **job.outcome()}
+                    records,
+                    self._workspace,
+                    job.owner,
+                    job.id,
+                    {"endedAt": ended_at, **job.outcome(), **network},
                 )
 
         # If this fails the lease stays, and the next supervisor records the end.

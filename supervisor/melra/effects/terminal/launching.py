@@ -2,7 +2,9 @@
 
 import os
 import signal
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
@@ -15,6 +17,7 @@ from melra.contract.wire import Wire
 from melra.effects.handler import Attempt, Surroundings
 from melra.effects.terminal.hints import View, blocked
 from melra.effects.terminal.planning import working_folder
+from melra.egress.gateway import Gateway, open_gateway
 from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
 from melra.workspace.surveyor import Survey
@@ -65,6 +68,7 @@ class Launch:
     scratch: list[str]
     # Where a new file is taken for the command's own: nobody else works in these.
     own_places: frozenset[str]
+    gateway: Gateway | None = None
 
     @classmethod
     async def prepare(
@@ -99,18 +103,44 @@ class Launch:
     def interactive(self) -> bool:
         return self.is_job and self.operation.interactive
 
+    @asynccontextmanager
+    async def connected(self, attempt: Attempt, sandbox: Sandbox) -> AsyncIterator[Self]:
+        """With its proxy, if it has hosts."""
+        surroundings = self.surroundings
+        if not self.footprint.hosts:
+            yield self
+            return
+        gateway = None
+        try:
+            async with open_gateway(
+                surroundings.pool,
+                sandbox,
+                self.footprint.hosts,
+                surroundings.policy,
+                surroundings.environment,
+            ) as gateway:
+                yield replace(self, gateway=gateway)
+        finally:
+            if gateway and gateway.traffic:
+                attempt.network = gateway.traffic.for_receipt()
+                # However it ended, nothing is in doubt if not a byte went out.
+                attempt.escaped &= bool(self.footprint.direct) or gateway.traffic.sent_anything
+
     def request(self) -> JsonObject:
         surroundings, operation, footprint = self.surroundings, self.operation, self.footprint
         live = self.is_job or footprint.direct == ["."]
         terminal = _TERMINAL | ({} if self.interactive else _NOBODY_TO_PAGE) if operation.pty else {}
         # With nobody to type, an editor would wait until the time limit. Git then keeps the message it has.
         terminal |= {} if self.interactive else {"GIT_EDITOR": "true"}
+        toolchains = surroundings.toolchains
+        environment = toolchains.online() | self.gateway.variables if self.gateway else toolchains.environment
         folders = [surroundings.paths.locate(path) for path in operation.writes or () if path.endswith("/")]
         return {
             "type": "run",
             "argv": [operation.command, *operation.args],
             "cwd": working_folder(surroundings, operation),
-            "env": surroundings.toolchains.environment | terminal | (operation.env or {}),
+            "env": environment | terminal | (operation.env or {}),
+            "files": self.gateway.files if self.gateway else {},
             "input": operation.input or "",
             "interactive": self.interactive,
             "pty": bool(operation.pty),
@@ -132,7 +162,7 @@ class Launch:
         """Send the request, and wait for the first reply."""
         request = self.request()
         self.report(attempt, sandbox, bound=bool(self.footprint.direct))
-        attempt.escaped = bool(self.footprint.direct)
+        attempt.escaped = self.footprint.has_a_way_out
         await sandbox.channel.send(request)
         try:
             _, message, blob = await sandbox.channel.receive(reply)
@@ -157,6 +187,8 @@ class Launch:
             return {}
         view = View(self.footprint, self.hidden, self.surroundings.toolchains, self.is_job)
         found = blocked(view, [self.operation.command or "", *self.operation.args], streams)
+        if self.gateway and self.gateway.traffic:
+            found[:0] = ({"what": each.cause, "fix": each.fix} for each in self.gateway.traffic.refused[:5])
         return {"blocked": found} if found else {}
 
 

@@ -9,10 +9,11 @@ from melra.contract.errors import MelraError
 from melra.contract.evidence import ExitCode, Predicate, ResultEquals
 from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
-from melra.contract.wire import DAY_MS, Risk
+from melra.contract.wire import DAY_MS, Risk, Trait
 from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
 from melra.policy.commands import classify_command, program_name
 from melra.policy.decide import Proposal
+from melra.policy.hosts import destinations
 from melra.toolchains.finding import PASSED_ON
 from melra.workspace.paths import Paths
 from melra_executors.changes import ancestors, within
@@ -26,7 +27,7 @@ _COLLECTING_MS = 60_000
 # The executor finds the rest of Git's, by reading the repository.
 _GIT_CONTROLS = ("**/.git/hooks", "**/.git/config")
 FIELD_USERS: dict[str, Sequence[str]] = {
-    **dict.fromkeys(("pty", "writes", "reveal"), ("run", "start")),
+    **dict.fromkeys(("pty", "writes", "reveal", "hosts"), ("run", "start")),
     "cursor": ("output", "stop"),
     "poll_ms": ("status", "output"),
 }
@@ -38,7 +39,7 @@ async def propose_command(
     command, is_job = operation.command or "", operation.action == "start"
     found = classify_command(command, operation.args)
     # Other variables, such as GIT_EXTERNAL_DIFF, can make a program that reads run another.
-    plain = set(operation.env or ()) <= set(PASSED_ON) and not (is_job or operation.writes)
+    plain = set(operation.env or ()) <= set(PASSED_ON) and not (is_job or operation.writes or operation.hosts)
     reads = found.reads_only and plain
     risk: Risk = "high" if "package-install" in found.traits else "low" if reads else "medium"
     footprint, obstacle = Footprint(), None
@@ -50,12 +51,13 @@ async def propose_command(
     if not reads:
         success: Predicate = is_true("started") if is_job else ExitCode(type="exit_code", value=0)
         request = with_default_evidence(request, [success])
+    connects: list[Trait] = ["network"] if operation.hosts else []
     effect = Effect(
         capability=f"terminal.{operation.action}",
         effect="read" if reads else "mutate",
         risk=risk,
         target=f"command:{command if '/' in command else program_name(command)}",
-        traits=list(found.traits),
+        traits=list(dict.fromkeys([*found.traits, *connects])),
         footprint=footprint,
     )
     request = request if is_job else _with_time_to_run(request, operation.timeout_ms or 0)
@@ -74,6 +76,7 @@ async def _footprint(surroundings: Surroundings, operation: TerminalOperation, *
     footprint = Footprint(
         read=roots,
         reveal=_revealed(paths, operation.reveal or ()) or None,
+        hosts=list(map(str, destinations(operation.hosts or ()))) or None,
         limits={name: value for name, value in policy.sandbox.limits.to_json().items() if value},
     )
     if reads:

@@ -36,7 +36,8 @@ async def run_command(surroundings: Surroundings, attempt: Attempt, operation: T
     footprint = attempt.plan.effect.footprint
     launch = await Launch.prepare(surroundings, operation, footprint)
     async with surroundings.pool.command() as sandbox:
-        message, streams = await launch.begin(attempt, sandbox, "result")
+        async with launch.connected(attempt, sandbox) as launch:
+            message, streams = await launch.begin(attempt, sandbox, "result")
         ending = sandbox.channel.checked(Ending, message)
         if len(streams) > 2 * operation.max_output_chars * _MAX_BYTES_PER_CHAR:
             raise sandbox.channel.flood()
@@ -46,7 +47,7 @@ async def run_command(surroundings: Surroundings, attempt: Attempt, operation: T
         attempt.output = _output(launch, attempt, ending, streams)
         if ending.ended_by or ending.status < 0:
             raise _stopped(operation, ending, attempt)
-        # It has ended of itself, so whatever it wrote directly is no longer in doubt.
+        # It has ended of itself, so whatever it did directly is no longer in doubt.
         attempt.escaped = False
         if attempt.plan.effect.mutates:
             await sandbox.end()

@@ -1,0 +1,57 @@
+"""The operator's own proxy and certificate authorities, from the supervisor's environment."""
+
+import base64
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+
+_BUNDLE_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"),
+    *("GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+_MAX_BUNDLE_BYTES = 4 << 20
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def upstream_proxies(environment: Mapping[str, str]) -> JsonObject:
+    def setting(name: str) -> str:
+        return (environment.get(name) or environment.get(name.upper()) or "").strip()
+
+    exempt = [each.lstrip("*.") or "*" for each in re.split(r"[,\s]+", setting("no_proxy").lower()) if each]
+    return {name: _proxy(f"{name}_proxy", setting(f"{name}_proxy")) for name in ("http", "https")} | {
+        "direct": exempt
+    }
+
+
+def _proxy(name: str, value: str) -> JsonObject | None:
+    if not value:
+        return None
+    with suppress(ValueError):
+        url = urlsplit(value if "://" in value else f"http://{value}")
+        if url.scheme == "http" and url.hostname:
+            user = url.username and f"{unquote(url.username)}:{unquote(url.password or '')}"
+            authorization = user and f"Basic {base64.b64encode(user.encode()).decode()}"
+            return {"host": url.hostname, "port": url.port or 80, "authorization": authorization}
+    # Going round it could be against the rules of the operator's network.
+    raise MelraError(
+        f"setting_invalid:{name.upper()}",
+        f"{name.upper()} is not an http:// URL, the one kind of proxy that MELRA can go through.",
+        "Correct it, or unset it for MELRA.",
+    )
+
+
+def certificate_bundles(environment: Mapping[str, str]) -> dict[str, str]:
+    """The certificates in the file that each variable names. Such a file can hold a private key too."""
+    found = {}
+    for name in _BUNDLE_VARIABLES:
+        if os.path.isfile(path := environment.get(name, "")):
+            with suppress(OSError), open(path, errors="replace") as file:
+                found[name] = "".join(
+                    f"{each}\n" for each in _CERTIFICATE.findall(file.read(_MAX_BUNDLE_BYTES))
+                )
+    return found
