@@ -74,10 +74,11 @@ async def main() -> None:
             listening(sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", str(scratch)) as port,
             listening("tinyproxy", "-d", "-c", config=scratch / "tinyproxy.conf") as peer_port,
         ):
-            url = f"http://127.0.0.1:{port}/large"
-            download = {"command": "curl", "args": [*CURL, url], "hosts": [f"127.0.0.1:{port}"]}
+            # By this name it goes through CONNECT, and not over a bridged port.
+            url, host = f"http://127.0.0.1:{port}/large", f"files.localhost:{port}"
+            download = {"command": "curl", "args": [*CURL, f"http://{host}/large"], "hosts": [host]}
             async with melra_server(scratch, "coding") as melra:
-                policy = '{"preset": "coding", "allowLocalhost": true, "allowedDomains": ["127.0.0.1"]}'
+                policy = '{"preset": "coding", "allowLocalhost": true, "allowedDomains": ["localhost"]}'
                 (scratch / "policy.json").write_text(policy)
 
                 async def ours() -> float:

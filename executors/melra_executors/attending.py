@@ -12,6 +12,7 @@ from melra_executors.capture import Capture, Relay
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from melra_executors.guards import Guards
+    from melra_executors.listening import Line
     from melra_executors.pipe import Message, Pipe
     from melra_executors.renames import Renames
 
@@ -41,6 +42,7 @@ class Attendant:
         self._private = private
         self._guards: Guards | None = request.get("guards") if request["job"] else None
         self._renames = renames
+        self._line: Line | None = request.get("line")
         self._pid = pid
         self._feed: int | None = feed
         self._unfed = bytearray(request["input"].encode())
@@ -77,7 +79,12 @@ class Attendant:
     def _watch(self) -> str | None:
         """Returns when the command has ended. If it has to be ended, says why."""
         exited = os.pidfd_open(self._pid)
-        for fd in (self._pipe.fd, exited, *self._sinks, *([self._renames.fd] if self._renames else [])):
+        for fd in (
+            self._pipe.fd,
+            exited,
+            *self._sinks,
+            *(each.fd for each in (self._renames, self._line) if each),
+        ):
             self._poll.register(fd, select.POLLIN)
         self._begin_input()
         next_look = time.monotonic() + _WATCH_SECONDS
@@ -124,6 +131,8 @@ class Attendant:
                 self._poll.unregister(fd)
         elif self._renames and fd == self._renames.fd:
             self._renames.serve_one()
+        elif self._line and fd == self._line.fd and not self._line.serve_one():
+            self._poll.unregister(fd)
 
     def _obey(self, order: Message, data: bytes) -> None:
         if order["type"] == "stop":

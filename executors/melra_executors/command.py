@@ -46,8 +46,10 @@ def _serve(pipe: Pipe) -> None:
         while (request := pipe.receive()[0])["type"] == "probe":
             pipe.send({"type": "result", "overlay": view.overlay_works()})
         if request["type"] == "listen":
-            _listen_for_the_proxy(pipe)
-            request = pipe.receive()[0]
+            from melra_executors.listening import Line
+
+            line = Line(pipe, request)
+            request = pipe.receive()[0] | {"line": line}
         for path, text in request.get("files", {}).items():
             with open(path, "x") as file:
                 file.write(text)
@@ -61,17 +63,6 @@ def _serve(pipe: Pipe) -> None:
     else:
         # A refusal means that nothing ran, so from here on an error must end the executor instead.
         Attendant(pipe, request, private, renames, *started).attend(mounted)
-
-
-def _listen_for_the_proxy(pipe: Pipe) -> None:
-    """A socket stays in the network that it was made in, whoever holds it."""
-    import socket
-
-    with socket.socket(fileno=pipe.receive_descriptor()) as line, socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        listener.listen(1024)
-        socket.send_fds(line, [b"."], [listener.fileno()])
-        pipe.send({"type": "found", "port": listener.getsockname()[1]})
 
 
 def _attend_to_renames(pipe: Pipe, setup: Message, request: Message) -> Renames | None:

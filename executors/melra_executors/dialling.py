@@ -27,9 +27,9 @@ def dial(rules: Rules, upstream: Message, asked: Asked) -> tuple[socket.socket, 
     # Behind a proxy, outside names often resolve only there. Those that resolve here are checked.
     addresses = rules.addresses(destination, resolve)
     if via is None:
-        return _connect(addresses, destination), b"" if asked.is_tunnel else asked.head()
+        return connect(addresses, destination), b"" if asked.is_tunnel else asked.head()
     gateway = Destination(via["host"], via["port"])
-    server = _connect(resolve(gateway.host), gateway)
+    server = connect(resolve(gateway.host), gateway)
     pass_ = f"Proxy-Authorization: {via['authorization']}".encode() if via["authorization"] else b""
     if not asked.is_tunnel:
         return server, asked.head(for_a_proxy=pass_)
@@ -64,7 +64,7 @@ def resolve(name: str) -> list[str]:
         return []
 
 
-def _connect(addresses: Sequence[str], destination: Destination) -> socket.socket:
+def connect(addresses: Sequence[str], destination: Destination) -> socket.socket:
     reason = "its name does not resolve"
     for address in addresses:
         try:

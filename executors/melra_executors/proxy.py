@@ -1,26 +1,30 @@
 """The egress proxy: one effect's only way out. It serves that effect alone, and ends with it.
 
-It has the host's network and none of its files. It listens on no port of the host: the effect's
-executor makes the listening socket in its own network, and hands it over.
+It has the host's network and none of its files. The effect's executor makes the listening
+sockets in its own network, and hands them over. On the host it listens only on a job's own ports.
 """
 
 from __future__ import annotations
 
 import os
+import select
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from melra_executors import linux
 from melra_executors.destinations import Destination, Rules
-from melra_executors.dialling import dial
+from melra_executors.dialling import connect, dial, resolve
 from melra_executors.failure import Failure
 from melra_executors.pipe import Pipe, SupervisorGone
 from melra_executors.tunnels import PATIENCE_SECONDS, Asked, opening_of_tunnel, relay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from melra_executors.brokering import Broker
     from melra_executors.pipe import Message
 
 # Each takes six descriptors, and 1,024 is a usual limit. More wait their turn.
@@ -35,9 +39,8 @@ class _Ledger:
         self._hosts: dict[str, dict[str, int]] = {}
         self._refused: dict[tuple[str, str], Message] = {}
 
-    def count(self, destination: Destination, what: str, amount: int) -> None:
+    def count(self, name: str, what: str, amount: int) -> None:
         with self._lock:
-            name = str(destination)
             name = name if name in self._hosts or len(self._hosts) < MAX_LISTED else _OTHERS
             self._hosts.setdefault(name, {"connections": 0, "sentBytes": 0, "receivedBytes": 0})[what] += (
                 amount
@@ -67,55 +70,102 @@ class _Ledger:
 
 
 class _Proxy:
-    def __init__(self, order: Message) -> None:
+    def __init__(self, order: Message, line: socket.socket) -> None:
         self.ledger = _Ledger()
         self._rules = Rules(order["hosts"], order["networks"], loopback=order["loopback"])
         self._upstream = order["upstream"]
+        self._line = line
+        self._line_turn = threading.Lock()
         self._room = threading.Semaphore(MAX_CONNECTIONS)
+        self._broker: Broker | None = None
+        if order["credentials"]:
+            # Only when needed, since it is slow to load.
+            from melra_executors import brokering
 
-    def listen(self, line: socket.socket) -> None:
-        with line:
-            fds = socket.recv_fds(line, 1, 1)[1]
-        listener = socket.socket(fileno=fds[0]) if fds else None
-        while listener and self._room.acquire():
+            self._broker = brokering.Broker(order)
+
+    def open_ports(self, bridged: list[int], published: list[int]) -> None:
+        fds = socket.recv_fds(self._line, 1, 1 + len(bridged))[1]
+        services = [self._as_proxy, *(partial(self._to_the_host, port) for port in bridged)]
+        listening = [(socket.socket(fileno=fd), service) for fd, service in zip(fds, services, strict=False)]
+        for port in published:
             try:
-                threading.Thread(target=self._serve, args=(listener.accept()[0],), daemon=True).start()
+                listening.append((socket.create_server(("127.0.0.1", port)), partial(self._to_the_job, port)))
+            except OSError:
+                cause = f"Port {port} of this machine is in use, so nothing was started."
+                raise Failure("port_unavailable", cause, "Choose another, or stop what uses it.") from None
+        for listener, service in listening:
+            threading.Thread(target=self._accept, args=(listener, service), daemon=True).start()
+
+    def _accept(self, listener: socket.socket, service: Callable[[socket.socket], None]) -> None:
+        def serve(client: socket.socket) -> None:
+            try:
+                with client, suppress(OSError):
+                    client.settimeout(PATIENCE_SECONDS)
+                    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    service(client)
+            finally:
+                self._room.release()
+
+        while select.select([listener], [], []) and self._room.acquire():
+            try:
+                threading.Thread(target=serve, args=(listener.accept()[0],), daemon=True).start()
             except (OSError, RuntimeError):
                 self._room.release()
                 time.sleep(0.05)
 
-    def _serve(self, client: socket.socket) -> None:
+    def _as_proxy(self, client: socket.socket) -> None:
         host = ""
-        with client, suppress(OSError):
-            try:
-                client.settimeout(PATIENCE_SECONDS)
-                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                asked = Asked(client)
-                host = str(asked.destination)
-                self._pass_on(client, asked)
-            except Failure as failure:
-                self.ledger.refuse(host, failure)
-                _answer_refusal(client, failure)
-            finally:
-                self._room.release()
+        try:
+            asked = Asked(client)
+            host = str(asked.destination)
+            self._pass_on(client, asked)
+        except Failure as failure:
+            self.ledger.refuse(host, failure)
+            _answer_refusal(client, failure)
 
     def _pass_on(self, client: socket.socket, asked: Asked) -> None:
-        destination, count = asked.destination, self.ledger.count
+        destination, count = asked.destination, partial(self.ledger.count, str(asked.destination))
         server, first = dial(self._rules, self._upstream, asked)
         with server:
-            count(destination, "connections", 1)
+            count("connections", 1)
             if asked.is_tunnel:
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                if self._broker and self._broker.credentials_for(destination):
+                    self._broker.carry(client, server, destination, count)
+                    return
                 first = opening_of_tunnel(client, destination)
             # Counted before it is sent, so that a report of nothing sent can be relied on.
-            count(destination, "sentBytes", len(first))
+            count("sentBytes", len(first))
             server.sendall(first)
-            relay(
-                client,
-                server,
-                lambda amount: count(destination, "sentBytes", amount),
-                lambda amount: count(destination, "receivedBytes", amount),
-            )
+            relay(client, server, partial(count, "sentBytes"), partial(count, "receivedBytes"))
+
+    def _to_the_host(self, port: int, client: socket.socket) -> None:
+        destination = Destination("localhost", port)
+        count = partial(self.ledger.count, str(destination))
+        try:
+            server = connect(self._rules.addresses(destination, resolve), destination)
+        except Failure as failure:
+            self.ledger.refuse(str(destination), failure)
+            return
+        with server:
+            count("connections", 1)
+            relay(client, server, partial(count, "sentBytes"), partial(count, "receivedBytes"))
+
+    def _to_the_job(self, port: int, client: socket.socket) -> None:
+        count = partial(self.ledger.count, f"(served on {port})")
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with self._line_turn:
+                self._line.send(bytes([family]))
+                fds = socket.recv_fds(self._line, 1, 1)[1]
+            if not fds:
+                continue
+            with socket.socket(fileno=fds[0]) as server:
+                if server.connect_ex((address, port)) == 0:
+                    count("connections", 1)
+                    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    relay(client, server, partial(count, "receivedBytes"), partial(count, "sentBytes"))
+                    return
 
 
 def _answer_refusal(client: socket.socket, failure: Failure) -> None:
@@ -139,9 +189,13 @@ def main() -> None:
         pipe.receive()
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
         pipe.send({"type": "ready", "landlock": 0})
-        proxy = _Proxy(pipe.receive()[0])
-        line = socket.socket(fileno=pipe.receive_descriptor())
-        threading.Thread(target=proxy.listen, args=(line,), daemon=True).start()
+        order = pipe.receive()[0]
+        proxy = _Proxy(order, socket.socket(fileno=pipe.receive_descriptor()))
+        try:
+            proxy.open_ports(order["bridged"], order["published"])
+            pipe.send({"type": "found"})
+        except Failure as failure:
+            pipe.fail(failure)
         while pipe.receive():
             pipe.send(proxy.ledger.report())
     os._exit(0)

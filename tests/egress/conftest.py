@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.payments import TOKEN, Payments
 from tests.support.web import make_authority, serving
 
 
@@ -20,3 +21,23 @@ def web(site):
         yield SimpleNamespace(
             root=root, key=key, secure=secure, plain=plain, host=host, plain_host=plain_host
         )
+
+
+@pytest.fixture
+def payments(site, web):
+    """`use(**keys)` replaces the policy, and keeps the credential `pay` in it."""
+    with serving(None, web.key, Payments) as server:
+        host = f"one.localhost:{server.server_port}"
+        credential = {
+            "source": {"env": "PAY_TOKEN"},
+            "inject": {"header": "Authorization", "scheme": "Bearer"},
+            "hosts": [host],
+        }
+
+        def use(credential_keys=(), **keys):
+            usual = {"allowLocalhost": True, "allowedDomains": ["localhost"]}
+            site.use_preset("coding", credentials={"pay": credential | dict(credential_keys)}, **usual | keys)
+
+        site.extra_environment["PAY_TOKEN"] = TOKEN
+        use()
+        yield SimpleNamespace(server=server, host=host, url=f"https://{host}", use=use)

@@ -89,8 +89,8 @@ def test_annotations_say_what_each_tool_can_do(mcp):
     assert hinted(mcp, "idempotent_hint") == set()
     # Left out, this hint means true.
     assert {tool.annotations.open_world_hint for tool in mcp.tools().values()} == {False, True}
-    runs_commands = {"melra_execute", "run_command", "start_command", "send_input", "approve"}
-    assert hinted(mcp, "open_world_hint") == runs_commands
+    open_world = {"melra_execute", "run_command", "start_command", "send_input", "approve"}
+    assert hinted(mcp, "open_world_hint") == open_world
 
 
 def test_capabilities_have_the_contracts_shape(mcp):

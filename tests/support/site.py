@@ -40,6 +40,10 @@ def sh(script, **fields):
     return command("sh", "-c", script, **fields)
 
 
+def http(url, method="GET", **fields):
+    return {"kind": "http", "action": "request", "method": method, "url": url, **fields}
+
+
 def request(operation, **fields):
     return {"goal": "test", "operation": operation, **fields}
 

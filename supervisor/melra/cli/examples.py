@@ -23,6 +23,7 @@ EXAMPLES = {
         "melra policy init coding",
         "melra policy explain -- git push",
         "melra policy explain --read .env",
+        "melra policy allow @pypi github.com",
     ),
     "export": ("melra export 3f2a", "melra export --all --since 7d"),
     "verify": ("melra verify", "melra verify chain.jsonl --key melra.pem"),

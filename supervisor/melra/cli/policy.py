@@ -7,6 +7,7 @@ import trio
 from cyclopts import App
 
 from melra.cli import opening, shell
+from melra.cli.allow import allow
 from melra.cli.explain import explain
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
@@ -20,6 +21,7 @@ from melra.policy.writing import create_policy
 
 policy = App(name="policy", help="Choose, find and try the policy.")
 policy.command(explain)
+policy.command(allow)
 
 
 @policy.command

@@ -77,6 +77,9 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         "Writes": direct,
         "Reaches": footprint.get("hosts", "")
         and f"{_inline(footprint['hosts'])}, and can send there all that it reads",
+        "Uses": footprint.get("credentials", "") and f"the credentials {_inline(footprint['credentials'])}",
+        "Serves": footprint.get("published", "") and f"on the ports {_inline(footprint['published'])}",
+        "Checks": footprint.get("checks", "") and _inline(footprint["checks"]),
         "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
         "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
     }

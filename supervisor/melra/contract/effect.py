@@ -3,7 +3,16 @@
 from melra.contract.wire import EffectClass, Record, Risk, Trait
 
 
-class Footprint(Record):
+class Reach(Record):
+    """What may be reached through a proxy."""
+
+    hosts: list[str] | None = None
+    # Those of the caller's own jobs.
+    ports: list[int] | None = None
+    credentials: list[str] | None = None
+
+
+class Footprint(Reach):
     """All that an effect may touch. The approval shows it, the sandbox enforces it, the receipt keeps it.
 
     Paths are relative to the workspace and free of links; `.` is the whole workspace.
@@ -18,8 +27,10 @@ class Footprint(Record):
     scratch: list[str] | None = None
     # Hidden paths that a command may see.
     reveal: list[str] | None = None
-    # What it may connect to, through its proxy.
-    hosts: list[str] | None = None
+    # The ports on which a job is reached from this machine.
+    published: list[int] | None = None
+    # What the verifiers of its evidence may reach. The effect itself may not.
+    checks: Reach | None = None
     # There is no sandbox, so nothing holds the effect to the rest of this.
     unconfined: bool | None = None
     limits: dict[str, int] | None = None

@@ -14,8 +14,7 @@ Scalar = Text | bool | Integer | Annotated[float, Field(allow_inf_nan=False)] | 
 ResultPath = Annotated[str, Field(min_length=1, max_length=512)]
 
 
-class ResultEquals(Wire):
-    type: Literal["result_equals"]
+class _Equality(Wire):
     path: ResultPath
     value: Scalar
 
@@ -23,6 +22,23 @@ class ResultEquals(Wire):
     def _keep_null(self, serialize: SerializerFunctionWrapHandler) -> Any:
         # The one field on the wire where null is a value.
         return {**serialize(self), "value": self.value}
+
+
+class ResultEquals(_Equality):
+    type: Literal["result_equals"]
+
+
+class HttpResourceMatches(_Equality):
+    type: Literal["http_resource_matches"]
+    url: PathText
+    method: Literal["GET", "HEAD"] = "GET"
+    timeout_ms: Annotated[int, Field(ge=100, le=60_000)] = 15_000
+
+
+class Custom(Wire):
+    type: Literal["custom"]
+    verifier: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.-]{0,63}$")]
+    params: Annotated[dict[ResultPath, Scalar], Field(max_length=50)] | None = None
 
 
 class ResultContains(Wire):
@@ -71,7 +87,9 @@ class FileContains(Wire):
 
 ResultPredicate = ResultEquals | ResultContains | ExitCode | UrlMatches | PageContains
 FilePredicate = FileExists | FileAbsent | FileHash | FileContains
-Predicate = Annotated[ResultPredicate | FilePredicate, Field(discriminator="type")]
+Predicate = Annotated[
+    ResultPredicate | FilePredicate | HttpResourceMatches | Custom, Field(discriminator="type")
+]
 
 
 class EvidenceItem(Record):

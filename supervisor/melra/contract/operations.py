@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from melra.contract.wire import DAY_MS, PathText, Sha256, Uuid, Wire
 
 # Kinds that the contract names and that have no handler here.
-UNAVAILABLE_KINDS = ("browser", "computer", "http", "memory")
+UNAVAILABLE_KINDS = ("browser", "computer", "memory")
 
 Content = Annotated[str, Field(max_length=200_000)]
 Command = Annotated[str, Field(min_length=1, max_length=512)]
@@ -25,6 +25,11 @@ Position = Annotated[int, Field(ge=0, le=10**15)]
 LineCount = Annotated[int, Field(ge=1, le=10**9)]
 PathList = Annotated[list[PathText], Field(max_length=64)]
 HostList = Annotated[list[Annotated[str, Field(min_length=1, max_length=300)]], Field(max_length=64)]
+Ports = Annotated[list[Annotated[int, Field(ge=1024, le=65_535)]], Field(max_length=16)]
+Names = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Field(max_length=16)]
+Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+Key = Annotated[str, Field(min_length=1, max_length=256)]
+Headers = Annotated[dict[Key, Annotated[str, Field(max_length=8192)]], Field(max_length=100)]
 Moment = Annotated[str, Field(min_length=1, max_length=64)]
 # Short of the time within which a call answers.
 PollMs = Annotated[int, Field(ge=0, le=45_000)]
@@ -74,6 +79,8 @@ class TerminalOperation(Wire):
     writes: PathList | None = None
     reveal: PathList | None = None
     hosts: HostList | None = None
+    ports: Ports | None = None
+    credentials: Names | None = None
     cursor: Position | None = None
     poll_ms: PollMs | None = None
 
@@ -83,6 +90,28 @@ class TerminalOperation(Wire):
         if isinstance(data, dict) and data.get("action") != "start" and data.get("timeoutMs") is None:
             return data | {"timeoutMs": DEFAULT_TIMEOUT_MS}
         return data
+
+
+class Spend(Wire):
+    """What the caller says that a request costs, in the currency's minor unit."""
+
+    provider: Annotated[str, Field(min_length=1, max_length=100)]
+    account: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    amount: Annotated[int, Field(ge=0, le=10**12)]
+    currency: Annotated[str, Field(pattern=r"^[A-Z]{3}$")]
+
+
+class HttpOperation(Wire):
+    kind: Literal["http"]
+    action: Literal["request"]
+    method: Method = "GET"
+    url: PathText
+    headers: Headers | None = None
+    content: Content | None = None
+    idempotency_key: Key | None = None
+    spend: Spend | None = None
+    max_response_bytes: Annotated[int, Field(ge=1000, le=10 << 20)] = 1 << 20
+    timeout_ms: Annotated[int, Field(ge=100, le=120_000)] = DEFAULT_TIMEOUT_MS
 
 
 class HistoryOperation(Wire):
@@ -99,5 +128,6 @@ class SystemOperation(Wire):
 
 
 Operation = Annotated[
-    FileOperation | TerminalOperation | HistoryOperation | SystemOperation, Field(discriminator="kind")
+    FileOperation | TerminalOperation | HttpOperation | HistoryOperation | SystemOperation,
+    Field(discriminator="kind"),
 ]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from melra.contract.errors import MelraError
 from melra.contract.evidence import Predicate
-from melra.contract.operations import UNAVAILABLE_KINDS, Operation
+from melra.contract.operations import UNAVAILABLE_KINDS, HttpOperation, Operation, Spend
 from melra.contract.validation import validate
 from melra.contract.wire import DAY_MS, EffectClass, Wire
 
@@ -52,6 +52,10 @@ class Request(Wire):
     idempotency_key: Annotated[str, Field(min_length=1, max_length=256)] | None = None
 
     @property
+    def spend(self) -> Spend | None:
+        return self.operation.spend if isinstance(self.operation, HttpOperation) else None
+
+    @property
     def claimed_identity(self) -> Identity:
         return self.identity or LOCAL_AGENT
 
@@ -72,13 +76,3 @@ def _refuse_unavailable(data: object) -> None:
                 f"This MELRA has no {kind} effects, so nothing was planned.",
                 "`melra_capabilities` lists the operations that it has.",
             )
-    for field in ("requiredEvidence", "reconciliation"):
-        predicates = data.get(field)
-        for predicate in predicates if isinstance(predicates, list) else ():
-            match predicate:
-                case {"type": "custom", "verifier": str(name)} | {"type": "http_resource_matches" as name}:
-                    raise MelraError(
-                        f"evidence_verifier_unavailable:{name[:64]}",
-                        "This MELRA has no such verifier, so nothing was planned.",
-                        "Declare evidence about files or about the result.",
-                    )

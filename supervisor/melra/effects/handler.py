@@ -1,8 +1,10 @@
 """What the kernel asks of each kind of effect."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 import trio
@@ -14,6 +16,7 @@ from melra.contract.evidence import Predicate
 from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
 from melra.contract.task import Plan
+from melra.egress.gateway import WayOut
 from melra.policy.decide import Proposal
 from melra.policy.model import Policy
 from melra.sandbox.channel import Channel
@@ -47,6 +50,15 @@ class Surroundings:
     landing: WorkspaceLock
     # The supervisor's own.
     environment: Mapping[str, str]
+    # The ports of the jobs that are running, each with its owner.
+    served_ports: dict[int, str] = field(default_factory=dict)
+
+    def way_out(self) -> WayOut:
+        site = self.pool.site
+        listed = [Path(os.path.realpath(path)) for path in site.read_only]
+        return WayOut(
+            self.pool, self.policy, self.environment, [site.workspace, *listed, *site.furnishings.mounts]
+        )
 
     @property
     def verifier(self) -> Verifier:

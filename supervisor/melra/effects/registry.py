@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from melra.effects.files.handler import FileHandler
 from melra.effects.handler import Handler, Surroundings
+from melra.effects.http.handler import HttpHandler
 from melra.effects.system import SystemHandler
 from melra.effects.terminal.handler import TerminalHandler
 from melra.effects.undo import UndoHandler
@@ -11,6 +12,7 @@ from melra.effects.undo import UndoHandler
 HANDLERS: tuple[Callable[[Surroundings], Handler], ...] = (
     FileHandler,
     TerminalHandler,
+    HttpHandler,
     UndoHandler,
     lambda _: SystemHandler(),
 )

@@ -14,6 +14,11 @@ _BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"),
     *("GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
 )
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+)
 _MAX_BUNDLE_BYTES = 4 << 20
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
@@ -45,13 +50,21 @@ def _proxy(name: str, value: str) -> JsonObject | None:
     )
 
 
-def certificate_bundles(environment: Mapping[str, str]) -> dict[str, str]:
-    """The certificates in the file that each variable names. Such a file can hold a private key too."""
-    found = {}
-    for name in _BUNDLE_VARIABLES:
-        if os.path.isfile(path := environment.get(name, "")):
-            with suppress(OSError), open(path, errors="replace") as file:
-                found[name] = "".join(
-                    f"{each}\n" for each in _CERTIFICATE.findall(file.read(_MAX_BUNDLE_BYTES))
-                )
-    return found
+def certificate_bundles(environment: Mapping[str, str], also: str = "") -> dict[str, str]:
+    """What each variable's file is to hold in a sandbox. With another authority, every program needs one."""
+    if also:
+        return dict.fromkeys(_BUNDLE_VARIABLES, all_authorities(environment) + also)
+    return {name: text for name in _BUNDLE_VARIABLES if (text := _certificates(environment.get(name, "")))}
+
+
+def all_authorities(environment: Mapping[str, str]) -> str:
+    system = next(filter(None, map(_certificates, _SYSTEM_BUNDLES)), "")
+    return "".join(dict.fromkeys([system, *certificate_bundles(environment).values()]))
+
+
+def _certificates(path: str) -> str:
+    """Those alone: such a file can hold a private key too."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, errors="replace") as file:
+            return "".join(f"{each}\n" for each in _CERTIFICATE.findall(file.read(_MAX_BUNDLE_BYTES)))
+    return ""

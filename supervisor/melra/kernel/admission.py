@@ -98,8 +98,10 @@ class Admission:
             records.tasks.set_progress(
                 task.id, {"sandbox": {"backend": self._governance.policy.sandbox.backend}}
             )
-        if verdict.grant and verdict.grant.max_operations:
-            records.grants.reserve(verdict.grant.id, task)
+        if verdict.grant and verdict.grant.is_metered:
+            records.grants.reserve(
+                verdict.grant.id, task, plan.request.spend.amount if plan.request.spend else 0
+            )
         return Run(running, plan, lease)
 
     def _turn_back(self, records: Records, task: Task, plan: Plan, verdict: Verdict) -> Executed:

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from melra.contract.canonical import JsonObject
+from melra.contract.effect import Reach
 from melra.contract.evidence import (
+    Custom,
     EvidenceItem,
     ExitCode,
     FileHash,
     FilePredicate,
+    HttpResourceMatches,
     PageContains,
     Predicate,
     ResultContains,
@@ -15,23 +18,36 @@ from melra.contract.evidence import (
     ResultPredicate,
     UrlMatches,
 )
-from melra.contract.globs import glob_matches
-from melra.workspace.verifier import Verifier
+from melra.contract.task import Plan, Task
+from melra.contract.values import same, value_at
+from melra.effects.handler import Surroundings
+from melra.effects.http.confirming import confirm
+from melra.kernel import custom
 from melra_executors.changes import Change
-
-_MISSING = object()
+from melra_executors.globs import glob_matches
 
 
 async def gather_evidence(
-    verifier: Verifier, predicates: Sequence[Predicate], output: JsonObject, changes: Sequence[Change] = ()
+    surroundings: Surroundings,
+    task: Task,
+    plan: Plan,
+    predicates: Sequence[Predicate],
+    output: JsonObject,
+    changes: Sequence[Change] = (),
 ) -> list[EvidenceItem]:
     on_files = [predicate for predicate in predicates if isinstance(predicate, FilePredicate)]
-    seen, landed = await verifier.check(on_files, changes)
-    observed = iter(seen)
-    items = [
-        next(observed) if isinstance(each, FilePredicate) else judge_result(each, output)
-        for each in predicates
-    ]
+    seen, landed = await surroundings.verifier.check(on_files, changes)
+    observed, items = iter(seen), []
+    for each in predicates:
+        if isinstance(each, FilePredicate):
+            items.append(next(observed))
+        elif isinstance(each, HttpResourceMatches):
+            allowed = plan.effect.footprint.checks or Reach()
+            items.append(await confirm(surroundings, each, output, allowed, task.owner))
+        elif isinstance(each, Custom):
+            items.append(await custom.ask(each, output))
+        else:
+            items.append(judge_result(each, output))
     # Changes are always checked. Where the predicates cover them all, a pass would say nothing new.
     named = {predicate.path for predicate in on_files}
     hashed = {predicate.path for predicate in on_files if isinstance(predicate, FileHash)}
@@ -44,13 +60,13 @@ async def gather_evidence(
 def judge_result(predicate: ResultPredicate, output: JsonObject) -> EvidenceItem:
     match predicate:
         case ResultEquals(path=path, value=expected):
-            passed = _same(_value_at(output, path), expected)
+            passed = same(value_at(output, path), expected)
             summary = f"{path} {'has' if passed else 'does not have'} the expected value"
         case ResultContains(path=path, value=text) | PageContains(text=text, path=path):
-            passed = isinstance(found := _value_at(output, path), str) and text in found
+            passed = isinstance(found := value_at(output, path), str) and text in found
             summary = f"{path} {'contains' if passed else 'does not contain'} the expected text"
         case ExitCode(value=code):
-            passed = _same(output.get("exitCode"), code)
+            passed = same(output.get("exitCode"), code)
             summary = f"exit code is {output.get('exitCode')}" + ("" if passed else f", not {code}")
         case UrlMatches(pattern=pattern):
             passed = isinstance(url := output.get("url"), str) and glob_matches(pattern, url)
@@ -60,19 +76,3 @@ def judge_result(predicate: ResultPredicate, output: JsonObject) -> EvidenceItem
 
 def own_word(kind: str, *, passed: bool, summary: str) -> EvidenceItem:
     return EvidenceItem(type=kind, passed=passed, summary=summary, strength="execution")
-
-
-def _value_at(value: object, path: str) -> object:
-    for step in path.split("."):
-        if isinstance(value, dict):
-            value = value.get(step, _MISSING)
-        elif isinstance(value, list) and step.isascii() and step.isdigit() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return _MISSING
-    return value
-
-
-def _same(found: object, expected: object) -> bool:
-    # To Python, True == 1. To JSON they differ, while 1 and 1.0 do not.
-    return isinstance(found, bool) == isinstance(expected, bool) and found == expected

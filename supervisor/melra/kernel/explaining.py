@@ -6,11 +6,11 @@ from pathlib import Path
 
 from melra.contract.canonical import JsonObject
 from melra.contract.documents import read_document
-from melra.contract.globs import glob_matches
 from melra.kernel.layout import lay_out
 from melra.kernel.settings import Settings
 from melra.policy.commands import PRIVILEGED, SHELLS, program_name
 from melra_executors.changes import ancestors, child
+from melra_executors.globs import glob_matches
 from melra_executors.hiding import IGNORE_FILE, hiding_patterns
 from melra_executors.ignoring import lines_of
 from melra_executors.protection import Protection, compiled
@@ -40,6 +40,7 @@ _MEANINGS = {
     "explicit_approval_required": "Every change needs approval.",
     "changes_cannot_be_undone": "It writes directly, which cannot be undone, so it needs approval.",
     "host_not_listed": "It names a host that the policy does not list, so it needs approval.",
+    "credential_used": "It uses a credential, so it needs approval.",
     "hidden_path_revealed": "Showing a hidden path always needs approval.",
     "unhinged_mode_no_guardrails": "Policy is turned off.",
 }

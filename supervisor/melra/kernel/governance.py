@@ -82,9 +82,7 @@ class Governance:
             "sandbox": {"backend": policy.sandbox.backend, "limits": shown["sandbox"]["limits"]},
             "capabilityGrants": len(policy.capabilities),
             "capabilityMode": "granted-only" if policy.capabilities else "ungranted",
-            "meteredGrants": sum(
-                bool(grant.max_operations or grant.provider) for grant in policy.capabilities
-            ),
+            "meteredGrants": sum(grant.is_metered for grant in policy.capabilities),
             "credentials": list(policy.credentials),
             "telemetry": "off",
             **({"unhingedWarning": UNHINGED_WARNING} if policy.unhinged else {}),

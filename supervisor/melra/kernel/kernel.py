@@ -10,6 +10,7 @@ from melra.contract.request import Request
 from melra.contract.states import ACTIVE, PENDING, Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import now
+from melra.kernel import custom
 from melra.kernel.admission import Admission
 from melra.kernel.approvals import Answer, contract
 from melra.kernel.caller import Caller
@@ -57,7 +58,11 @@ class Kernel:
     @property
     def description(self) -> JsonObject:
         """What `melra_capabilities` says of the operations and the policy."""
-        return {"operations": self._planner.operations, "policy": self.governance.describe()}
+        return {
+            "operations": self._planner.operations,
+            "policy": self.governance.describe(),
+            "customEvidence": sorted(custom.installed()),
+        }
 
     async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
         task, plan = await self._planner.plan(request, caller.owner)

@@ -97,9 +97,17 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     if settled_as_done or (plan.effect.footprint.direct and (outcome.output or in_doubt)):
         records.journal.note_direct_writes(task)
     # An unknown outcome keeps its use of a grant, or retries could overspend it.
-    if ended.status not in (Status.VERIFIED_SUCCESS, Status.RECOVERY_REQUIRED):
+    if ended.status not in (Status.VERIFIED_SUCCESS, Status.RECOVERY_REQUIRED) and not _may_have_counted(
+        outcome
+    ):
         records.grants.refund(task.id)
     return Executed(ended, outcome.output, receipt, certificate)
+
+
+def _may_have_counted(outcome: Outcome) -> bool:
+    """Whether a host was sent something and did not plainly refuse it. A server can act and then fail."""
+    sent = any(host["sentBytes"] for host in (outcome.network or {}).get("hosts", ()))
+    return sent and outcome.output is not None and not 400 <= outcome.output.get("status", 0) < 500
 
 
 def _receipt(task: Task, plan: Plan, outcome: Outcome, evidence: list[EvidenceItem]) -> JsonObject:
@@ -127,6 +135,7 @@ def _receipt(task: Task, plan: Plan, outcome: Outcome, evidence: list[EvidenceIt
         "footprint": effect.footprint.to_json(),
         "sandbox": outcome.sandbox,
         "network": outcome.network,
+        "spend": plan.request.spend and plan.request.spend.to_json(),
         "inputDigest": digest(plan.request.operation.to_json()),
         "startedAt": task.started_at,
         "endedAt": task.updated_at,

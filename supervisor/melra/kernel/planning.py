@@ -3,16 +3,18 @@
 import uuid
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from melra.contract.canonical import digest
 from melra.contract.errors import MelraError
-from melra.contract.evidence import FilePredicate
+from melra.contract.evidence import Custom, FilePredicate
 from melra.contract.request import Request
 from melra.contract.states import Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import now, stamp
 from melra.effects.handler import Handler, Surroundings
+from melra.effects.http.confirming import reach_of_checks
+from melra.kernel import custom
 from melra.kernel.approvals import challenge, has_lapsed
 from melra.kernel.governance import Governance
 from melra.kernel.outcomes import storable_advice, storable_decision
@@ -41,23 +43,34 @@ class Planner:
     async def propose(self, request: Request, owner: str) -> Proposal:
         await self._governance.refresh()
         proposal = await self._handlers[request.operation.kind].propose(request, owner)
+        footprint, predicates = (
+            proposal.effect.footprint,
+            (*request.required_evidence, *request.reconciliation),
+        )
+        for predicate in predicates:
+            if isinstance(predicate, Custom):
+                custom.require_installed(predicate)
+        try:
+            for predicate in predicates:
+                if isinstance(predicate, FilePredicate):
+                    self._surroundings.verifier.probe_for(predicate)
+            if checks := reach_of_checks(self._surroundings, predicates, owner):
+                footprint = footprint.model_copy(update={"checks": checks})
+        except MelraError as refusal:
+            proposal = replace(proposal, obstacle=proposal.obstacle or refusal)
         if not self._surroundings.pool.backend.confines:
             # In the footprint, so that an approval shows it, and one given for a sandbox does not cover it.
-            footprint = proposal.effect.footprint.model_copy(update={"unconfined": True})
-            proposal = replace(proposal, effect=proposal.effect.model_copy(update={"footprint": footprint}))
-        if proposal.obstacle is None:
-            try:
-                for predicate in (*request.required_evidence, *request.reconciliation):
-                    if isinstance(predicate, FilePredicate):
-                        self._surroundings.verifier.probe_for(predicate)
-            except MelraError as refusal:
-                return replace(proposal, obstacle=refusal)
-        return proposal
+            footprint = footprint.model_copy(update={"unconfined": True})
+        if footprint is proposal.effect.footprint:
+            return proposal
+        return replace(proposal, effect=proposal.effect.model_copy(update={"footprint": footprint}))
 
     def decide(self, records: Records, proposal: Proposal, at: datetime, task_id: str = "") -> Verdict:
-        metered = (grant.id for grant in self._governance.policy.capabilities if grant.max_operations)
+        policy, day_ago = self._governance.policy, stamp(at - timedelta(days=1))
+        metered = [grant.id for grant in policy.capabilities if grant.is_metered]
         uses = {name: records.grants.count(name, besides_task=task_id) for name in metered}
-        return decide(self._governance.policy, proposal, uses, at)
+        spent = {name: records.grants.spent_since(name, day_ago, besides_task=task_id) for name in metered}
+        return decide(policy, proposal, uses, at, spent)
 
     async def second_thoughts(self, task: Task, plan: Plan) -> Verdict | None:
         """The verdict on a running task's changes, if the policy is not the one that it started under."""

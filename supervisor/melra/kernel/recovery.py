@@ -12,7 +12,7 @@
 """
 
 from melra.contract.errors import MelraError
-from melra.contract.evidence import FilePredicate
+from melra.contract.evidence import ResultPredicate
 from melra.contract.states import ACTIVE, Event, Status
 from melra.contract.task import Advice, Plan, Task
 from melra.effects.handler import Surroundings
@@ -91,10 +91,16 @@ class Recovery:
     async def reconcile(self, task: Task, plan: Plan) -> Executed:
         """Try to settle a parked task by its `reconciliation` predicates. The effect does not run."""
         predicates = plan.request.reconciliation
-        evidence = await gather_evidence(self._surroundings.verifier, predicates, {"taskId": task.id})
+        asked = plan.request.operation.to_json()
+        known = {"taskId": task.id} | {
+            name: asked[name] for name in ("url", "method", "idempotencyKey") if name in asked
+        }
+        evidence = await gather_evidence(self._surroundings, task, plan, predicates, known)
         # The result was lost, so only a look at the world can say anything.
         looks = [
-            item for item, each in zip(evidence, predicates, strict=True) if isinstance(each, FilePredicate)
+            item
+            for item, each in zip(evidence, predicates, strict=True)
+            if not isinstance(each, ResultPredicate)
         ]
         if not predicates:
             undecided = MelraError(

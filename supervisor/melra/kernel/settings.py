@@ -50,9 +50,12 @@ def load_settings(
     aliases = (spelt,) if spelt != real and ".." not in spelt.parts else ()
 
     modes = [mode, environment.get("MELRA_MODE"), policy.mode]
-    candidates = (policy_path,) if named else (policy_path, own_policy_path(home, real))
+    candidates: tuple[Path, ...] = (policy_path,) if named else (policy_path, own_policy_path(home, real))
     if not named and os.path.lexists(own := candidates[-1]):
         policy_path, has_file, policy = own, True, load_policy(own)
+    if added := load_allowed_hosts(hosts_path := allowed_hosts_path(home, real)):
+        policy = policy.model_copy(update={"allowed_domains": [*policy.allowed_domains, *added]})
+    candidates += (hosts_path,)
     unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
     _refuse_enforced([*modes, policy.mode], unsafe=unsafe)
     if unsafe:
@@ -74,6 +77,16 @@ def home_policy(environment: Mapping[str, str]) -> tuple[Policy, Path, bool]:
     )
     has_file = bool(named) or os.path.lexists(path)
     return load_policy(path) if has_file else Policy(), path, has_file
+
+
+def allowed_hosts_path(home: Path, workspace: Path) -> Path:
+    """The hosts that a person has added for one workspace, to whichever policy is in force there."""
+    return workspace_folder(home, workspace) / "hosts.json"
+
+
+def load_allowed_hosts(path: Path) -> list[str]:
+    added = load_policy(path) if os.path.lexists(path) else None
+    return added.allowed_domains if added and "allowed_domains" in added.model_fields_set else []
 
 
 def own_policy_path(home: Path, workspace: Path) -> Path:

@@ -206,7 +206,7 @@ class Settler:
         output: JsonObject = progress["output"]
         predicates = run.plan.request.required_evidence
         evidence = await gather_evidence(
-            self._surroundings.verifier, predicates, output, landed.changes if landed else ()
+            self._surroundings, run.task, run.plan, predicates, output, landed.changes if landed else ()
         )
         succeeded = output.get("success", True) is True
         if not predicates:

@@ -7,7 +7,6 @@ from typing import Literal
 
 from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
-from melra.contract.globs import glob_matches
 from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
 from melra.contract.task import Advice, PolicyDecision
@@ -16,6 +15,7 @@ from melra.policy import hosts
 from melra.policy.commands import PRIVILEGED, SHELLS, program_name
 from melra.policy.grants import find_grant
 from melra.policy.model import Grant, Policy
+from melra_executors.globs import glob_matches
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,13 @@ class Verdict:
     grant: Grant | None = None
 
 
-def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: datetime) -> Verdict:
+def decide(
+    policy: Policy,
+    proposal: Proposal,
+    uses: Mapping[str, int],
+    now: datetime,
+    spent_today: Mapping[str, int] | None = None,
+) -> Verdict:
     """The first rule that applies wins. `uses` counts the operations charged to each grant."""
     request, effect = proposal.request, proposal.effect
 
@@ -66,7 +72,9 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
     grant = None
     if policy.capabilities:
         principal = str(request.claimed_identity.principal)
-        found = find_grant(policy, effect, proposal.targets, principal, uses, now)
+        found = find_grant(
+            policy, effect, proposal.targets, principal, uses, now, request.spend, spent_today or {}
+        )
         if isinstance(found, MelraError):
             return deny(found, "critical")
         grant = found
@@ -77,7 +85,7 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
             return deny(refusal, "critical")
         if refusal := _reserved_variable(policy, request.operation):
             return deny(refusal)
-    if refusal := _forbidden_host(policy, effect.footprint.hosts or []):
+    if refusal := _forbidden_host(policy, _reached(effect, "hosts")):
         return deny(refusal, "high")
     # An obstacle keeps default evidence from being filled in, and is then the better reason.
     if effect.mutates and not request.required_evidence and not proposal.obstacle:
@@ -102,13 +110,28 @@ def decide(policy: Policy, proposal: Proposal, uses: Mapping[str, int], now: dat
 def _why_ask(policy: Policy, proposal: Proposal) -> str | None:
     if proposal.effect.footprint.reveal:
         return "hidden_path_revealed"
-    if not proposal.effect.mutates:
-        return None
-    if policy.mutations == "confirm":
+    effect = proposal.effect
+    if effect.mutates and policy.mutations == "confirm":
         return "explicit_approval_required"
-    if hosts.unlisted(policy.allowed_domains, proposal.effect.footprint.hosts or []):
+    if hosts.unlisted(policy.allowed_domains, _reached(effect, "hosts")):
         return "host_not_listed"
-    return None if proposal.undoable else "changes_cannot_be_undone"
+    # Under `ci` listing a credential is the approval, and under `careful` so it is for a read.
+    if (
+        _reached(effect, "credentials")
+        and policy.preset != "ci"
+        and (effect.mutates or policy.preset == "coding")
+    ):
+        return "credential_used"
+    return None if proposal.undoable or not effect.mutates else "changes_cannot_be_undone"
+
+
+def _reached(effect: Effect, what: Literal["hosts", "credentials"]) -> list[str]:
+    """By the effect or by its verifiers."""
+    return [
+        each
+        for reach in (effect.footprint, effect.footprint.checks)
+        for each in getattr(reach, what, None) or ()
+    ]
 
 
 def nobody_to_ask(reason: str, detail: str = "") -> MelraError:

@@ -5,8 +5,9 @@ from datetime import datetime
 
 from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
-from melra.contract.globs import glob_matches
+from melra.contract.operations import Spend
 from melra.policy.model import Grant, Policy
+from melra_executors.globs import glob_matches
 
 
 def find_grant(
@@ -16,6 +17,8 @@ def find_grant(
     principal: str,
     uses: Mapping[str, int],
     now: datetime,
+    spend: Spend | None,
+    spent_today: Mapping[str, int],
 ) -> Grant | MelraError:
     """The first grant that covers every target and is still good, or else why there is none."""
     refusals = []
@@ -26,7 +29,8 @@ def find_grant(
             and glob_matches(grant.principal, principal)
             and all(glob_matches(grant.target, target) for target in targets)
         ):
-            if (refusal := _lapse(grant, policy, effect, uses, now)) is None:
+            refusal = _lapse(grant, policy, uses, now) or _overspend(grant, effect, spend, spent_today)
+            if refusal is None:
                 return grant
             refusals.append(refusal)
     if refusals:
@@ -38,20 +42,31 @@ def find_grant(
     )
 
 
-def _lapse(
-    grant: Grant, policy: Policy, effect: Effect, uses: Mapping[str, int], now: datetime
-) -> MelraError | None:
-    def lapsed(code: str, what: str) -> MelraError:
-        return MelraError(
-            f"capability_{code}", f"The grant {grant.id!r} {what}.", "The operator can renew it."
-        )
+def _lapsed(grant: Grant, code: str, what: str) -> MelraError:
+    return MelraError(f"capability_{code}", f"The grant {grant.id!r} {what}.", "The operator can change it.")
 
+
+def _lapse(grant: Grant, policy: Policy, uses: Mapping[str, int], now: datetime) -> MelraError | None:
     if grant.valid_until and now >= datetime.fromisoformat(grant.valid_until):
-        return lapsed(f"expired:{grant.id}", f"ended at {grant.valid_until}")
+        return _lapsed(grant, f"expired:{grant.id}", f"ended at {grant.valid_until}")
     if grant.policy_version not in (None, policy.version):
-        return lapsed(f"policy_version_mismatch:{grant.id}", "is for another version of the policy")
-    if grant.provider:
-        return lapsed(f"spend_not_declared:{effect.capability}", "covers only a declared spend")
+        return _lapsed(grant, f"policy_version_mismatch:{grant.id}", "is for another version of the policy")
     if grant.max_operations is not None and uses.get(grant.id, 0) >= grant.max_operations:
-        return lapsed(f"usage_exhausted:{grant.id}", f"has had its {grant.max_operations} uses")
+        return _lapsed(grant, f"usage_exhausted:{grant.id}", f"has had its {grant.max_operations} uses")
+    return None
+
+
+def _overspend(
+    grant: Grant, effect: Effect, spend: Spend | None, spent_today: Mapping[str, int]
+) -> MelraError | None:
+    if (provider := grant.provider) is None:
+        return None
+    if spend is None:
+        return _lapsed(grant, f"spend_not_declared:{effect.capability}", "covers only a declared spend")
+    if (spend.provider, spend.account) != (provider.name, provider.account):
+        return _lapsed(grant, f"provider_mismatch:{spend.provider}", "is for another provider or account")
+    if provider.amount_max is not None and spend.amount > provider.amount_max:
+        return _lapsed(grant, f"amount_exceeded:{grant.id}", f"allows {provider.amount_max} at a time")
+    if provider.daily_max is not None and spent_today.get(grant.id, 0) + spend.amount > provider.daily_max:
+        return _lapsed(grant, f"daily_limit_exceeded:{grant.id}", f"allows {provider.daily_max} in 24 hours")
     return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from melra.contract.errors import MelraError
 from melra_executors.destinations import Destination, Rules, parse
 from melra_executors.failure import Failure
+from melra_executors.globs import glob_matches
 
 GROUPS = {
     "@pypi": ("pypi.org", "files.pythonhosted.org"),
@@ -42,6 +43,17 @@ def unlisted(allowed_domains: Sequence[str], hosts: Sequence[str]) -> list[str]:
         )
 
     return [str(asked) for asked in destinations(hosts) if not is_listed(asked)]
+
+
+def hosts_of(globs: Sequence[str], hosts: Sequence[str]) -> list[str]:
+    """Those of a footprint's hosts that a credential is for. A glob with no port is for every port."""
+    patterns = [glob.lower() for glob in globs]
+    return [
+        str(each)
+        for each in destinations(hosts)
+        if not each.host.startswith("*")
+        and any(glob_matches(glob, name) for glob in patterns for name in (each.host, str(each)))
+    ]
 
 
 def surely_private(hosts: Sequence[str], networks: Sequence[str], *, loopback: bool) -> MelraError | None:

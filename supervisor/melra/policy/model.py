@@ -2,7 +2,7 @@
 
 import ipaddress
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -14,6 +14,7 @@ from melra.policy.hosts import destinations
 _GIB = 1 << 30
 Preset = Literal["careful", "coding", "ci"]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_.-]{1,200}$")]
 Line = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00\r\n]+$")]
 Lines = Annotated[list[Line], Field(max_length=1000)]
 Amount = Annotated[int, Field(ge=0, le=10**12)]
@@ -61,6 +62,10 @@ class Grant(Wire):
     max_operations: Annotated[int, Field(ge=1, le=10**6)] | None = None
     provider: Provider | None = None
 
+    @property
+    def is_metered(self) -> bool:
+        return bool(self.max_operations or self.provider)
+
 
 def _distinct_ids(grants: list[Grant]) -> list[Grant]:
     if len({grant.id for grant in grants}) < len(grants):
@@ -82,10 +87,18 @@ class CredentialSource(Wire):
     env: Name | None = None
     file: PathText | None = None
 
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if bool(self.env) == bool(self.file):
+            raise ValueError("needs either `env` or `file`")
+        if self.file and not self.file.startswith(("/", "~")):
+            raise ValueError("needs a `file` that starts with / or ~")
+        return self
+
 
 class Injection(Wire):
-    header: Name
-    scheme: Name | None = None
+    header: Token
+    scheme: Token | None = None
 
 
 class Credential(Wire):
@@ -142,6 +155,7 @@ class Policy(Wire):
     allowed_domains: Annotated[Lines, AfterValidator(_domains)] = ["*"]
     allow_localhost: bool = True
     allowed_addresses: Annotated[Lines, AfterValidator(_networks)] = []
+    credentials: Annotated[dict[Name, Credential], Field(max_length=64)] = {}
     sandbox: SandboxPolicy = SandboxPolicy()
     journal: JournalLimits = JournalLimits()
     task_retention: TaskRetention = TaskRetention()
@@ -150,7 +164,6 @@ class Policy(Wire):
     # a policy written for the TypeScript MELRA loads.
     popups: Literal["block", "allow"] = "block"
     memory_retention: MemoryRetention = MemoryRetention()
-    credentials: Annotated[dict[Name, Credential], Field(max_length=64)] = {}
 
     @model_validator(mode="before")
     @classmethod

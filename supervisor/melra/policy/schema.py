@@ -28,6 +28,7 @@ _DESCRIPTIONS = {
     "can be asked for; under `coding` and `ci` these need no approval.",
     "allowLocalhost": "Whether `hosts` may name this machine's own loopback.",
     "allowedAddresses": "Private addresses or networks, such as 10.1.0.0/16, that a host may lead to.",
+    "credentials": "Secrets that the proxy adds to requests, and that no effect ever holds.",
     "sandbox": "What effects can see and use.",
     "sandbox.backend": "`none` runs commands with no sandbox at all.",
     "sandbox.readOnly": "Folders outside the workspace that commands may read.",
@@ -37,7 +38,7 @@ _DESCRIPTIONS = {
     "sandbox.limits": "For each command. A `memoryBytes` of 0 lifts that limit.",
     "journal": "How much of a workspace's history is kept for undo.",
     "taskRetention": "What `melra prune` keeps. Only the home's own policy sets it.",
-    **dict.fromkeys(("popups", "memoryRetention", "credentials"), _UNUSED),
+    **dict.fromkeys(("popups", "memoryRetention"), _UNUSED),
 }
 
 

@@ -11,8 +11,14 @@ from melra.contract.errors import MelraError
 from melra.sandbox.profiles import Profile
 from melra.store.home import workspace_folder
 
-Kind = Literal["reader", "writer", "command", "proxy"]
-ENTRY: dict[Kind, str] = {"reader": "template", "writer": "template", "command": "command", "proxy": "proxy"}
+Kind = Literal["reader", "writer", "command", "proxy", "http"]
+ENTRY: dict[Kind, str] = {
+    "reader": "template",
+    "writer": "template",
+    "command": "command",
+    "proxy": "proxy",
+    "http": "fetching",
+}
 PRIVATE_HOME = "/run/home"
 
 

@@ -23,6 +23,9 @@ _CODE = f"{BACKSTAGE}/code.zip"
 _PYTHON = f"{BACKSTAGE}/python"
 _LAYERS = f"{BACKSTAGE}/layers"
 _RIPGREP = f"{BACKSTAGE}/rg"
+_ENGINE_SOCKETS = [
+    Path("/run", name) for name in ("docker.sock", "podman/podman.sock", "containerd/containerd.sock")
+]
 _MAX_COPIED_BYTES = 200_000
 
 
@@ -72,10 +75,10 @@ class Bubblewrap:
             launch.argv += ["--size", str(self._site.private_bytes), "--tmpfs", folder]
         for path in self._host_paths[profile.name]:
             self._show(launch, path)
-        _add_file(launch, _CODE, executor_code())
+        _add_file(launch, _CODE, executor_code(with_h11=kind == "proxy"))
         if kind == "command":
             self._for_command(launch, profile, layers)
-        elif kind == "proxy":
+        elif kind in ("proxy", "http"):
             launch.argv += ["--dev-bind", os.devnull, os.devnull]
         else:
             self._for_files(launch, kind, layers)
@@ -191,6 +194,8 @@ class Bubblewrap:
             return real
         if bwrap_program.leads_through(str(path), site.workspace):
             raise _not_allowed(path, "goes through a link in the workspace, which the agent can change")
+        if real.is_socket() or _holds_any(real, [path for path in _ENGINE_SOCKETS if os.path.exists(path)]):
+            raise _not_allowed(path, "is or holds a socket such as Docker's, which leads out of the sandbox")
         if _holds_any(real, own) or real.is_relative_to("/proc"):
             raise _not_allowed(path, "would replace a folder that each sandbox has for itself")
         return real

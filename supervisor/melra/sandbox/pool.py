@@ -161,8 +161,9 @@ class Pool:
                 self._nursery.start_soon(self._clear_away, sandbox)
 
     @asynccontextmanager
-    async def proxy(self) -> AsyncIterator[Sandbox]:
-        sandbox = Sandbox(self.backend, "proxy", self._layers.folder, {})
+    async def apart(self, kind: Literal["proxy", "http"]) -> AsyncIterator[Sandbox]:
+        """A new sandbox that has nothing of the workspace."""
+        sandbox = Sandbox(self.backend, kind, self._layers.folder, {})
         try:
             await sandbox.ready()
             yield sandbox

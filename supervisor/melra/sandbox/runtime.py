@@ -11,8 +11,6 @@ from functools import cache
 from importlib.abc import InspectLoader
 from typing import cast
 
-import melra_executors
-
 
 def interpreter() -> str:
     """The real program behind any virtual environment, whose packages executors do not need."""
@@ -25,16 +23,18 @@ def python_arguments(code_path: str, entry: str) -> list[str]:
 
 
 @cache
-def executor_code() -> bytes:
+def executor_code(*, with_h11: bool = False) -> bytes:
     """The executors as a zip of bytecode.
 
     A sandbox gets a copy and no mount, so it never compiles anything, and a later edit to the
     installed files cannot change what a running supervisor executes.
     """
-    package = melra_executors.__name__
-    modules = {f"{package}/__init__.pyc": package}
-    for module in pkgutil.iter_modules(melra_executors.__path__):
-        modules[f"{package}/{module.name}.pyc"] = f"{package}.{module.name}"
+    modules = {}
+    for package in ("melra_executors", *["h11"] * with_h11):
+        modules[f"{package}/__init__.pyc"] = package
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+            if not module.ispkg:
+                modules[f"{package}/{module.name}.pyc"] = f"{package}.{module.name}"
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as bundle:
         for member, name in modules.items():

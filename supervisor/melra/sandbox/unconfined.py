@@ -19,7 +19,7 @@ class UnsafeUnconfined:
         site = self._site
         launch = Launch(setup={"root": str(site.workspace), "layers": str(layers), "linked": None})
         launch.setup["ripgrep"] = site.ripgrep and str(site.ripgrep)
-        code = f"/proc/self/fd/{launch.passing(executor_code())}"
+        code = f"/proc/self/fd/{launch.passing(executor_code(with_h11=kind == 'proxy'))}"
         launch.argv = [interpreter(), *python_arguments(code, ENTRY[kind])]
         return launch
 

@@ -13,13 +13,17 @@ from melra.contract.operations import (
     Content,
     Environment,
     Glob,
+    Headers,
     HostList,
     Input,
     LineCount,
+    Method,
+    Names,
     OldText,
     PathList,
     Pattern,
     PollMs,
+    Ports,
     Position,
     TimeoutMs,
 )
@@ -98,6 +102,8 @@ class _Launch(_Waits):
     writes: PathList | None = None
     reveal: PathList | None = None
     hosts: HostList | None = None
+    ports: Ports | None = None
+    credentials: Names | None = None
 
 
 class _Run(_Launch):
@@ -126,6 +132,13 @@ class _Output(_Stop):
 class _Send(_OfJob):
     input: Input
     append_newline: bool = True
+
+
+class _Http(_Waits):
+    url: PathText
+    method: Method = "GET"
+    headers: Headers | None = None
+    content: Content | None = None
 
 
 class _Undo(_Waits):
@@ -254,16 +267,17 @@ HARNESS_TOOLS = (
         _Run,
         _operation("terminal", "run", {"type": "exit_code", "value": 0}),
         "destroys",
-        runs_commands=True,
+        open_world=True,
     ),
     Tool(
         "start_command",
         "Start a program that stays, such as a watcher, and get its jobId. It sees the files live, and can "
-        "write scratch folders (node_modules, target) and the paths in `writes`.",
+        "write scratch folders (node_modules, target) and the paths in `writes`. Name in `ports` those "
+        "that it serves on; later commands name them too.",
         _Start,
         _operation("terminal", "start"),
         "destroys",
-        runs_commands=True,
+        open_world=True,
     ),
     Tool(
         "command_output",
@@ -278,10 +292,18 @@ HARNESS_TOOLS = (
         _Send,
         _operation("terminal", "send"),
         "destroys",
-        runs_commands=True,
+        open_world=True,
     ),
     Tool(
         "stop_command", "End a job and all its children.", _Stop, _operation("terminal", "stop"), "destroys"
+    ),
+    Tool(
+        "http_request",
+        "Make one HTTP request. Redirects are not followed. The user's credential for the host is added.",
+        _Http,
+        _operation("http", "request"),
+        "destroys",
+        open_world=True,
     ),
     Tool(
         "undo",
@@ -296,6 +318,6 @@ HARNESS_TOOLS = (
         _Approve,
         _approve,
         "destroys",
-        runs_commands=True,
+        open_world=True,
     ),
 )

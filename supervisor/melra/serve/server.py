@@ -117,7 +117,7 @@ def _listed(tool: Tool) -> types.Tool:
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "reads",
         destructive_hint=tool.effect == "destroys",
-        open_world_hint=tool.runs_commands,
+        open_world_hint=tool.open_world,
     )
     return types.Tool(
         name=tool.name, description=tool.description, input_schema=tool.schema, annotations=hints

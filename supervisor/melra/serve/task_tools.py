@@ -52,7 +52,6 @@ async def _capabilities(session: Session, _: _Nothing) -> JsonObject:
         "version": melra.__version__,
         "protocolVersion": CONTRACT_VERSION,
         "tools": session.tool_names,
-        "customEvidence": [],
         "workflowNodes": [],
         **session.kernel.description,
     }
@@ -89,7 +88,8 @@ TASK_TOOLS = (
     Tool(
         "melra_plan",
         "Plan one operation; nothing runs. The task is planned, awaiting_approval or policy_blocked. "
-        "kind file takes `path`; kind terminal takes `command` and `args`, or a `jobId`; kind history "
+        "kind file takes `path`; kind terminal takes `command` and `args`, or a `jobId`; kind http "
+        "takes `method` and `url`; kind history "
         "undoes a `taskId`; kind system has action info.",
         Request,
         _plan,
@@ -103,7 +103,7 @@ TASK_TOOLS = (
         _Execute,
         _execute,
         "destroys",
-        runs_commands=True,
+        open_world=True,
     ),
     Tool(
         "melra_task_status",

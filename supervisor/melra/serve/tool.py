@@ -36,7 +36,8 @@ class Tool:
     # What it can do to the workspace or to a task. Clients choose from this whether to ask.
     effect: Literal["reads", "adds", "destroys"]
     parse: Callable[[object], Wire] | None = None
-    runs_commands: bool = False
+    # Whether it can reach beyond the workspace, given `hosts` or a URL.
+    open_world: bool = False
 
     @cached_property
     def schema(self) -> JsonObject:

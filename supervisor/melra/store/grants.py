@@ -13,11 +13,16 @@ class GrantUses:
         sql = "SELECT count(*) FROM grant_uses WHERE grant_id = ? AND task_id != ?"
         return int(self._sql(sql, (grant_id, besides_task)).fetchone()[0])
 
-    def reserve(self, grant_id: str, task: Task) -> None:
+    def spent_since(self, grant_id: str, since: str, *, besides_task: str = "") -> int:
+        sql = "SELECT sum(amount) FROM grant_uses WHERE grant_id = ? AND used_at > ? AND task_id != ?"
+        return int(self._sql(sql, (grant_id, since, besides_task)).fetchone()[0] or 0)
+
+    def reserve(self, grant_id: str, task: Task, amount: int = 0) -> None:
         self.refund(task.id)
         self._sql(
-            "INSERT INTO grant_uses (task_id, workspace, owner, grant_id, used_at) VALUES (?, ?, ?, ?, ?)",
-            (task.id, task.workspace, task.owner, grant_id, stamp()),
+            "INSERT INTO grant_uses (task_id, workspace, owner, grant_id, amount, used_at)"
+            " VALUES (?, ?, ?, ?, ?, ?)",
+            (task.id, task.workspace, task.owner, grant_id, amount, stamp()),
         )
 
     def refund(self, task_id: str) -> None:

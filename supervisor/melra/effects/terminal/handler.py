@@ -25,7 +25,7 @@ class TerminalHandler:
         operation = operation_as(TerminalOperation, request)
         if operation.action not in ("run", "start"):
             return propose_control(self._jobs, request, operation, owner)
-        proposal = await propose_command(self._surroundings, request, operation)
+        proposal = await propose_command(self._surroundings, request, operation, owner)
         if operation.action == "start" and proposal.obstacle is None:
             return replace(proposal, obstacle=self._jobs.lack_of_room(owner))
         return proposal

@@ -69,7 +69,8 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
     elif _NO_LISTENER.search(said):
         yield (
             "servers outside this command",
-            "Each command has a loopback of its own. Start the server and its client in one command.",
+            "Each command has a loopback of its own. Name the port in `ports`, both when starting the "
+            "server's job and here.",
         )
     if _READ_ONLY.search(said):
         yield "a write to a read-only path", _how_to_write(view)
@@ -92,6 +93,12 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
         )
     if _NO_NAMESPACES.search(said):
         yield "namespaces and tracing", "Neither is ever allowed. Turn off the program's own sandbox."
+    if "docker.sock" in said or "Docker daemon" in said:
+        yield (
+            "Docker's socket, which would be a way out of every sandbox",
+            "Ask the user to start the services outside, with their ports on 127.0.0.1. "
+            "Name those in `ports`.",
+        )
     if "hardlink different from source" in said:
         yield "hard links to the workspace's files", "Clone with `--no-hardlinks`."
     if "not a git repository" in said:

@@ -105,21 +105,21 @@ class Launch:
 
     @asynccontextmanager
     async def connected(self, attempt: Attempt, sandbox: Sandbox) -> AsyncIterator[Self]:
-        """With its proxy, if it has hosts."""
-        surroundings = self.surroundings
-        if not self.footprint.hosts:
+        """With its proxy, if it has hosts or ports."""
+        surroundings, footprint = self.surroundings, self.footprint
+        published = footprint.published or []
+        if not (footprint.hosts or footprint.ports or published):
             yield self
             return
         gateway = None
         try:
-            async with open_gateway(
-                surroundings.pool,
-                sandbox,
-                self.footprint.hosts,
-                surroundings.policy,
-                surroundings.environment,
-            ) as gateway:
-                yield replace(self, gateway=gateway)
+            async with open_gateway(surroundings.way_out(), sandbox, footprint, published) as gateway:
+                surroundings.served_ports |= dict.fromkeys(published, attempt.owner)
+                try:
+                    yield replace(self, gateway=gateway)
+                finally:
+                    for port in published:
+                        del surroundings.served_ports[port]
         finally:
             if gateway and gateway.traffic:
                 attempt.network = gateway.traffic.for_receipt()
@@ -133,7 +133,8 @@ class Launch:
         # With nobody to type, an editor would wait until the time limit. Git then keeps the message it has.
         terminal |= {} if self.interactive else {"GIT_EDITOR": "true"}
         toolchains = surroundings.toolchains
-        environment = toolchains.online() | self.gateway.variables if self.gateway else toolchains.environment
+        environment = toolchains.online() if footprint.hosts else toolchains.environment
+        environment = environment | (self.gateway.variables if self.gateway else {})
         folders = [surroundings.paths.locate(path) for path in operation.writes or () if path.endswith("/")]
         return {
             "type": "run",

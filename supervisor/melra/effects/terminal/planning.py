@@ -11,9 +11,9 @@ from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
 from melra.contract.wire import DAY_MS, Risk, Trait
 from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
+from melra.effects.terminal.reaching import network_of
 from melra.policy.commands import classify_command, program_name
 from melra.policy.decide import Proposal
-from melra.policy.hosts import destinations
 from melra.toolchains.finding import PASSED_ON
 from melra.workspace.paths import Paths
 from melra_executors.changes import ancestors, within
@@ -27,31 +27,35 @@ _COLLECTING_MS = 60_000
 # The executor finds the rest of Git's, by reading the repository.
 _GIT_CONTROLS = ("**/.git/hooks", "**/.git/config")
 FIELD_USERS: dict[str, Sequence[str]] = {
-    **dict.fromkeys(("pty", "writes", "reveal", "hosts"), ("run", "start")),
+    **dict.fromkeys(("pty", "writes", "reveal", "hosts", "ports", "credentials"), ("run", "start")),
     "cursor": ("output", "stop"),
     "poll_ms": ("status", "output"),
 }
 
 
 async def propose_command(
-    surroundings: Surroundings, request: Request, operation: TerminalOperation
+    surroundings: Surroundings, request: Request, operation: TerminalOperation, owner: str
 ) -> Proposal:
     command, is_job = operation.command or "", operation.action == "start"
     found = classify_command(command, operation.args)
     # Other variables, such as GIT_EXTERNAL_DIFF, can make a program that reads run another.
-    plain = set(operation.env or ()) <= set(PASSED_ON) and not (is_job or operation.writes or operation.hosts)
+    plain = set(operation.env or ()) <= set(PASSED_ON) and not (
+        is_job or operation.writes or operation.hosts or operation.ports
+    )
     reads = found.reads_only and plain
     risk: Risk = "high" if "package-install" in found.traits else "low" if reads else "medium"
     footprint, obstacle = Footprint(), None
     try:
         footprint = await _footprint(surroundings, operation, reads=reads)
+        if surroundings.pool.backend.confines and (network := network_of(surroundings, operation, owner)):
+            footprint = footprint.model_copy(update=network)
         _check(surroundings, operation, must_exist=not reads)
     except MelraError as error:
         obstacle = error
     if not reads:
         success: Predicate = is_true("started") if is_job else ExitCode(type="exit_code", value=0)
         request = with_default_evidence(request, [success])
-    connects: list[Trait] = ["network"] if operation.hosts else []
+    connects: list[Trait] = ["network"] if footprint.hosts else []
     effect = Effect(
         capability=f"terminal.{operation.action}",
         effect="read" if reads else "mutate",
@@ -76,7 +80,6 @@ async def _footprint(surroundings: Surroundings, operation: TerminalOperation, *
     footprint = Footprint(
         read=roots,
         reveal=_revealed(paths, operation.reveal or ()) or None,
-        hosts=list(map(str, destinations(operation.hosts or ()))) or None,
         limits={name: value for name, value in policy.sandbox.limits.to_json().items() if value},
     )
     if reads:

@@ -89,6 +89,7 @@ CREATE TABLE grant_uses (
     workspace TEXT NOT NULL,
     owner TEXT NOT NULL,
     grant_id TEXT NOT NULL,
+    amount INTEGER NOT NULL DEFAULT 0,
     used_at TEXT NOT NULL
 ) STRICT;
 CREATE INDEX grant_uses_by_grant ON grant_uses (grant_id);

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from melra.contract.globs import glob_matches
+from melra_executors.globs import glob_matches
 
 
 @given(st.text("ab/*?.", max_size=6), st.text("ab/?.", max_size=6))

@@ -1,0 +1,59 @@
+"""Take secrets out of what a server sends back, in the spellings that an echo usually has."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+
+# A shorter piece of base64 would turn up by chance.
+_MIN_PIECE_BYTES = 8
+
+
+def spellings(secret: str) -> set[bytes]:
+    raw, as_json = secret.encode(), json.dumps(secret)[1:-1]
+    texts = (
+        secret,
+        as_json,
+        as_json.replace("/", "\\/"),
+        quote(secret),
+        quote(secret, safe=""),
+        quote_plus(secret),
+    )
+    found = {text.encode() for text in (*texts, raw.hex())}
+    # Within a longer text, its base64 depends on where it starts.
+    for shift in range(3):
+        whole_bytes = (shift + len(raw)) * 8 // 6
+        piece = base64.b64encode(bytes(shift) + raw)[(0, 2, 3)[shift] : whole_bytes]
+        if len(piece) >= _MIN_PIECE_BYTES:
+            found |= {piece, piece.translate(bytes.maketrans(b"+/", b"-_"))}
+    return found
+
+
+class Mask:
+    """Each byte becomes a star, so that lengths stay true."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._needles = sorted(
+            {each for secret in secrets for each in spellings(secret)}, key=len, reverse=True
+        )
+        self._pattern = re.compile(b"|".join(map(re.escape, self._needles)), re.IGNORECASE)
+        self._held = b""
+
+    def whole(self, data: bytes) -> bytes:
+        return self._pattern.sub(lambda found: b"*" * len(found[0]), data)
+
+    def feed(self, data: bytes) -> bytes:
+        """Holds back only an end that may be a secret's start, so that a stream of events keeps flowing."""
+        data = self.whole(self._held + data)
+        tail, needles = data[-len(self._needles[0]) :].lower(), [each.lower() for each in self._needles]
+        held = next(
+            (len(tail) - at for at in range(len(tail)) if any(n.startswith(tail[at:]) for n in needles)), 0
+        )
+        self._held = data[len(data) - held :]
+        return data[: len(data) - held]
+
+    def rest(self) -> bytes:
+        return self._held

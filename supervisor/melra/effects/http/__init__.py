@@ -1,0 +1,1 @@
+"""HTTP effects, and the verifier that asks a server again."""

@@ -1,0 +1,88 @@
+"""`http_resource_matches`: a second request, from another executor, confirms what an effect did."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from urllib.parse import quote
+
+from melra.contract.canonical import JsonObject
+from melra.contract.effect import Reach
+from melra.contract.errors import MelraError
+from melra.contract.evidence import EvidenceItem, HttpResourceMatches, Predicate
+from melra.contract.values import MISSING, same, value_at
+from melra.effects.handler import Surroundings
+from melra.effects.http.addressing import Url, reach_of
+from melra.effects.http.requesting import Call
+
+_TOKEN = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")
+# Any other status says nothing of the resource.
+_GONE = (404, 410)
+
+
+def reach_of_checks(surroundings: Surroundings, predicates: Sequence[Predicate], owner: str) -> Reach | None:
+    """What the verifiers will need, for policy to decide on with the effect."""
+    reaches = []
+    for predicate in predicates:
+        if isinstance(predicate, HttpResourceMatches):
+            one, other = (Url.parsed(_TOKEN.sub(filler, predicate.url)) for filler in ("1", "2"))
+            if one.destination != other.destination:
+                raise MelraError(
+                    "destination_invalid", "A token cannot choose the host.", "Put it in the path."
+                )
+            reaches.append(reach_of(surroundings, one, predicate.method, owner).to_json())
+    joined = {
+        name: sorted({each for reach in reaches for each in reach.get(name, ())})
+        for name in Reach.model_fields
+    }
+    return Reach(**{name: items for name, items in joined.items() if items}) if reaches else None
+
+
+async def confirm(
+    surroundings: Surroundings, predicate: HttpResourceMatches, result: JsonObject, allowed: Reach, owner: str
+) -> EvidenceItem:
+    def item(passed: bool | None, summary: str, source: str | None = None) -> EvidenceItem:
+        unsure = True if passed is None else None
+        return EvidenceItem(
+            type=predicate.type,
+            passed=bool(passed),
+            summary=summary,
+            strength="independent",
+            inconclusive=unsure,
+            source=source,
+        )
+
+    try:
+        url = Url.parsed(_TOKEN.sub(_filler(_with_json(result)), predicate.url))
+        reach = reach_of(surroundings, url, predicate.method, owner)
+        if any(set(items) - set(allowed.to_json().get(name, ())) for name, items in reach.to_json().items()):
+            return item(None, "footprint_changed", url.target)
+        found = await Call(url, predicate.method, reach, predicate.timeout_ms).make(surroundings)
+    except MelraError as error:
+        return item(None, error.code)
+    if same(value_at(_with_json(found), predicate.path), predicate.value):
+        return item(True, f"{predicate.path} has the expected value", url.target)
+    answered = (found["success"] and not found["truncated"]) or found["status"] in _GONE
+    summary = f"{predicate.path} does not have the expected value (status {found['status']})"
+    return item(False if answered else None, summary, url.target)
+
+
+def _with_json(result: JsonObject) -> JsonObject:
+    with suppress(TypeError, ValueError, KeyError, RecursionError):
+        return result | {"json": json.loads(result["content"])}
+    return result
+
+
+def _filler(result: JsonObject) -> Callable[[re.Match[str]], str]:
+    def fill(token: re.Match[str]) -> str:
+        value = value_at(result, token[1])
+        # A dot segment would have the verifier look at another resource.
+        if value is MISSING or isinstance(value, dict | list) or value in (None, "", ".", ".."):
+            raise MelraError(
+                f"verification_token_unresolved:{token[1]}", "The result lacks it.", "Check its path."
+            )
+        return quote(
+            (value if isinstance(value, str) else json.dumps(value)).encode(errors="replace"), safe=""
+        )
+
+    return fill

@@ -1,0 +1,91 @@
+"""The handler for `http request`."""
+
+import re
+
+from melra.contract.effect import Effect, Footprint, Reach
+from melra.contract.errors import MelraError
+from melra.contract.evidence import ResultEquals
+from melra.contract.operations import HttpOperation
+from melra.contract.request import Request
+from melra.effects.handler import Attempt, Surroundings, operation_as, with_default_evidence
+from melra.effects.http.addressing import Url, reach_of
+from melra.effects.http.requesting import Call
+from melra.policy.decide import Proposal
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_OURS_TO_SET = ("host", "connection", "content-length", "transfer-encoding", "upgrade", "expect")
+
+
+class HttpHandler:
+    kind = "http"
+    actions: tuple[str, ...] = ("request",)
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+
+    async def propose(self, request: Request, owner: str) -> Proposal:
+        operation = operation_as(HttpOperation, request)
+        reads = operation.method in ("GET", "HEAD")
+        target, reach, obstacle = "invalid-url", Reach(), None
+        try:
+            url = Url.parsed(operation.url)
+            target, reach = url.target, reach_of(self._surroundings, url, operation.method, owner)
+            _headers(operation)
+        except MelraError as error:
+            obstacle = error
+        if not reads:
+            request = with_default_evidence(
+                request, [ResultEquals(type="result_equals", path="success", value=True)]
+            )
+        effect = Effect(
+            capability=f"http.{operation.method.lower()}",
+            effect="read" if reads else "mutate",
+            risk="low" if reads else "medium",
+            target=target,
+            traits=["network"],
+            footprint=Footprint(**reach.to_json()),
+        )
+        # A job's own server can change only what that job can. Under `ci`, listing a host is the approval.
+        unasked = bool(reach.ports) or self._surroundings.policy.preset == "ci"
+        return Proposal(request, effect, (target,), obstacle, undoable=unasked)
+
+    async def perform(self, attempt: Attempt) -> None:
+        operation, effect = operation_as(HttpOperation, attempt.plan.request), attempt.plan.effect
+        call = Call(
+            Url.parsed(operation.url),
+            operation.method,
+            effect.footprint,
+            operation.timeout_ms,
+            _headers(operation),
+            operation.content or "",
+            operation.max_response_bytes,
+        )
+
+        def leaving() -> None:
+            attempt.escaped = effect.mutates
+
+        try:
+            output = await call.make(self._surroundings, leaving)
+        finally:
+            attempt.sandbox = call.sandbox
+            attempt.network = call.traffic.for_receipt() if call.traffic else None
+        attempt.escaped = False
+        attempt.output = output | (
+            {"idempotencyKey": operation.idempotency_key} if operation.idempotency_key else {}
+        )
+
+
+def _headers(operation: HttpOperation) -> dict[str, str]:
+    headers = dict(operation.headers or {})
+    if operation.idempotency_key:
+        headers = {name: value for name, value in headers.items() if name.lower() != "idempotency-key"}
+        headers["Idempotency-Key"] = operation.idempotency_key
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value) or name.lower() in _OURS_TO_SET:
+            raise MelraError(
+                "http_header_invalid",
+                f"The header {name[:64]!r} is malformed, or is one that MELRA sets.",
+                "Leave it out, or take out its line breaks.",
+            )
+    return headers

@@ -1,0 +1,86 @@
+"""Read a credential's secret, afresh for each effect, and put it in the form that its proxy needs."""
+
+import base64
+import errno
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.policy.hosts import hosts_of
+from melra.policy.model import Credential, Policy
+from melra_executors import text
+
+_MAX_BYTES = 16_384
+
+
+def for_the_proxy(
+    name: str,
+    credential: Credential,
+    hosts: Sequence[str],
+    environment: Mapping[str, str],
+    shown: Sequence[Path],
+) -> JsonObject:
+    """`shown` are the folders that commands can read."""
+    source, scheme = credential.source, credential.inject.scheme
+    secret = (
+        environment.get(source.env, "") if source.env else _from_file(name, source.file or "", shown)
+    ).strip()
+    if not secret:
+        code = "source_missing" if source.env else "file_empty"
+        raise _refusal(code, name, "has no secret at its source", "The operator can put it there.")
+    if not (secret.isascii() and secret.isprintable()) or len(secret) > _MAX_BYTES:
+        raise _refusal(
+            "invalid", name, "is not one line of ASCII", "Its source should hold the secret alone."
+        )
+    secrets = [secret]
+    if (scheme or "").lower() == "basic" and ":" in secret:
+        user, _, password = secret.partition(":")
+        secret = base64.b64encode(secret.encode()).decode()
+        secrets += [password or user, secret]
+    return {
+        "name": name,
+        "hosts": hosts_of(credential.hosts, hosts),
+        "capability": credential.capability,
+        "header": credential.inject.header,
+        "value": f"{scheme} {secret}" if scheme else secret,
+        "secrets": secrets,
+    }
+
+
+def unknown_credential(name: str, policy: Policy) -> MelraError:
+    known = ", ".join(policy.credentials) or "none"
+    return _refusal("not_found", name, "is not in the policy", f"Those that are: {known}.")
+
+
+def _from_file(name: str, spelt: str, shown: Sequence[Path]) -> str:
+    path = os.path.expanduser(spelt)
+    if any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in shown):
+        raise _refusal("file_exposed", name, "lies where commands can read it", "Move it out of there.")
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise _refusal("file_must_not_be_symlink", name, "is a link", "Name the file itself.") from None
+        raise _refusal(
+            "source_missing", name, f"cannot be read ({error.strerror})", "Check its path."
+        ) from None
+    try:
+        mode = os.fstat(fd).st_mode
+        if not stat.S_ISREG(mode):
+            raise _refusal("file_not_regular_file", name, "is not a regular file", "Name one.")
+        if mode & 0o177:
+            raise _refusal(
+                "file_permissions_too_open", name, "has a mode wider than 0600", "Run `chmod 600` on it."
+            )
+        return text.decode(os.read(fd, 4 * _MAX_BYTES + 8))[0].removeprefix("\ufeff")
+    finally:
+        os.close(fd)
+
+
+def _refusal(code: str, name: str, what: str, fix: str) -> MelraError:
+    return MelraError(
+        f"credential_{code}:{name}", f"The credential {name!r} {what}, so nothing was sent.", fix
+    )
