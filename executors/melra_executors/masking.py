@@ -10,6 +10,8 @@ from urllib.parse import quote, quote_plus
 
 # A shorter piece of base64 would turn up by chance.
 _MIN_PIECE_BYTES = 8
+# All that a secret, in any spelling, is made of.
+_PRINTABLE = bytes(range(0x20, 0x7F))
 
 
 def spellings(secret: str) -> set[bytes]:
@@ -46,12 +48,13 @@ class Mask:
         return self._pattern.sub(lambda found: b"*" * len(found[0]), data)
 
     def feed(self, data: bytes) -> bytes:
-        """Holds back only an end that may be a secret's start, so that a stream of events keeps flowing."""
+        """Holds back the end of an unfinished line, so that a stream of events keeps flowing.
+
+        How much must not depend on the secret's text, or the cuts in a reply would spell it out.
+        """
         data = self.whole(self._held + data)
-        tail, needles = data[-len(self._needles[0]) :].lower(), [each.lower() for each in self._needles]
-        held = next(
-            (len(tail) - at for at in range(len(tail)) if any(n.startswith(tail[at:]) for n in needles)), 0
-        )
+        tail = data[-len(self._needles[0]) :]
+        held = len(tail) - len(tail.rstrip(_PRINTABLE))
         self._held = data[len(data) - held :]
         return data[: len(data) - held]
 

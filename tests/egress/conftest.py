@@ -34,9 +34,9 @@ def payments(site, web):
             "hosts": [host],
         }
 
-        def use(credential_keys=(), **keys):
+        def use(credential_keys=(), preset="coding", **keys):
             usual = {"allowLocalhost": True, "allowedDomains": ["localhost"]}
-            site.use_preset("coding", credentials={"pay": credential | dict(credential_keys)}, **usual | keys)
+            site.use_preset(preset, credentials={"pay": credential | dict(credential_keys)}, **usual | keys)
 
         site.extra_environment["PAY_TOKEN"] = TOKEN
         use()
