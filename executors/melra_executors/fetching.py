@@ -75,8 +75,8 @@ def _exchange(pipe: Pipe, peer: socket.socket, request: Message, content: bytes)
         with suppress(ConnectionError, ssl.SSLEOFError):
             # A server may answer, and close, before it has read all of a request.
             connection.request(request["method"], request["target"], content or None, headers)
-        response, body = connection.getresponse(), bytearray()
-        packed = is_packed(response.getheader("Content-Encoding", ""))
+        response, body = _final(connection.getresponse()), bytearray()
+        packed = response.length != 0 and is_packed(response.getheader("Content-Encoding", ""))
         for chunk in inflated(_chunks(response)) if packed else _chunks(response):
             body += chunk
             if len(body) > limit:
@@ -94,6 +94,15 @@ def _exchange(pipe: Pipe, peer: socket.socket, request: Message, content: bytes)
         "isText": text is not None,
     }
     return found, bytes(body[:limit]) if text is None else text.encode(errors="replace")
+
+
+def _final(response: http.client.HTTPResponse) -> http.client.HTTPResponse:
+    """Past interim replies such as 103 Early Hints, of which http.client skips only 100."""
+    while 102 <= response.status < 200:
+        # With no headers, it reads a head again.
+        response.headers = None  # type: ignore[assignment]
+        response.begin()
+    return response
 
 
 def _chunks(response: http.client.HTTPResponse) -> Iterator[bytes]:

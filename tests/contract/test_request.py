@@ -1,9 +1,10 @@
 import pytest
 
 from melra.contract.canonical import digest
+from melra.contract.operations import UNAVAILABLE_KINDS
 from melra.contract.request import Request, parse_request
 from tests.support.records import refused
-from tests.support.site import command, file, request
+from tests.support.site import command, file, http, request
 
 LIST = file("list", ".")
 LINK = {"kind": "human", "id": "ana"}
@@ -86,20 +87,38 @@ def test_an_expected_value_survives_being_hashed_and_stored(value):
     assert digest(Request.model_validate_json(parsed.to_text()).to_json()) == digest(parsed.to_json())
 
 
+def test_what_the_contract_has_and_this_build_lacks_is_told_from_a_mistake():
+    for kind in UNAVAILABLE_KINDS:
+        with refused(f"operation_capability_unavailable:{kind}"):
+            parse_request(request({"kind": kind, "action": "any"}))
+    with refused("request_invalid"):
+        parse_request(request({"kind": "teleport", "action": "any"}))
+
+
+def test_http_and_its_verifiers_have_the_contracts_defaults():
+    matches = {"type": "http_resource_matches", "url": "u", "path": "json.a", "value": None}
+    custom = {"type": "custom", "verifier": "mine", "params": {"a": 1}}
+    sent = request({"kind": "http", "action": "request", "url": "u"}, requiredEvidence=[matches, custom])
+    parsed = parse_request(sent).to_json()
+    assert parsed["operation"] == http("u", maxResponseBytes=1 << 20, timeoutMs=30_000)
+    assert parsed["requiredEvidence"] == [matches | {"method": "GET", "timeoutMs": 15_000}, custom]
+
+
 @pytest.mark.parametrize(
-    ("sent", "code"),
+    "sent",
     [
-        (request({"kind": "http", "action": "request"}), "operation_capability_unavailable:http"),
-        (
-            request(LIST, requiredEvidence=[{"type": "custom", "verifier": "mine"}]),
-            "evidence_verifier_unavailable:mine",
-        ),
-        (
-            request(LIST, reconciliation=[{"type": "http_resource_matches"}]),
-            "evidence_verifier_unavailable:http_resource_matches",
-        ),
+        request({"kind": "http", "action": "request"}),
+        request(http("u", "TRACE")),
+        request(http("u", maxResponseBytes=999)),
+        request(http("u", timeoutMs=120_001)),
+        request(http("u", content="\ud800")),
+        request(http("u", spend={"provider": "p", "amount": -1, "currency": "USD"})),
+        request(http("u", spend={"provider": "p", "amount": 1, "currency": "usd"})),
+        request(LIST, reconciliation=[{"type": "http_resource_matches"}]),
+        request(LIST, requiredEvidence=[{"type": "custom", "verifier": "Mine"}]),
+        request(LIST, requiredEvidence=[{"type": "custom", "verifier": "mine", "params": {"a": {}}}]),
     ],
 )
-def test_what_the_contract_has_and_this_build_lacks_is_told_from_a_mistake(sent, code):
-    with refused(code):
+def test_a_malformed_http_request_or_verifier_is_invalid(sent):
+    with refused("request_invalid"):
         parse_request(sent)

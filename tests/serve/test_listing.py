@@ -16,6 +16,7 @@ TASK_TOOLS = {
 HARNESS_TOOLS = {
     *("read_file", "list_files", "write_file", "move_file", "delete_file", "run_command", "approve"),
     *("edit_file", "search_files", "start_command", "command_output", "send_input", "stop_command", "undo"),
+    "http_request",
 }
 # The most that some clients keep of instructions, and of a description.
 KEPT_CHARACTERS = 2000
@@ -89,7 +90,7 @@ def test_annotations_say_what_each_tool_can_do(mcp):
     assert hinted(mcp, "idempotent_hint") == set()
     # Left out, this hint means true.
     assert {tool.annotations.open_world_hint for tool in mcp.tools().values()} == {False, True}
-    open_world = {"melra_execute", "run_command", "start_command", "send_input", "approve"}
+    open_world = {"melra_execute", "run_command", "start_command", "send_input", "approve", "http_request"}
     assert hinted(mcp, "open_world_hint") == open_world
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
 from melra.contract.states import Event, Status
-from melra.contract.task import Approval, Plan, Task
+from melra.contract.task import Advice, Approval, Plan, Task
 from melra.contract.times import now, stamp
 from melra.kernel.approvals import Answer, challenge, require_approval
 from melra.kernel.governance import Governance
@@ -21,6 +21,7 @@ from melra.kernel.outcomes import (
     storable_decision,
 )
 from melra.kernel.planning import Planner
+from melra.kernel.resending import unsettled_twin
 from melra.kernel.run import Run, lease_name
 from melra.policy.decide import Proposal, Verdict
 from melra.store.store import Records, Store
@@ -48,6 +49,9 @@ class Admission:
             outcome = verdict.decision.outcome
             if outcome == "deny" or (outcome == "confirm" and task.status == Status.PLANNED):
                 return verdict
+            if not self._governance.policy.unhinged and (twin := unsettled_twin(records, task, plan)):
+                denied = verdict.decision.model_copy(update={"outcome": "deny", "reason": twin.code})
+                return Verdict(denied, Advice.of(twin))
             approval = None
             if task.status == Status.AWAITING_APPROVAL:
                 approval = require_approval(records, task, plan, self._governance.policy, answer, owner)

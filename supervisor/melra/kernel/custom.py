@@ -36,7 +36,7 @@ async def ask(predicate: Custom, result: JsonObject) -> EvidenceItem:
     with trio.move_on_after(SECONDS):
         try:
             verdict = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             summary = f"the verifier raised {type(error).__name__}"
     decided = isinstance(verdict, bool)
     return EvidenceItem(

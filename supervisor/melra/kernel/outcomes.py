@@ -97,17 +97,21 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     if settled_as_done or (plan.effect.footprint.direct and (outcome.output or in_doubt)):
         records.journal.note_direct_writes(task)
     # An unknown outcome keeps its use of a grant, or retries could overspend it.
-    if ended.status not in (Status.VERIFIED_SUCCESS, Status.RECOVERY_REQUIRED) and not _may_have_counted(
-        outcome
-    ):
+    kept = ended.status in (Status.VERIFIED_SUCCESS, Status.RECOVERY_REQUIRED)
+    if not (kept or _may_have_counted(plan, outcome)):
         records.grants.refund(task.id)
     return Executed(ended, outcome.output, receipt, certificate)
 
 
-def _may_have_counted(outcome: Outcome) -> bool:
+def _may_have_counted(plan: Plan, outcome: Outcome) -> bool:
     """Whether a host was sent something and did not plainly refuse it. A server can act and then fail."""
     sent = any(host["sentBytes"] for host in (outcome.network or {}).get("hosts", ()))
-    return sent and outcome.output is not None and not 400 <= outcome.output.get("status", 0) < 500
+    if plan.request.operation.kind != "http":
+        return sent and outcome.output is not None
+    if outcome.output:
+        return not 400 <= outcome.output["status"] < 500
+    # A failed handshake sends bytes too, but no request.
+    return sent and not (outcome.error and outcome.error.code.startswith("destination_"))
 
 
 def _receipt(task: Task, plan: Plan, outcome: Outcome, evidence: list[EvidenceItem]) -> JsonObject:

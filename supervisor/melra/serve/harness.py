@@ -139,6 +139,7 @@ class _Http(_Waits):
     method: Method = "GET"
     headers: Headers | None = None
     content: Content | None = None
+    timeout_ms: TimeoutMs | None = None
 
 
 class _Undo(_Waits):

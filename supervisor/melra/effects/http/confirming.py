@@ -14,6 +14,8 @@ from melra.contract.values import MISSING, same, value_at
 from melra.effects.handler import Surroundings
 from melra.effects.http.addressing import Url, reach_of
 from melra.effects.http.requesting import Call
+from melra.policy.hosts import unlisted
+from melra.policy.model import Policy
 
 _TOKEN = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")
 # Any other status says nothing of the resource.
@@ -25,6 +27,7 @@ def reach_of_checks(surroundings: Surroundings, predicates: Sequence[Predicate],
     reaches = []
     for predicate in predicates:
         if isinstance(predicate, HttpResourceMatches):
+            _require_network(surroundings.policy)
             one, other = (Url.parsed(_TOKEN.sub(filler, predicate.url)) for filler in ("1", "2"))
             if one.destination != other.destination:
                 raise MelraError(
@@ -57,6 +60,12 @@ async def confirm(
         reach = reach_of(surroundings, url, predicate.method, owner)
         if any(set(items) - set(allowed.to_json().get(name, ())) for name, items in reach.to_json().items()):
             return item(None, "footprint_changed", url.target)
+        # A reconciliation can come long after the decision, under a stricter policy.
+        policy = surroundings.policy
+        _require_network(policy)
+        strict = policy.preset == "careful" and not policy.unhinged
+        if strict and unlisted(policy.allowed_domains, reach.hosts or []):
+            return item(None, "destination_domain_not_allowed", url.target)
         found = await Call(url, predicate.method, reach, predicate.timeout_ms).make(surroundings)
     except MelraError as error:
         return item(None, error.code)
@@ -65,6 +74,16 @@ async def confirm(
     answered = (found["success"] and not found["truncated"]) or found["status"] in _GONE
     summary = f"{predicate.path} does not have the expected value (status {found['status']})"
     return item(False if answered else None, summary, url.target)
+
+
+def _require_network(policy: Policy) -> None:
+    """The effect itself may lack the trait, as a file write does."""
+    if "network" in policy.denied_traits and not policy.unhinged:
+        raise MelraError(
+            "trait_denied:network",
+            "`http_resource_matches` needs the network, which the policy denies.",
+            "Use other evidence, or have the operator change `deniedTraits`.",
+        )
 
 
 def _with_json(result: JsonObject) -> JsonObject:
