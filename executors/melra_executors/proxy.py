@@ -6,6 +6,7 @@ sockets in its own network, and hands them over. On the host it listens only on 
 
 from __future__ import annotations
 
+import errno
 import os
 import select
 import socket
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 MAX_CONNECTIONS = 150
 MAX_LISTED = 100
 _OTHERS = "(others)"
+_LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
 
 class _Ledger:
@@ -89,11 +91,7 @@ class _Proxy:
         services = [self._as_proxy, *(partial(self._to_the_host, port) for port in bridged)]
         listening = [(socket.socket(fileno=fd), service) for fd, service in zip(fds, services, strict=False)]
         for port in published:
-            try:
-                listening.append((socket.create_server(("127.0.0.1", port)), partial(self._to_the_job, port)))
-            except OSError:
-                cause = f"Port {port} of this machine is in use, so nothing was started."
-                raise Failure("port_unavailable", cause, "Choose another, or stop what uses it.") from None
+            listening += [(each, partial(self._to_the_job, port)) for each in _claim(port)]
         for listener, service in listening:
             threading.Thread(target=self._accept, args=(listener, service), daemon=True).start()
 
@@ -146,7 +144,11 @@ class _Proxy:
         try:
             server = connect(self._rules.addresses(destination, resolve), destination)
         except Failure as failure:
-            self.ledger.refuse(str(destination), failure)
+            fix = "Have its server started. If that is a job, name the port in the job's `ports` too."
+            is_down = failure.code == "destination_unreachable"
+            self.ledger.refuse(
+                str(destination), Failure(failure.code, failure.cause, fix) if is_down else failure
+            )
             return
         with server:
             count("connections", 1)
@@ -154,7 +156,7 @@ class _Proxy:
 
     def _to_the_job(self, port: int, client: socket.socket) -> None:
         count = partial(self.ledger.count, f"(served on {port})")
-        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        for family, address in _LOOPBACKS:
             with self._line_turn:
                 self._line.send(bytes([family]))
                 fds = socket.recv_fds(self._line, 1, 1)[1]
@@ -166,6 +168,20 @@ class _Proxy:
                     server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     relay(client, server, partial(count, "receivedBytes"), partial(count, "sentBytes"))
                     return
+
+
+def _claim(port: int) -> list[socket.socket]:
+    """On both loopbacks, or `localhost` could lead a browser to another program than the job."""
+    listeners = []
+    for family, address in _LOOPBACKS:
+        try:
+            listeners.append(socket.create_server((address, port), family=family))
+        except OSError as error:
+            # A machine need not have IPv6.
+            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
+                cause = f"Port {port} of this machine is in use, so nothing was started."
+                raise Failure("port_unavailable", cause, "Choose another, or stop what uses it.") from None
+    return listeners
 
 
 def _answer_refusal(client: socket.socket, failure: Failure) -> None:

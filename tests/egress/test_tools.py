@@ -7,11 +7,12 @@ import os
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from tests.support.installing import downloaded
-from tests.support.site import SYSTEM_PATH, sh
+from tests.support.installing import CHECKOUT, downloaded
+from tests.support.site import SYSTEM_PATH, command, sh
 
 pytestmark = pytest.mark.slow
 
@@ -129,3 +130,23 @@ async def test_it_fetches_with_its_host_and_not_without(site, web, tool):
         done = await agent.ok(sh(script, hosts=[web.host], timeoutMs=120_000))
     assert list(site.workspace.glob(fetched))
     assert [each["host"] for each in done["receipt"]["network"]["hosts"]] == [web.host]
+
+
+@pytest.mark.parametrize("secure", [True, False])
+async def test_curl_fetches_and_so_does_node_or_the_result_says_why_not(site, web, secure):
+    node = Path(shutil.which("node", path=f"{CHECKOUT}/.tools/clients/bin:{os.environ['PATH']}")).resolve()
+    site.extra_environment["PATH"] = os.pathsep.join([str(node.parent), SYSTEM_PATH])
+    host = web.host if secure else web.plain_host
+    url = f"{'https' if secure else 'http'}://{host}/a"
+    code = f"console.log(process.versions.node); fetch('{url}').then(r => r.text()).then(console.log)"
+    async with site.kernel() as agent:
+        assert (await agent.ok(command("curl", "-fsS", url, hosts=[host])))["output"]["stdout"] == "hello"
+        output = (await agent.do(command("node", "-e", code, hosts=[host])))["output"]
+        refused = (await agent.do(command("node", "-e", code, hosts=["two.localhost"])))["output"]
+    version, *fetched = output["stdout"].split()
+    major, minor, _ = map(int, version.split("."))
+    if major >= 24 or (major == 22 and minor >= 21):
+        assert fetched == ["hello"], output
+        assert [each["fix"] for each in refused["blocked"]] == [f"Run it again with {host!r} in `hosts`."]
+    else:
+        assert ["Node 22.21" in each["fix"] for each in output["blocked"]] == [True]

@@ -120,7 +120,7 @@ async def open_gateway(
         ],
         "networks": policy.allowed_addresses,
         # Planning has refused any other name for loopback, unless the policy allows it.
-        "loopback": policy.allow_localhost or bool(ports),
+        "loopback": policy.allow_localhost or policy.unhinged or bool(ports),
         "published": list(published),
         "upstream": upstream_proxies(environment),
         **brokered,

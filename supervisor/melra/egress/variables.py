@@ -25,7 +25,7 @@ def git_variables(proxied: Sequence[Destination]) -> dict[str, str]:
         (f"url.https://{each}/.insteadOf", start)
         for each in proxied
         if not each.host.startswith("*")
-        for start in (f"git@{each.host}:", f"ssh://git@{each.host}/")
+        for start in (f"git@{each.host}:", f"ssh://git@{each.host}/", f"ssh://git@{each.host}:22/")
     ]
     found = {"GIT_CONFIG_COUNT": str(len(rules)), "GIT_TERMINAL_PROMPT": "0"}
     for number, (key, value) in enumerate(rules):

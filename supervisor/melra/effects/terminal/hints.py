@@ -11,6 +11,7 @@ from itertools import islice
 
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Footprint
+from melra.effects.terminal.reaching import DOCKER_RECIPE, DOCKER_SOCKET
 from melra.policy.hosts import GROUPS
 from melra.sandbox.backend import PRIVATE_HOME
 from melra.toolchains.finding import Toolchains
@@ -26,6 +27,10 @@ _NO_NETWORK = re.compile(
     r"|could not be found in registry index|no suitable address found"
 )
 _NO_LISTENER = re.compile(r"[Cc]onnection refused|ECONNREFUSED|(?:Failed to|Couldn't|Cannot) connect to")
+# A bridge accepts before it knows whether the job does.
+_HUNG_UP = re.compile(
+    r"Empty reply|[Cc]onnection reset|ECONNRESET|RemoteDisconnected|socket hang up|other side closed"
+)
 _READ_ONLY = re.compile(r"[Rr]ead-only file system|EROFS")
 _NO_MEMORY = re.compile(
     r"MemoryError|Cannot allocate memory|[Oo]ut of memory|AddressSanitizer failed to allocate"
@@ -36,6 +41,7 @@ _NO_NAMESPACES = re.compile(
 )
 _NO_PRIVILEGES = re.compile(r"^sudo: |\bsudo: (?:command )?not found|no new privileges", re.MULTILINE)
 _NO_SIGNING = re.compile(r"gpg failed to sign|Couldn't load public key")
+_NO_LOGIN = re.compile(r"could not read (?:Username|Password) for|Authentication failed for")
 _MISSING = re.compile(r"No such file|ENOENT|not found|does not exist|[Cc]annot find|no such file")
 _ABSOLUTE = re.compile(r"(?<![\w./:~-])(?:/[\w.@+-]+){2,}")
 _TEMPORARY = ("/tmp/", "/var/tmp/")
@@ -51,6 +57,7 @@ class View:
     hidden: Sequence[str]
     toolchains: Toolchains
     is_job: bool
+    used_proxy: bool = False
 
 
 def blocked(view: View, argv: Sequence[str], streams: Sequence[str]) -> list[JsonObject]:
@@ -58,8 +65,20 @@ def blocked(view: View, argv: Sequence[str], streams: Sequence[str]) -> list[Jso
     return [{"what": what, "fix": fix} for what, fix in _reasons(view, " ".join(argv)[:_READ_CHARS], said)]
 
 
-def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
-    if _NO_NETWORK.search(said) and view.footprint.hosts:
+def _connections(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
+    if DOCKER_SOCKET.search(f"{asked} {said}") or "Docker daemon" in said:
+        yield "Docker's socket, which would be a way out of every sandbox", DOCKER_RECIPE
+    elif view.footprint.ports and _HUNG_UP.search(said):
+        yield (
+            "the job's server, if it is not listening yet",
+            "Wait until the job's output says that it is ready, and check that it serves on that very port.",
+        )
+    elif "fetch failed" in said and view.footprint.hosts and not view.used_proxy:
+        yield (
+            "Node's `fetch`, which goes round the proxy before Node 22.21, and in Node 23",
+            "Use Node 22.21, or 24 and later. With an older one, use curl, or undici's EnvHttpProxyAgent.",
+        )
+    elif _NO_NETWORK.search(said) and view.footprint.hosts:
         yield (
             "connections that go round the proxy",
             "Only a program that obeys HTTPS_PROXY can reach `hosts`.",
@@ -72,6 +91,10 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
             "Each command has a loopback of its own. Name the port in `ports`, both when starting the "
             "server's job and here.",
         )
+
+
+def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
+    yield from _connections(view, asked, said)
     if _READ_ONLY.search(said):
         yield "a write to a read-only path", _how_to_write(view)
     words = set(re.findall(r"[\w.@+-]+", f"{asked} {said}"))
@@ -93,11 +116,10 @@ def _reasons(view: View, asked: str, said: str) -> Iterator[tuple[str, str]]:
         )
     if _NO_NAMESPACES.search(said):
         yield "namespaces and tracing", "Neither is ever allowed. Turn off the program's own sandbox."
-    if "docker.sock" in said or "Docker daemon" in said:
+    if view.footprint.hosts and not view.footprint.credentials and _NO_LOGIN.search(said):
         yield (
-            "Docker's socket, which would be a way out of every sandbox",
-            "Ask the user to start the services outside, with their ports on 127.0.0.1. "
-            "Name those in `ports`.",
+            "the user's logins, which stay outside",
+            "Name the host's credential in `credentials`. The operator can add one to the policy.",
         )
     if "hardlink different from source" in said:
         yield "hard links to the workspace's files", "Clone with `--no-hardlinks`."

@@ -27,6 +27,10 @@ Count = Annotated[int, Field(ge=0, lt=2**53)]
 # The terminal is ours, so the user's TERM says nothing of it.
 _TERMINAL = {"TERM": "xterm-256color"}
 _NOBODY_TO_PAGE = {"PAGER": "cat", "GIT_PAGER": "cat"}
+_NO_BROKER = {
+    "what": "`credentials`, which are added only to what leaves a sandbox",
+    "fix": "The operator can turn the sandbox on. An `http` request gets its credential without one.",
+}
 
 
 class Ending(Wire):
@@ -185,11 +189,14 @@ class Launch:
 
     def hints(self, *streams: str) -> JsonObject:
         if not self.surroundings.pool.backend.confines:
-            return {}
-        view = View(self.footprint, self.hidden, self.surroundings.toolchains, self.is_job)
-        found = blocked(view, [self.operation.command or "", *self.operation.args], streams)
-        if self.gateway and self.gateway.traffic:
-            found[:0] = ({"what": each.cause, "fix": each.fix} for each in self.gateway.traffic.refused[:5])
+            return {"blocked": [_NO_BROKER]} if self.operation.credentials else {}
+        operation, traffic = self.operation, self.gateway.traffic if self.gateway else None
+        used_proxy = bool(traffic and (traffic.hosts or traffic.refused))
+        view = View(self.footprint, self.hidden, self.surroundings.toolchains, self.is_job, used_proxy)
+        asked = [operation.command or "", *operation.args, (operation.env or {}).get("DOCKER_HOST", "")]
+        found = blocked(view, asked, streams)
+        if traffic:
+            found[:0] = ({"what": each.cause, "fix": each.fix} for each in traffic.refused[:5])
         return {"blocked": found} if found else {}
 
 

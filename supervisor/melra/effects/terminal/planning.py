@@ -11,7 +11,7 @@ from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
 from melra.contract.wire import DAY_MS, Risk, Trait
 from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
-from melra.effects.terminal.reaching import network_of
+from melra.effects.terminal.reaching import network_of, refuse_docker_socket
 from melra.policy.commands import classify_command, program_name
 from melra.policy.decide import Proposal
 from melra.toolchains.finding import PASSED_ON
@@ -77,6 +77,7 @@ async def _footprint(surroundings: Surroundings, operation: TerminalOperation, *
     writes = outermost(map(paths.resolve, operation.writes or ()))
     if not surroundings.pool.backend.confines:
         return Footprint(read=["."], direct=[] if reads else ["."])
+    refuse_docker_socket(operation)
     footprint = Footprint(
         read=roots,
         reveal=_revealed(paths, operation.reveal or ()) or None,

@@ -1,11 +1,41 @@
 """The part of a command's footprint that is about the network."""
 
+import re
+
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.operations import TerminalOperation
 from melra.effects.handler import Surroundings
 from melra.egress.secrets import unknown_credential
-from melra.policy.hosts import destinations, hosts_of
+from melra.policy.hosts import destinations, hosts_of, surely_private
+from melra.policy.model import Policy
+from melra_executors.destinations import Destination
+
+DOCKER_SOCKET = re.compile(r"\b(?:docker|podman|containerd)\.sock\b")
+DOCKER_RECIPE = (
+    "Ask the user to start the services outside, with their ports on 127.0.0.1. Name those in `ports`."
+)
+# The same daemon, over TCP.
+_DOCKER_PORTS = (2375, 2376)
+
+
+def refuse_docker_socket(operation: TerminalOperation) -> None:
+    if any(map(DOCKER_SOCKET.search, operation.reveal or ())):
+        raise _no_docker("Docker's socket")
+
+
+def _no_docker(what: str) -> MelraError:
+    return MelraError("docker_socket_refused", f"{what} would be a way out of every sandbox.", DOCKER_RECIPE)
+
+
+def _require_host_port(policy: Policy, asked: Destination) -> None:
+    """The policy would refuse it too, but would not name the likelier mistake."""
+    if refusal := surely_private([str(asked)], policy.allowed_addresses, loopback=policy.allow_localhost):
+        raise MelraError(
+            refusal.code,
+            f"No running job of yours serves port {asked.port}, and this machine's own ports are closed.",
+            "Start the job with it in `ports`. For a server outside, the operator can set `allowLocalhost`.",
+        )
 
 
 def network_of(surroundings: Surroundings, operation: TerminalOperation, owner: str) -> JsonObject:
@@ -17,6 +47,11 @@ def network_of(surroundings: Surroundings, operation: TerminalOperation, owner: 
     own = [
         each for each in named if each.is_loopback and surroundings.served_ports.get(each.port or 0) == owner
     ]
+    for each in named:
+        if each.is_loopback and each.port in _DOCKER_PORTS and each not in own:
+            raise _no_docker(f"Port {each.port}, which is Docker's,")
+        if not is_job and each.is_loopback and each.port in ports and each not in own:
+            _require_host_port(surroundings.policy, each)
     hosts, credentials = (
         [str(each) for each in named if each not in own],
         sorted(set(operation.credentials or ())),
