@@ -126,10 +126,12 @@ class Rules:
     def require_reachable(self, destination: Destination, text: str) -> None:
         address = _unwrapped(ipaddress.ip_address(text))
         is_public = (address.version == 4 or address in _PUBLIC_IPV6) and not _in_any(address, _NOT_PUBLIC)
-        # Only a name that says so may lead to this machine, or an approval of it would mislead.
-        is_local = self._loopback and address.is_loopback and destination.is_loopback
-        if not (is_public or is_local or _in_any(address, self._networks)):
-            key = "allowLocalhost" if destination.is_loopback else "allowedAddresses"
+        # Unless its address is listed, a name must say that it leads here, or an approval would mislead.
+        is_open = is_public or _in_any(address, self._networks)
+        if is_here := address.is_loopback or address.is_unspecified:
+            is_open = self._loopback and (is_open or (address.is_loopback and destination.is_loopback))
+        if not is_open:
+            key = "allowLocalhost" if is_here and not self._loopback else "allowedAddresses"
             raise Failure(
                 "destination_private_blocked",
                 f"{destination.host} leads to an address that is not public.",

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 8.0
 
 
-def dial(rules: Rules, upstream: Message, asked: Asked) -> tuple[socket.socket, bytes]:
-    """The connection, and what to send on it first."""
+def dial(rules: Rules, upstream: Message, asked: Asked) -> tuple[socket.socket, Message | None]:
+    """The connection, and the operator's proxy if it is to that."""
     destination = asked.destination
     via = (
         None
@@ -27,12 +27,12 @@ def dial(rules: Rules, upstream: Message, asked: Asked) -> tuple[socket.socket, 
     # Behind a proxy, outside names often resolve only there. Those that resolve here are checked.
     addresses = rules.addresses(destination, resolve)
     if via is None:
-        return connect(addresses, destination), b"" if asked.is_tunnel else asked.head()
+        return connect(addresses, destination), None
     gateway = Destination(via["host"], via["port"])
     server = connect(resolve(gateway.host), gateway)
     pass_ = f"Proxy-Authorization: {via['authorization']}".encode() if via["authorization"] else b""
     if not asked.is_tunnel:
-        return server, asked.head(for_a_proxy=pass_)
+        return server, via
     try:
         lines = [f"CONNECT {destination} HTTP/1.1".encode(), f"Host: {destination}".encode(), pass_]
         server.sendall(b"\r\n".join(filter(None, lines)) + b"\r\n\r\n")
@@ -44,7 +44,7 @@ def dial(rules: Rules, upstream: Message, asked: Asked) -> tuple[socket.socket, 
         raise _unreachable(
             destination, f"the operator's proxy answered {int(status) if status.isdigit() else 'nothing'}"
         )
-    return server, b""
+    return server, via
 
 
 def _is_direct(exempt: Sequence[str], destination: Destination) -> bool:

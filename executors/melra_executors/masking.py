@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-import re
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
@@ -38,14 +37,17 @@ class Mask:
     """Each byte becomes a star, so that lengths stay true."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._needles = sorted(
-            {each for secret in secrets for each in spellings(secret)}, key=len, reverse=True
-        )
-        self._pattern = re.compile(b"|".join(map(re.escape, self._needles)), re.IGNORECASE)
+        self._needles = {each.lower() for secret in secrets for each in spellings(secret)}
+        self._longest = max(map(len, self._needles), default=0)
         self._held = b""
 
     def whole(self, data: bytes) -> bytes:
-        return self._pattern.sub(lambda found: b"*" * len(found[0]), data)
+        lowered, masked = data.lower(), bytearray(data)
+        for needle in self._needles:
+            at = -1
+            while (at := lowered.find(needle, at + 1)) >= 0:
+                masked[at : at + len(needle)] = b"*" * len(needle)
+        return bytes(masked)
 
     def feed(self, data: bytes) -> bytes:
         """Holds back the end of an unfinished line, so that a stream of events keeps flowing.
@@ -53,7 +55,7 @@ class Mask:
         How much must not depend on the secret's text, or the cuts in a reply would spell it out.
         """
         data = self.whole(self._held + data)
-        tail = data[-len(self._needles[0]) :]
+        tail = data[max(0, len(data) - self._longest) :]
         held = len(tail) - len(tail.rstrip(_PRINTABLE))
         self._held = data[len(data) - held :]
         return data[: len(data) - held]

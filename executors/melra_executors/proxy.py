@@ -6,7 +6,6 @@ sockets in its own network, and hands them over. On the host it listens only on 
 
 from __future__ import annotations
 
-import errno
 import os
 import select
 import socket
@@ -21,7 +20,8 @@ from melra_executors.destinations import Destination, Rules
 from melra_executors.dialling import connect, dial, resolve
 from melra_executors.failure import Failure
 from melra_executors.pipe import Pipe, SupervisorGone
-from melra_executors.tunnels import PATIENCE_SECONDS, Asked, opening_of_tunnel, relay
+from melra_executors.publishing import LOOPBACKS, claim, is_a_jobs
+from melra_executors.tunnels import PATIENCE_SECONDS, Asked, linger, opening_of_tunnel, relay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 MAX_CONNECTIONS = 150
 MAX_LISTED = 100
 _OTHERS = "(others)"
-_LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
 
 class _Ledger:
@@ -76,6 +75,7 @@ class _Proxy:
         self.ledger = _Ledger()
         self._rules = Rules(order["hosts"], order["networks"], loopback=order["loopback"])
         self._upstream = order["upstream"]
+        self._job_ports: list[int] = order["jobPorts"]
         self._line = line
         self._line_turn = threading.Lock()
         self._room = threading.Semaphore(MAX_CONNECTIONS)
@@ -84,14 +84,14 @@ class _Proxy:
             # Only when needed, since it is slow to load.
             from melra_executors import brokering
 
-            self._broker = brokering.Broker(order)
+            self._broker = brokering.Broker(order, self.ledger.refuse)
 
     def open_ports(self, bridged: list[int], published: list[int]) -> None:
         fds = socket.recv_fds(self._line, 1, 1 + len(bridged))[1]
         services = [self._as_proxy, *(partial(self._to_the_host, port) for port in bridged)]
         listening = [(socket.socket(fileno=fd), service) for fd, service in zip(fds, services, strict=False)]
         for port in published:
-            listening += [(each, partial(self._to_the_job, port)) for each in _claim(port)]
+            listening += [(each, partial(self._to_the_job, port)) for each in claim(port)]
         for listener, service in listening:
             threading.Thread(target=self._accept, args=(listener, service), daemon=True).start()
 
@@ -124,39 +124,55 @@ class _Proxy:
 
     def _pass_on(self, client: socket.socket, asked: Asked) -> None:
         destination, count = asked.destination, partial(self.ledger.count, str(asked.destination))
-        server, first = dial(self._rules, self._upstream, asked)
+        server, via = dial(self._rules, self._upstream, asked)
         with server:
+            self._require_its_job(destination)
             count("connections", 1)
             if asked.is_tunnel:
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                if self._broker and self._broker.credentials_for(destination):
-                    self._broker.carry(client, server, destination, count)
-                    return
+            if self._broker and self._broker.credentials_for(destination):
+                self._broker.carry(client, server, destination, count, asked.head)
+            elif asked.is_tunnel:
                 first = opening_of_tunnel(client, destination)
-            # Counted before it is sent, so that a report of nothing sent can be relied on.
-            count("sentBytes", len(first))
-            server.sendall(first)
-            relay(client, server, partial(count, "sentBytes"), partial(count, "receivedBytes"))
+                # Counted before it is sent, so that a report of nothing sent can be relied on.
+                count("sentBytes", len(first))
+                server.sendall(first)
+                relay(client, server, partial(count, "sentBytes"), partial(count, "receivedBytes"))
+            else:
+                from melra_executors.exchanging import Exchange
+
+                # The operator's proxy may quote the request, with its password, in a reply.
+                passes = [via["authorization"]] if via and via["authorization"] else []
+                added = [("Proxy-Authorization", each) for each in passes]
+                exchange = Exchange(client, server, count, [each.split()[-1] for each in passes])
+                exchange.run(lambda _: (set(), added), asked.head, asked.origin if via else "")
+
+    def _require_its_job(self, destination: Destination) -> None:
+        """A job's port needs no approval, so it must not lead to what takes the port after the job."""
+        port = destination.port
+        if destination.is_loopback and port and port in self._job_ports and not is_a_jobs(port):
+            raise Failure(
+                "destination_unreachable", f"The job that served {port} has ended.", "Start it again."
+            )
 
     def _to_the_host(self, port: int, client: socket.socket) -> None:
         destination = Destination("localhost", port)
         count = partial(self.ledger.count, str(destination))
         try:
-            server = connect(self._rules.addresses(destination, resolve), destination)
+            with connect(self._rules.addresses(destination, resolve), destination) as server:
+                self._require_its_job(destination)
+                count("connections", 1)
+                relay(client, server, partial(count, "sentBytes"), partial(count, "receivedBytes"))
         except Failure as failure:
             fix = "Have its server started. If that is a job, name the port in the job's `ports` too."
             is_down = failure.code == "destination_unreachable"
             self.ledger.refuse(
                 str(destination), Failure(failure.code, failure.cause, fix) if is_down else failure
             )
-            return
-        with server:
-            count("connections", 1)
-            relay(client, server, partial(count, "sentBytes"), partial(count, "receivedBytes"))
 
     def _to_the_job(self, port: int, client: socket.socket) -> None:
         count = partial(self.ledger.count, f"(served on {port})")
-        for family, address in _LOOPBACKS:
+        for family, address in LOOPBACKS:
             with self._line_turn:
                 self._line.send(bytes([family]))
                 fds = socket.recv_fds(self._line, 1, 1)[1]
@@ -170,20 +186,6 @@ class _Proxy:
                     return
 
 
-def _claim(port: int) -> list[socket.socket]:
-    """On both loopbacks, or `localhost` could lead a browser to another program than the job."""
-    listeners = []
-    for family, address in _LOOPBACKS:
-        try:
-            listeners.append(socket.create_server((address, port), family=family))
-        except OSError as error:
-            # A machine need not have IPv6.
-            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
-                cause = f"Port {port} of this machine is in use, so nothing was started."
-                raise Failure("port_unavailable", cause, "Choose another, or stop what uses it.") from None
-    return listeners
-
-
 def _answer_refusal(client: socket.socket, failure: Failure) -> None:
     status = "502 Bad Gateway" if failure.code == "destination_unreachable" else "403 Forbidden"
     body = f"MELRA: {failure.code}: {failure.cause} {failure.fix}\n".encode()
@@ -191,12 +193,7 @@ def _answer_refusal(client: socket.socket, failure: Failure) -> None:
         f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
     )
     client.sendall(head.encode() + b"\r\n\r\n" + body)
-    # Closing with a request's body unread would reset the connection before the answer is seen.
-    client.shutdown(socket.SHUT_WR)
-    client.settimeout(1)
-    for _ in range(64):
-        if not client.recv(1 << 16):
-            break
+    linger(client)
 
 
 def main() -> None:

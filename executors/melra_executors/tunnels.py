@@ -20,37 +20,32 @@ _PIPE_BYTES = 1 << 18
 _REQUEST = re.compile(rb"([A-Z-]{1,20}) ([!-~]+) (HTTP/1\.[01])")
 _URL = re.compile(r"(?i:http)://([^/?#]+)([^#]*)")
 _FIELD = re.compile(rb"([!#$%&'*+.^_`|~0-9A-Za-z-]+):[^\r\n\0]*")
-_OURS_TO_SET = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
 
 Count = Callable[[int], None]
 
 
 class Asked:
-    """What a client wants. For plain HTTP, `head` is the request as the server is to get it."""
+    """What a client wants. For plain HTTP, `head` is its request as if made to the server itself."""
 
     def __init__(self, client: socket.socket) -> None:
         line, *fields = read_head(client).split(b"\r\n")
         request, names = _REQUEST.fullmatch(line), [_FIELD.fullmatch(field) for field in fields]
         if request is None or not all(names):
             raise _malformed("is not HTTP/1.1")
-        self.method, self.version, self.path = request[1], request[3], ""
-        self.is_tunnel = self.method == b"CONNECT"
+        method, version, path = request[1], request[3], ""
+        self.is_tunnel = method == b"CONNECT"
         authority = request[2].decode()
         if not self.is_tunnel:
             if (url := _URL.fullmatch(authority)) is None:
                 raise _malformed("has no http:// URL; for https it must use CONNECT")
-            authority, self.path = url[1], url[2] if url[2].startswith("/") else f"/{url[2]}"
+            authority, path = url[1], url[2] if url[2].startswith("/") else f"/{url[2]}"
         named = parse(authority)
         self.destination = Destination(named.host, named.port or (443 if self.is_tunnel else 80))
-        self._authority = str(named)
-        self._fields = [name[0] for name in names if name and name[1].lower() not in _OURS_TO_SET]
-
-    def head(self, *, for_a_proxy: bytes | None = None) -> bytes:
-        target = self.path if for_a_proxy is None else f"http://{self._authority}{self.path}"
-        line = b" ".join((self.method, target.encode(), self.version))
-        # The Host is the one that was checked, and the connection serves no other request.
-        own = [f"Host: {self._authority}".encode(), b"Connection: close", *filter(None, [for_a_proxy])]
-        return b"\r\n".join((line, *own, *self._fields, b"", b""))
+        self.origin = f"http://{named}"
+        # The Host is the one that is checked.
+        lines = [b" ".join((method, path.encode(), version)), f"Host: {named}".encode()]
+        lines += [name[0] for name in names if name and name[1].lower() != b"host"]
+        self.head = b"" if self.is_tunnel else b"\r\n".join((*lines, b"", b""))
 
 
 def read_head(peer: socket.socket) -> bytes:
@@ -92,6 +87,15 @@ def opening_of_tunnel(client: socket.socket, destination: Destination) -> bytes:
         f"A tunnel to {destination} did not start TLS under that name.",
         "Name in `hosts` the host that the program really asks for.",
     )
+
+
+def linger(client: socket.socket) -> None:
+    """Closing with some of a request unread would reset the connection before the answer is seen."""
+    client.shutdown(socket.SHUT_WR)
+    client.settimeout(1)
+    for _ in range(64):
+        if not client.recv(1 << 16):
+            break
 
 
 def relay(client: socket.socket, server: socket.socket, sent: Count, received: Count) -> None:

@@ -4,7 +4,7 @@
 CLIENTS=$CHECKOUT/.tools/clients
 CLIENT_PINS=$CHECKOUT/tests/clients_real
 
-clients_wanted() { { uname -m && cat "$CLIENT_PINS/package-lock.json"; } | sha256sum; }
+clients_wanted() { { uname -m && declare -f provide_node && cat "$CLIENT_PINS/package-lock.json"; } | sha256sum; }
 
 # The builds are optional packages, one for each processor, and npm says nothing when one fails to arrive.
 link_clients() (
@@ -16,17 +16,18 @@ link_clients() (
     compgen -G '../node_modules/@openai/codex-linux-*' >/dev/null
 )
 
-# This machine's if it is new enough, or else conda-forge's, or else the Node.js project's own.
+# Conda-forge's, whose fetch can use a proxy, or else this machine's if it is new enough, or else the Node.js project's own.
 provide_node() {
     local archive release=https://nodejs.org/dist/latest-v22.x
+    if has_program micromamba &&
+        micromamba create --quiet --yes --always-copy --prefix "$PWD/node" --override-channels -c conda-forge 'nodejs>=22.21,<23' >&2; then
+        return
+    fi
+    rm -rf node
     if node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
         install -D "$(node -p process.execPath)" node/bin/node
         if node/bin/node --version &>/dev/null; then return; fi
         rm -r node
-    fi
-    if has_program micromamba; then
-        micromamba create --quiet --yes --always-copy --prefix "$PWD/node" --override-channels -c conda-forge nodejs=22 >&2
-        return
     fi
     fetch() { "$(find_python)" -c 'import sys, urllib.request as r; r.urlretrieve(*sys.argv[1:])' "$release/$1" "$1"; }
     fetch SHASUMS256.txt &&

@@ -114,15 +114,13 @@ async def test_reconciliation_settles_a_lost_reply_once_the_server_can_say(site,
         await agent.ok(post)
 
 
-async def test_reconciliation_obeys_the_policy_that_the_supervisor_last_read(site, server):
+async def test_reconciliation_obeys_the_policy_as_it_is_now(site, server):
     server.replies["/by/k%201"] = reply({"paid": True})
     listed = {"allowLocalhost": True, "allowedDomains": ["localhost"]}
     async with site.kernel() as agent:
         _, task = await lose_a_reply(agent, server)
         for stricter in ({"allowedDomains": []}, {"deniedTraits": ["network"]}, {"allowLocalhost": False}):
             site.use_preset("careful", **listed | stricter)
-            await agent.kernel.governance.refresh()
             assert (ending(await agent.execute(task)), len(server.seen)) == (UNSURE, 1)
         site.use_preset("careful", **listed)
-        await agent.kernel.governance.refresh()
         assert ending(await agent.execute(task)) == ("verified_success", None)

@@ -11,12 +11,13 @@ from urllib.parse import quote
 import psutil
 import pytest
 
+from melra.policy.hosts import hosts_of
 from melra_executors.masking import Mask
-from tests.support.payments import TOKEN, refunds
+from tests.support.payments import TOKEN, Payments, refunds
 from tests.support.records import chain, ending, new_site, tasks, until
-from tests.support.site import call, http, request, sh
+from tests.support.site import call, file, http, request, sh
 from tests.support.supervisors import open_supervisors, wait_until
-from tests.support.web import make_authority
+from tests.support.web import make_authority, serving
 
 
 def confirmed(payments):
@@ -106,18 +107,23 @@ async def test_a_request_for_another_host_in_the_tunnel_is_not_sent(site, paymen
 
 @pytest.mark.parametrize(
     ("flags", "path"),
-    [("-X DELETE", "/refunds/a"), ("-d ''", "/payouts"), ("-d '' --path-as-is", "/refunds/%2e%2e/payouts")],
+    [
+        ("-X DELETE", "/refunds/a"),
+        ("-d ''", "/payouts"),
+        ("-d '' --path-as-is", "/refunds/%2e%2e/payouts"),
+        ("-d '' --request-target '/refunds#'", "/"),
+    ],
 )
 async def test_a_capability_holds_for_each_request_of_a_command(site, payments, flags, path):
     payments.use({"capability": f"http.post:{payments.url}/refunds*"})
-    allowed = f"curl -fsS -d '' -H 'X-HTTP-Method-Override: DELETE' {payments.url}/refunds"
+    allowed = f"curl -fsS -d '' -H 'X_HTTP_Method_Override: DELETE' {payments.url}/refunds"
     async with site.kernel() as agent:
         done = await agent.do(with_token(payments, f"{allowed}; curl -fsS {flags} {payments.url}{path}"))
         direct = await agent.plan(http(f"{payments.url}/payouts", "POST"))
     assert refusals(done) == ["credential_capability_not_covered:pay"]
     assert "credential_capability_not_covered:pay" in json.dumps(direct)
     [(_, sent_path, headers)] = payments.server.seen
-    assert (sent_path, headers["X-HTTP-Method-Override"]) == ("/refunds", None)
+    assert (sent_path, headers["X_HTTP_Method_Override"]) == ("/refunds", None)
 
 
 async def test_the_real_server_is_verified_whatever_the_command_accepts(site, payments):
@@ -152,7 +158,6 @@ SOURCES = {
     "file_permissions_too_open": lambda site: _write(site.folder / "token", mode=0o644),
     "file_must_not_be_symlink": _link,
     "file_not_regular_file": lambda site: site.user_home,
-    "file_exposed": lambda site: _write(site.workspace / "token"),
     "invalid": lambda site: _write(site.folder / "token", f"{TOKEN}\nX-More: 1"),
 }
 
@@ -164,6 +169,90 @@ async def test_a_secrets_file_is_used_only_if_it_is_sound(site, payments, fault)
         done = await agent.do(http(f"{payments.url}/refunds", "POST"))
     expected = ("failed", f"credential_{fault}:pay") if fault else ("verified_success", None)
     assert (ending(done), refunds(payments.server)) == (expected, int(not fault))
+
+
+def test_a_secrets_file_in_the_workspace_stops_melra_before_anything_can_read_it(site, payments):
+    read = request(file("read", "token"))
+    _write(site.workspace / "token")
+    assert site.cli("run", stdin=read).returncode == 0
+    payments.use({"source": {"file": str(site.workspace / "token")}})
+    assert "credential_file_exposed:pay" in site.cli("run", stdin=read).stderr
+
+
+async def test_each_request_gets_the_credential_that_covers_it(site, payments):
+    def credential(variable, capability):
+        inject = {"header": "Authorization", "scheme": "Bearer"}
+        return {
+            "source": {"env": variable},
+            "inject": inject,
+            "hosts": ["*.localhost"],
+            "capability": capability,
+        }
+
+    site.extra_environment["READER"] = "only-for-reading"
+    credentials = {"read": credential("READER", "http.get:*"), "pay": credential("PAY_TOKEN", "*/refunds")}
+    site.use_preset("ci", allowLocalhost=True, allowedDomains=["localhost"], credentials=credentials)
+    script = (
+        f"curl -s {payments.url}/echo; curl -sd '' {payments.url}/refunds; curl -s {payments.url}/refunds"
+    )
+    async with site.kernel() as agent:
+        done = await agent.ok(sh(script, hosts=[payments.host], credentials=["read", "pay"]))
+        assert (await agent.ok(http(f"{payments.url}/echo")))["output"]["credentials"] == ["read"]
+    assert tokens(payments.server)[:2] == [["Bearer only-for-reading"], [f"Bearer {TOKEN}"]]
+    assert refusals(done) == ["credential_ambiguous"]
+
+
+@pytest.mark.parametrize("secret", [f"{TOKEN}:X", f"example:{TOKEN}"])
+async def test_either_half_of_a_basic_secret_is_masked_and_other_text_is_not(site, web, payments, secret):
+    site.extra_environment["PAY_TOKEN"] = secret
+    payments.use({"inject": {"header": "Authorization", "scheme": "Basic"}, "hosts": [web.plain_host]})
+    (web.root / "a").write_text(f"example text {TOKEN}")
+    async with site.kernel() as agent:
+        done = await agent.ok(
+            sh(f"curl -s http://{web.plain_host}/a", hosts=[web.plain_host], credentials=["pay"])
+        )
+    assert done["output"]["stdout"] == "example text " + "*" * len(TOKEN)
+    assert tokens(web.plain) == [[f"Basic {base64.b64encode(secret.encode()).decode()}"]]
+
+
+async def test_a_job_that_takes_a_credentials_port_is_not_given_the_secret(site, payments):
+    with serving(None, handler=Payments) as real:
+        port = real.server_port
+        payments.use({"hosts": [f"one.localhost:{port}"]})
+        fetch = sh(
+            f"curl -fsS http://one.localhost:{port}/echo",
+            hosts=[f"one.localhost:{port}"],
+            credentials=["pay"],
+        )
+        async with site.kernel() as agent:
+            await agent.ok(fetch)
+    async with site.kernel() as agent, site.kernel() as other:
+        await other.ok(sh(f"exec python3 -m http.server {port}", action="start", ports=[port]))
+        done = await agent.do(fetch)
+    assert (tokens(real), refusals(done)) == ([[f"Bearer {TOKEN}"]], ["credential_host_is_a_job"])
+
+
+async def test_a_reply_that_comes_before_a_large_upload_has_ended_is_passed_on(site, payments):
+    script = (
+        f"head -c 30000000 /dev/zero > /tmp/a; curl -so /dev/null -w %{{http_code}} -T /tmp/a {payments.url}/"
+    )
+    async with site.kernel() as agent:
+        assert (await agent.do(with_token(payments, script)))["output"]["stdout"] == "501"
+
+
+@pytest.mark.parametrize(
+    ("glob", "host", "covered"),
+    [
+        ("A.example.", "a.example", ["a.example"]),
+        ("a.example:443", "a.example", ["a.example:443"]),
+        ("a.example:443", "a.example:8443", []),
+        ("@npm", "registry.npmjs.org", ["registry.npmjs.org"]),
+        ("*.a.example", "*.a.example", []),
+        ("a.example", "b.a.example", []),
+    ],
+)
+def test_which_hosts_a_credential_is_for(glob, host, covered):
+    assert hosts_of([glob], [host]) == covered
 
 
 def _holds_token(data):

@@ -56,7 +56,7 @@ def test_a_name_is_resolved_once_and_its_addresses_are_the_ones_used():
 @pytest.mark.parametrize("address", PRIVATE)
 def test_one_private_answer_among_public_ones_refuses_the_name(address):
     assert outcome("a.example:443", [PUBLIC[0], address], loopback=True)[0] == "destination_private_blocked"
-    assert outcome("a.example:443", [address], networks=["0.0.0.0/0", "::/0"])[0] == [address]
+    assert outcome("a.example:443", [address], networks=["0.0.0.0/0", "::/0"], loopback=True)[0] == [address]
 
 
 @pytest.mark.parametrize("asked", ["b.example:443", "xa.example:443", "x.a.example:443", "a.example:22"])
@@ -149,3 +149,15 @@ def test_a_damaged_hello_is_refused_or_read_and_never_crashes(at, byte):
     except ValueError:
         names = []
     assert all(name.isascii() for name in names)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::ffff:127.0.0.1", "0.0.0.0"])
+def test_a_listed_network_does_not_open_this_machine_without_allow_localhost(address):
+    def resolved(*, loopback):
+        rules = Rules(["a.example"], ["0.0.0.0/0"], loopback=loopback)
+        return rules.addresses(parse("a.example:443"), lambda _: [address])
+
+    assert resolved(loopback=True) == [address]
+    with pytest.raises(Failure) as refusal:
+        resolved(loopback=False)
+    assert "allowLocalhost" in refusal.value.fix

@@ -273,3 +273,19 @@ async def test_asking_for_docker_is_refused_when_planned(site, engine):
             assert decision(task) == ("deny", "docker_socket_refused")
             assert RECIPE in str(task)
         assert decision(await agent.plan(sh("true", reveal=[".env"], ports=[2374])))[0] == "confirm"
+
+
+async def test_a_jobs_port_does_not_lead_to_what_takes_it_after_the_job(site, port):
+    script = f"while read -r _; do curl -fsS http://localhost:{port}/a || echo -n none; echo .; done"
+    async with site.kernel() as agent:
+        server = await dev_server(agent, port, ports=[port])
+        client = await started(agent, script, hosts=[f"localhost:{port}"], interactive=True)
+        ask = {"kind": "terminal", "action": "send", "jobId": client.id, "input": ""}
+        await agent.ok(ask)
+        await client.says("hello.")
+        await agent.ok({"kind": "terminal", "action": "stop", "jobId": server.id})
+        with socket.create_server(("127.0.0.1", port)) as stranger:
+            await agent.ok(ask)
+            await client.says("none.")
+            with stranger.accept()[0] as connection:
+                assert connection.recv(100) == b""

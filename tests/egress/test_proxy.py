@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 import psutil
 import pytest
 
-from tests.support.records import chain, ending, files, tasks
+from tests.support.records import chain, ending, files, tasks, until
 from tests.support.sandboxes import PRELUDE, is_running, running_with
 from tests.support.site import command, python, request, sh
 from tests.support.supervisors import open_supervisors
@@ -200,3 +200,26 @@ async def test_the_operators_proxy_and_authority_are_used_and_their_secrets_stay
     assert said.startswith("hello") and "CERTIFICATE" in said
     assert not any(secret in said for secret in ("p%40ss", "PRIVATE KEY"))
     assert upstream.seen == [("behind.invalid:443", "Basic bWU6cEBzcw==")]
+
+
+async def test_a_plain_request_goes_alone_to_the_operators_proxy_whose_password_is_not_echoed(site):
+    class Upstream(BaseHTTPRequestHandler):
+        def handle(self):
+            self.server.seen.append(head := self.connection.recv(1 << 16))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(head), head))
+            self.server.seen.append(self.rfile.read())
+
+    code = """
+import os, socket
+client = socket.create_connection(("127.0.0.1", int(os.environ["http_proxy"].rpartition(":")[2])))
+client.sendall(b"GET http://%b.invalid/a HTTP/1.1\\r\\n\\r\\n" * 2 % (b"behind", b"other"))
+print(client.makefile().read())"""
+    site.use_preset("coding", allowedDomains=["invalid"])
+    with serving(None, handler=Upstream) as upstream:
+        site.extra_environment["HTTP_PROXY"] = f"http://me:p%40ss@127.0.0.1:{upstream.server_port}"
+        async with site.kernel() as agent:
+            said = (await agent.ok(python(code, hosts=["behind.invalid"])))["output"]["stdout"]
+        await until(lambda: len(upstream.seen) == 2)
+    got = b"".join(upstream.seen).decode()
+    assert got.startswith("GET http://behind.invalid/a ") and "other.invalid" not in got
+    assert "Basic bWU6cEBzcw==" in got and "Basic ************" in said

@@ -122,6 +122,7 @@ async def open_gateway(
         # Planning has refused any other name for loopback, unless the policy allows it.
         "loopback": policy.allow_localhost or policy.unhinged or bool(ports),
         "published": list(published),
+        "jobPorts": ports if pool.backend.confines else [],
         "upstream": upstream_proxies(environment),
         **brokered,
     }

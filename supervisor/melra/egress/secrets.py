@@ -14,6 +14,9 @@ from melra.policy.model import Credential, Policy
 from melra_executors import text
 
 _MAX_BYTES = 16_384
+# Either half of `user:password` may be the key. Masking a name or a short word would spoil downloads.
+_MIN_KEY = 16
+_MIN_PASSWORD = 8
 
 
 def for_the_proxy(
@@ -39,7 +42,7 @@ def for_the_proxy(
     if (scheme or "").lower() == "basic" and ":" in secret:
         user, _, password = secret.partition(":")
         secret = base64.b64encode(secret.encode()).decode()
-        secrets += [password or user, secret]
+        secrets += [secret, *[user] * (len(user) >= _MIN_KEY), *[password] * (len(password) >= _MIN_PASSWORD)]
     return {
         "name": name,
         "hosts": hosts_of(credential.hosts, hosts),
@@ -55,10 +58,14 @@ def unknown_credential(name: str, policy: Policy) -> MelraError:
     return _refusal("not_found", name, "is not in the policy", f"Those that are: {known}.")
 
 
+def refuse_exposed(name: str, spelt: str, shown: Sequence[Path]) -> None:
+    if any(Path(os.path.realpath(os.path.expanduser(spelt))).is_relative_to(folder) for folder in shown):
+        raise _refusal("file_exposed", name, "lies where commands can read it", "Move it out of there.")
+
+
 def _from_file(name: str, spelt: str, shown: Sequence[Path]) -> str:
     path = os.path.expanduser(spelt)
-    if any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in shown):
-        raise _refusal("file_exposed", name, "lies where commands can read it", "Move it out of there.")
+    refuse_exposed(name, spelt, shown)
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:

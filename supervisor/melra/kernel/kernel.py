@@ -111,6 +111,7 @@ class Kernel:
             plan = self._plans.get(task.id) or await self.plan_of(task)
             try:
                 if task.status == Status.RECOVERY_REQUIRED:
+                    await self.governance.refresh()
                     return await self._recovery.reconcile(task, plan)
                 admitted = await self._admission.admit(task, plan, answer, caller.owner)
             except Superseded:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from melra.contract.errors import MelraError
+from melra.egress.secrets import refuse_exposed
 from melra.policy.loading import load_policy
 from melra.policy.model import Policy
 from melra.store.home import find_home, workspace_folder
@@ -56,6 +57,9 @@ def load_settings(
     if added := load_allowed_hosts(hosts_path := allowed_hosts_path(home, real)):
         policy = policy.model_copy(update={"allowed_domains": [*policy.allowed_domains, *added]})
     candidates += (hosts_path,)
+    for name, credential in policy.credentials.items():
+        if credential.source.file:
+            refuse_exposed(name, credential.source.file, [real])
     unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
     _refuse_enforced([*modes, policy.mode], unsafe=unsafe)
     if unsafe:

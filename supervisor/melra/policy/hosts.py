@@ -47,13 +47,20 @@ def unlisted(allowed_domains: Sequence[str], hosts: Sequence[str]) -> list[str]:
 
 def hosts_of(globs: Sequence[str], hosts: Sequence[str]) -> list[str]:
     """Those of a footprint's hosts that a credential is for. A glob with no port is for every port."""
-    patterns = [glob.lower() for glob in globs]
-    return [
-        str(each)
-        for each in destinations(hosts)
-        if not each.host.startswith("*")
-        and any(glob_matches(glob, name) for glob in patterns for name in (each.host, str(each)))
-    ]
+    patterns = [each.lower().rstrip(".") for glob in globs for each in GROUPS.get(glob, (glob,))]
+
+    def matches(*names: str) -> bool:
+        return any(glob_matches(pattern, name) for pattern in patterns for name in names)
+
+    found = []
+    for each in destinations(hosts):
+        if each.host.startswith("*"):
+            continue
+        if matches(each.host, str(each)):
+            found.append(str(each))
+        elif each.port is None and matches(secure := str(each._replace(port=443))):
+            found.append(secure)
+    return found
 
 
 def surely_private(hosts: Sequence[str], networks: Sequence[str], *, loopback: bool) -> MelraError | None:

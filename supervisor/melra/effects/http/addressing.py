@@ -9,7 +9,7 @@ from melra.contract.effect import Reach
 from melra.contract.errors import MelraError
 from melra.effects.handler import Surroundings
 from melra.policy.hosts import hosts_of
-from melra_executors.coverage import covers, not_covered
+from melra_executors.coverage import covering
 from melra_executors.destinations import Destination, parse
 from melra_executors.failure import Failure
 
@@ -73,14 +73,15 @@ def reach_of(surroundings: Surroundings, url: Url, method: str, owner: str) -> R
         and surroundings.served_ports.get(destination.port) == owner
     ):
         return Reach(ports=[destination.port])
-    names = []
-    for name, credential in surroundings.policy.credentials.items():
-        if hosts_of(credential.hosts, [url.authority]):
-            if not covers(credential.capability, asked):
-                raise MelraError.of(not_covered(name, asked))
-            if not (url.secure or destination.is_loopback):
-                raise MelraError(
-                    "credential_needs_tls", f"{name!r} is never sent in the clear.", "Use https."
-                )
-            names.append(name)
+    own = {
+        name: (each.capability, each.inject.header)
+        for name, each in surroundings.policy.credentials.items()
+        if hosts_of(each.hosts, [url.authority])
+    }
+    try:
+        names = covering(own, asked)
+    except Failure as failure:
+        raise MelraError.of(failure) from None
+    if names and not (url.secure or destination.is_loopback):
+        raise MelraError("credential_needs_tls", f"{names[0]!r} is never sent in the clear.", "Use https.")
     return Reach(hosts=[url.authority], credentials=names or None)
