@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -29,6 +30,7 @@ class _Side:
         self.state = h11.Connection(role)
         self.peer = peer
         self._count = count or (lambda *_: None)
+        self._asker: select.poll | None = None
         peer.settimeout(None)
 
     def send(self, event: h11.Event) -> None:
@@ -38,10 +40,24 @@ class _Side:
 
     def receive(self) -> object:
         while (event := self.state.next_event()) is h11.NEED_DATA:
-            data = self.peer.recv(1 << 16)
+            data = self._read()
             self._count("receivedBytes", len(data))
             self.state.receive_data(data)
         return event
+
+    def _read(self) -> bytes:
+        while True:
+            try:
+                return self.peer.recv(1 << 16)
+            except TimeoutError:
+                if self._asker is None or self._asker.poll(0):
+                    raise
+
+    def answers(self, asker: socket.socket) -> None:
+        """From now on reading ends if `asker` hangs up, or a silent server would keep its place for ever."""
+        self._asker = select.poll()
+        self._asker.register(asker, select.POLLRDHUP)
+        self.peer.settimeout(0.5)
 
     def body(self) -> Iterator[bytes]:
         while isinstance(event := self.receive(), h11.Data):
@@ -108,6 +124,7 @@ class Exchange:
                 self._server.send(h11.EndOfMessage())
 
     def _answer(self) -> None:
+        self._server.answers(self._client.peer)
         while isinstance(response := self._server.receive(), h11.InformationalResponse):
             pass
         if not isinstance(response, h11.Response):

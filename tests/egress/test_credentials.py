@@ -85,6 +85,14 @@ async def test_a_command_sees_a_placeholder_and_has_the_token_only_by_asking(sit
     assert done["output"]["stdout"] == '{"id": "re_1"} melra-placeholder\n'
 
 
+async def test_the_approver_and_the_record_name_the_credential(site, payments):
+    async with site.mcp() as client:
+        asked = await call(client, "http_request", url=f"{payments.url}/refunds", method="POST")
+        assert (asked["status"], asked["credentials"]) == ("approval_required", ["pay"])
+        await call(client, "approve", taskId=asked["taskId"], phrase=asked["phrase"])
+    assert chain(site, "receipt")[0]["footprint"]["credentials"] == ["pay"]
+
+
 async def test_another_host_gets_no_token_and_keeps_its_own_tls(site, web, payments):
     script = f"curl -fsSLv '{payments.url}/redirect?https://{web.host}/a' 2>&1 | grep -e issuer: -e ^hello"
     async with site.kernel() as agent:
@@ -329,3 +337,54 @@ def test_a_secret_is_masked_however_it_is_spelt_and_wherever_the_stream_is_cut(s
 def test_where_a_reply_is_cut_says_nothing_of_the_secret_and_whole_lines_flow():
     right, wrong = (Mask([TOKEN]).feed(b"data: 1\n\n" + guess) for guess in (TOKEN[:5].encode(), b"~~~~~"))
     assert right == wrong == b"data: 1\n\n"
+
+
+@pytest.mark.parametrize(
+    ("grant", "path", "sent"),
+    [
+        ({}, "/refunds/{{size}}", 1),
+        ({}, "/echo", 0),
+        ({"maxOperations": 5}, "/refunds/{{size}}", 0),
+        ({}, "/refunds/%{{size}}e%{{size}}e/echo", 0),
+    ],
+)
+async def test_a_verifier_gets_no_further_than_the_grants(site, payments, grant, path, sent):
+    site.put("a", "ab")
+    reads = {"id": "files", "capability": "file.*", "effects": ["read"]}
+    gets = {
+        "id": "gets",
+        "capability": "http.get",
+        "effects": ["read"],
+        "target": f"{payments.url}/refunds/*",
+    }
+    payments.use(preset="ci", capabilities=[reads, gets | grant])
+    check = {"type": "http_resource_matches", "url": payments.url + path, "path": "status", "value": 200}
+    async with site.kernel() as agent:
+        planned = await agent.plan(file("read", "a"), requiredEvidence=[check])
+        if planned["status"] != "policy_blocked":
+            await agent.execute(planned)
+    assert len(payments.server.seen) == sent
+
+
+async def test_a_resend_in_another_spelling_is_still_a_resend(site, payments):
+    url = f"{payments.url}/refunds?silent"
+    async with site.kernel() as agent:
+        await agent.do(http(url, "POST", headers={"X-Trace": "1"}, timeoutMs=3000))
+        again = await agent.do(http(url.replace("one.", "ONE.") + "#a", "POST", headers={"x-trace": "2"}))
+        assert (again["task"]["status"], refunds(payments.server)) == ("policy_blocked", 1)
+        await agent.ok(http(f"{payments.url}/refunds", "POST"))
+
+
+async def test_a_request_that_its_client_abandons_is_ended_at_the_server(site, payments):
+    ended = []
+
+    class Silent(Payments):
+        def do_GET(self):
+            ended.append(self.rfile.read())
+
+    with serving(None, handler=Silent) as server:
+        host = f"one.localhost:{server.server_port}"
+        async with site.kernel() as agent:
+            await agent.ok(sh(f"curl -m 2 http://{host}/; exec sleep 600", action="start", hosts=[host]))
+            await until(lambda: ended)
+    assert ended == [b""]

@@ -102,7 +102,7 @@ print(urllib.request.urlopen("https://{web.host}/a").read().decode())"""
     ("policy", "host", "outcome", "reason"),
     [
         ({"preset": "coding"}, "@pypi", "confirm", "host_not_listed"),
-        ({"preset": "coding", "allowedDomains": ["@pypi"]}, "pypi.org", "allow", "undoable_change"),
+        ({"preset": "coding", "allowedDomains": ["@pypi"]}, "pypi.org", "allow", "host_listed"),
         ({"preset": "ci"}, "a.example", "deny", "approval_unavailable:host_not_listed"),
         ({"preset": "coding", "allowedDomains": ["*"]}, "localhost:1", "deny", "destination_private_blocked"),
         ({"preset": "careful"}, "169.254.169.254", "deny", "destination_private_blocked"),

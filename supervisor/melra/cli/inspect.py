@@ -43,6 +43,7 @@ def task_document(records: Records, id_prefix: str) -> JsonObject:
 def _show(task: JsonObject, receipt: JsonObject) -> None:
     decision, hold, sandbox = task["policyDecision"], task.get("hold", {}), receipt.get("sandbox", {})
     approval, footprint = hold.get("approvedBy") or task.get("approvedBy"), receipt.get("footprint", {})
+    spend = receipt.get("spend")
     changes = [f"{change['kind']:<8} {change['path']}" for change in receipt.get("changes", ())]
     more = len(changes) - _LISTED_CHANGES + receipt.get("changesOmitted", {}).get("count", 0)
     unenforced = ", ".join(sandbox.get("unenforced", ()))
@@ -62,6 +63,13 @@ def _show(task: JsonObject, receipt: JsonObject) -> None:
             ("Sandbox", sandbox and sandbox["backend"] + f" (not enforced: {unenforced})" * bool(unenforced)),
             *((f"May {verb}", footprint.get(verb)) for verb in ("read", "write", "reveal")),
             ("May reach", footprint.get("hosts")),
+            ("Job ports", list(map(str, (*footprint.get("ports", ()), *footprint.get("published", ()))))),
+            ("Credentials", footprint.get("credentials")),
+            (
+                "Spend",
+                spend and f"{spend['amount']} minor units of {spend['currency']}, at {spend['provider']}",
+            ),
+            ("Checks with", footprint.get("checks", {}).get("requests")),
             ("Network", _traffic(receipt.get("network", {}))),
             ("No undo for", [*footprint.get("direct", ()), *receipt.get("scratch", ())]),
             ("Changes", changes[:_LISTED_CHANGES] + [f"and {more:,} more"] * (more > 0)),

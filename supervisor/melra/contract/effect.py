@@ -12,6 +12,11 @@ class Reach(Record):
     credentials: list[str] | None = None
 
 
+class Checks(Reach):
+    # Such as `http.get:https://example.com/refunds/*`, with a star for each token.
+    requests: list[str] = []
+
+
 class Footprint(Reach):
     """All that an effect may touch. The approval shows it, the sandbox enforces it, the receipt keeps it.
 
@@ -30,7 +35,7 @@ class Footprint(Reach):
     # The ports on which a job is reached from this machine.
     published: list[int] | None = None
     # What the verifiers of its evidence may reach. The effect itself may not.
-    checks: Reach | None = None
+    checks: Checks | None = None
     # There is no sandbox, so nothing holds the effect to the rest of this.
     unconfined: bool | None = None
     limits: dict[str, int] | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from melra.contract.canonical import JsonObject
-from melra.contract.effect import Reach
+from melra.contract.effect import Checks
 from melra.contract.evidence import (
     Custom,
     EvidenceItem,
@@ -42,7 +42,7 @@ async def gather_evidence(
         if isinstance(each, FilePredicate):
             items.append(next(observed))
         elif isinstance(each, HttpResourceMatches):
-            allowed = plan.effect.footprint.checks or Reach()
+            allowed = plan.effect.footprint.checks or Checks()
             items.append(await confirm(surroundings, each, output, allowed, task.owner))
         elif isinstance(each, Custom):
             items.append(await custom.ask(each, output))

@@ -24,9 +24,11 @@ _KEYS = {
     "command_not_allowlisted": "allowedCommands",
     "environment_variable_not_allowed": "reservedEnvironment",
     "file_size_limit_exceeded": "maxFileBytes",
+    "host_listed": "allowedDomains",
     "host_not_listed": "allowedDomains",
     "destination_domain_not_allowed": "allowedDomains",
     "destination_private_blocked": "allowedAddresses",
+    "loopback_blocked": "allowLocalhost",
     "path_git_metadata": "preset",
     "approval_unavailable": "approvals",
     **dict.fromkeys(
@@ -37,8 +39,9 @@ _KEYS = {
 _MEANINGS = {
     "read_only_operation": "It can change nothing, so nobody is asked.",
     "undoable_change": "What it changes can be undone, so nobody is asked.",
+    "host_listed": "The policy lists its hosts, so nobody is asked. What it does there cannot be undone.",
     "explicit_approval_required": "Every change needs approval.",
-    "changes_cannot_be_undone": "It writes directly, which cannot be undone, so it needs approval.",
+    "changes_cannot_be_undone": "It writes directly or to a server, with no undo, so it needs approval.",
     "host_not_listed": "It names a host that the policy does not list, so it needs approval.",
     "credential_used": "It uses a credential, so it needs approval.",
     "hidden_path_revealed": "Showing a hidden path always needs approval.",
@@ -55,6 +58,8 @@ class Explainer:
         decision, effect = rehearsed["decision"], rehearsed["classified"]
         because = " ".join(rehearsed.get("advice", {}).values()) or _MEANINGS.get(decision["reason"], "")
         found = {"decision": decision, "because": because, "rule": self._rule(decision["reason"], operation)}
+        if decision["reason"] == "destination_private_blocked" and "`allowLocalhost`" in because:
+            found["rule"] = self._rule("loopback_blocked", operation)
         found |= {"grant": rehearsed["grant"]} if "grant" in rehearsed else {}
         if decision["reason"] == "undoable_change" and operation["kind"] == "file":
             found |= self._protection(effect["footprint"]["write"])

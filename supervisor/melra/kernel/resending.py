@@ -4,6 +4,7 @@ from melra.contract.errors import MelraError
 from melra.contract.operations import HttpOperation
 from melra.contract.states import ACTIVE, Status
 from melra.contract.task import Plan, Task
+from melra.effects.http.addressing import Url
 from melra.store.store import Records
 
 
@@ -29,7 +30,13 @@ def unsettled_twin(records: Records, task: Task, plan: Plan) -> MelraError | Non
 
 def _is_same(one: HttpOperation, other: HttpOperation) -> bool:
     # Two keys say that two effects are meant. A key added to a resend says no such thing.
-    if one.idempotency_key and other.idempotency_key and one.idempotency_key != other.idempotency_key:
+    if None not in (keys := (_key(one), _key(other))) and keys[0] != keys[1]:
         return False
-    first, second = ((each.url, each.content or "", each.headers or {}) for each in (one, other))
+    # Headers are left out: a resend may spell them otherwise, or carry a new trace id.
+    first, second = ((Url.parsed(each.url), each.content or "") for each in (one, other))
     return first == second
+
+
+def _key(operation: HttpOperation) -> str | None:
+    headers = {name.lower(): value for name, value in (operation.headers or {}).items()}
+    return operation.idempotency_key or headers.get("idempotency-key")

@@ -13,7 +13,7 @@ from melra.contract.task import Advice, PolicyDecision
 from melra.contract.wire import Risk
 from melra.policy import hosts
 from melra.policy.commands import PRIVILEGED, SHELLS, program_name
-from melra.policy.grants import find_grant
+from melra.policy.grants import find_grant, ungranted_check
 from melra.policy.model import Grant, Policy
 from melra_executors.globs import glob_matches
 
@@ -78,6 +78,8 @@ def decide(
         if isinstance(found, MelraError):
             return deny(found, "critical")
         grant = found
+        if refusal := ungranted_check(policy, effect, principal, now):
+            return deny(refusal, "critical")
     if refusal := _denied_trait(policy, effect):
         return deny(refusal)
     if isinstance(request.operation, TerminalOperation):
@@ -100,7 +102,8 @@ def decide(
     if proposal.obstacle:
         return deny(proposal.obstacle)
     if (reason := _why_ask(policy, proposal)) is None:
-        reason = "undoable_change" if effect.mutates else "read_only_operation"
+        changes = "host_listed" if effect.footprint.hosts else "undoable_change"
+        reason = changes if effect.mutates else "read_only_operation"
         return Verdict(decision("allow", reason, effect.risk), grant=grant)
     if policy.approvals == "deny":
         return deny(nobody_to_ask(reason))

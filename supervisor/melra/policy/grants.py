@@ -42,6 +42,25 @@ def find_grant(
     )
 
 
+def ungranted_check(policy: Policy, effect: Effect, principal: str, now: datetime) -> MelraError | None:
+    """A verifier's request is a read, and is not counted, so it needs a grant with no meter."""
+    unmetered = policy.model_copy(
+        update={"capabilities": [g for g in policy.capabilities if not g.is_metered]}
+    )
+    for request in effect.footprint.checks.requests if effect.footprint.checks else ():
+        capability, _, target = request.partition(":")
+        # The grant for an HTTP mutation covers asking the same server whether it worked.
+        same_server = (
+            effect.capability.startswith("http.") and target.split("/")[:3] == effect.target.split("/")[:3]
+        )
+        if not (effect.mutates and same_server):
+            read = effect.model_copy(update={"capability": capability, "effect": "read", "target": target})
+            found = find_grant(unmetered, read, [target], principal, {}, now, None, {})
+            if isinstance(found, MelraError):
+                return found
+    return None
+
+
 def _lapsed(grant: Grant, code: str, what: str) -> MelraError:
     return MelraError(f"capability_{code}", f"The grant {grant.id!r} {what}.", "The operator can change it.")
 

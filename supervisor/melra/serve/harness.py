@@ -161,9 +161,11 @@ def _operation(
         request = parse_request(
             {"goal": f"{kind} {action}", "operation": operation, "requiredEvidence": list(evidence)}
         )
-        task, _ = await session.kernel.plan(request, session.caller)
+        task, plan = await session.kernel.plan(request, session.caller)
         if task.status != Status.PLANNED:
-            return _result(Executed(task))
+            # The caller of an HTTP request has not named these, and must be able to tell the user.
+            used = plan.effect.footprint.credentials if task.status == Status.AWAITING_APPROVAL else None
+            return _result(Executed(task)) | ({"credentials": used} if used else {})
         return _result(await session.kernel.execute(task.id, session.caller, None, arguments.wait_ms / 1000))
 
     return call

@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from melra.contract.canonical import JsonObject
-from melra.contract.effect import Reach
+from melra.contract.effect import Checks
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem, HttpResourceMatches, Predicate
 from melra.contract.values import MISSING, same, value_at
@@ -16,13 +16,14 @@ from melra.effects.http.addressing import Url, reach_of
 from melra.effects.http.requesting import Call
 from melra.policy.hosts import unlisted
 from melra.policy.model import Policy
+from melra_executors.globs import glob_matches
 
 _TOKEN = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")
 # Any other status says nothing of the resource.
 _GONE = (404, 410)
 
 
-def reach_of_checks(surroundings: Surroundings, predicates: Sequence[Predicate], owner: str) -> Reach | None:
+def reach_of_checks(surroundings: Surroundings, predicates: Sequence[Predicate], owner: str) -> Checks | None:
     """What the verifiers will need, for policy to decide on with the effect."""
     reaches = []
     for predicate in predicates:
@@ -33,16 +34,25 @@ def reach_of_checks(surroundings: Surroundings, predicates: Sequence[Predicate],
                 raise MelraError(
                     "destination_invalid", "A token cannot choose the host.", "Put it in the path."
                 )
-            reaches.append(reach_of(surroundings, one, predicate.method, owner).to_json())
+            asked = _asked(predicate, Url.parsed(_TOKEN.sub("*", predicate.url)))
+            reaches.append(
+                reach_of(surroundings, one, predicate.method, owner).to_json() | {"requests": [asked]}
+            )
     joined = {
         name: sorted({each for reach in reaches for each in reach.get(name, ())})
-        for name in Reach.model_fields
+        for name in Checks.model_fields
     }
-    return Reach(**{name: items for name, items in joined.items() if items}) if reaches else None
+    return (
+        Checks.model_validate({name: items for name, items in joined.items() if items}) if reaches else None
+    )
 
 
 async def confirm(
-    surroundings: Surroundings, predicate: HttpResourceMatches, result: JsonObject, allowed: Reach, owner: str
+    surroundings: Surroundings,
+    predicate: HttpResourceMatches,
+    result: JsonObject,
+    allowed: Checks,
+    owner: str,
 ) -> EvidenceItem:
     def item(passed: bool | None, summary: str, source: str | None = None) -> EvidenceItem:
         unsure = True if passed is None else None
@@ -58,7 +68,10 @@ async def confirm(
     try:
         url = Url.parsed(_TOKEN.sub(_filler(_with_json(result)), predicate.url))
         reach = reach_of(surroundings, url, predicate.method, owner)
-        if any(set(items) - set(allowed.to_json().get(name, ())) for name, items in reach.to_json().items()):
+        wider = any(
+            set(each) - set(allowed.to_json().get(name, ())) for name, each in reach.to_json().items()
+        )
+        if wider or not any(glob_matches(each, _asked(predicate, url)) for each in allowed.requests):
             return item(None, "footprint_changed", url.target)
         # A reconciliation can come long after the decision, under a stricter policy.
         policy = surroundings.policy
@@ -74,6 +87,10 @@ async def confirm(
     answered = (found["success"] and not found["truncated"]) or found["status"] in _GONE
     summary = f"{predicate.path} does not have the expected value (status {found['status']})"
     return item(False if answered else None, summary, url.target)
+
+
+def _asked(predicate: HttpResourceMatches, url: Url) -> str:
+    return f"http.{predicate.method.lower()}:{url.target}"
 
 
 def _require_network(policy: Policy) -> None:
