@@ -6,6 +6,7 @@ import pytest
 
 from melra.serve.harness import HARNESS_TOOLS
 from tests.support.served import served
+from tests.support.web import serving
 
 DEEP = "/".join(["répertoire-of-some-length"] * 12)
 
@@ -16,7 +17,7 @@ def size(value):
 
 @pytest.mark.slow
 def test_every_result_adds_under_400_bytes_to_its_payload(site):
-    site.use_preset("coding")
+    site.use_preset("coding", allowLocalhost=True, allowedDomains=["localhost"])
     site.put(f"{DEEP}/near.txt", "one one\n")
     called = set()
 
@@ -49,6 +50,8 @@ def test_every_result_adds_under_400_bytes_to_its_payload(site):
         works("stop_command", **job)
         held = call("write_file", "approval_required", path=".envrc", content="x")
         works("approve", taskId=held["taskId"], phrase=held["phrase"])
+        with serving(site.user_home) as web:
+            works("http_request", url=f"http://localhost:{web.server_port}/")
         assert called == {tool.name for tool in HARNESS_TOOLS}
 
         assert call("read_file", "failed", path="envrc")["note"].endswith(". Did you mean '.envrc'?")
