@@ -16,7 +16,7 @@ import h11
 from melra_executors import client_hello
 from melra_executors.coverage import covering
 from melra_executors.destinations import Destination, parse
-from melra_executors.exchanging import Amendment, Count, Exchange
+from melra_executors.exchanging import Amendment, Count, Exchange, plain_name
 from melra_executors.failure import Failure
 from melra_executors.publishing import is_a_jobs
 from melra_executors.trust import client_context, untrusted
@@ -102,5 +102,5 @@ class Broker:
         )
         own = {each["name"]: each for each in self.credentials_for(destination)}
         names = covering({name: (each["capability"], each["header"]) for name, each in own.items()}, asked)
-        replaced = {each["header"].lower().replace("_", "-").encode() for each in own.values()}
+        replaced = {plain_name(each["header"].encode()) for each in own.values()}
         return _OVERRIDES | replaced, [(own[name]["header"], own[name]["value"]) for name in names]

@@ -12,7 +12,7 @@ import h11
 from melra_executors.failure import Failure
 from melra_executors.inflating import inflated, is_packed
 from melra_executors.masking import Mask
-from melra_executors.tunnels import linger
+from melra_executors.tunnels import linger, refusal_body
 
 Count = Callable[[str, int], None]
 # The headers to leave out of a request, and those to add.
@@ -90,7 +90,7 @@ class Exchange:
                 linger(self._client.peer)
 
     def _refuse(self, request: h11.Request, failure: Failure) -> None:
-        body = f"MELRA: {failure.code}: {failure.cause} {failure.fix}\n".encode()
+        body = refusal_body(failure)
         headers = [("Content-Length", str(len(body))), ("Connection", "close")]
         self._client.send(h11.Response(status_code=403, headers=headers, reason="Forbidden"))
         self._client.send(h11.Data(b"" if request.method == b"HEAD" else body))
@@ -102,8 +102,7 @@ class Exchange:
         # With both, two servers could disagree on where the body ends.
         if any(name == b"transfer-encoding" for name, _ in request.headers):
             dropped.add(b"content-length")
-        # A CGI server reads `_` as `-`.
-        kept = [each for each in request.headers.raw_items() if _plain(each[0]) not in dropped]
+        kept = [each for each in request.headers.raw_items() if plain_name(each[0]) not in dropped]
         own = [(name.encode(), value.encode()) for name, value in added]
         return h11.Request(method=request.method, target=origin.encode() + request.target, headers=kept + own)
 
@@ -146,5 +145,6 @@ class Exchange:
         self._client.send(h11.EndOfMessage())
 
 
-def _plain(header: bytes) -> bytes:
+def plain_name(header: bytes) -> bytes:
+    """A CGI server reads `_` as `-`."""
     return header.lower().replace(b"_", b"-")

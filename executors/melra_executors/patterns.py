@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-_CLASSES = {
+POSIX_CLASSES = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
     "blank": r" \t",
@@ -146,9 +146,9 @@ def _bracket(body: str) -> str:
     negated = body[0] in "!^"
     members = ""
     for named, low, high in _IN_BRACKETS.findall(body[negated:]):
-        if named and named not in _CLASSES:
+        if named and named not in POSIX_CLASSES:
             return _NEVER
         members += (
-            _CLASSES[named] if named else re.escape(low) + (f"-{re.escape(high)}" if high > low else "")
+            POSIX_CLASSES[named] if named else re.escape(low) + (f"-{re.escape(high)}" if high > low else "")
         )
     return f"(?!/)[{'^' * negated}{members}]"

@@ -21,7 +21,7 @@ from melra_executors.dialling import connect, dial, resolve
 from melra_executors.failure import Failure
 from melra_executors.pipe import Pipe, SupervisorGone
 from melra_executors.publishing import LOOPBACKS, claim, is_a_jobs
-from melra_executors.tunnels import PATIENCE_SECONDS, Asked, linger, opening_of_tunnel, relay
+from melra_executors.tunnels import PATIENCE_SECONDS, Asked, linger, opening_of_tunnel, refusal_body, relay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -188,7 +188,7 @@ class _Proxy:
 
 def _answer_refusal(client: socket.socket, failure: Failure) -> None:
     status = "502 Bad Gateway" if failure.code == "destination_unreachable" else "403 Forbidden"
-    body = f"MELRA: {failure.code}: {failure.cause} {failure.fix}\n".encode()
+    body = refusal_body(failure)
     head = (
         f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
     )

@@ -10,28 +10,14 @@ from itertools import islice
 
 from melra_executors import text
 from melra_executors.failure import Failure
+from melra_executors.patterns import POSIX_CLASSES
 from melra_executors.ripgrep import MAX_FILE_BYTES, Match
 from melra_executors.tree import Tree
 
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?+\]?+(?>(?:\[:[a-z]+:\]|\\.|[^\]])*)\]")
 _NAMED_CLASS = re.compile(r"\[:([a-z]+):\]")
-_NAMED = {
-    "alnum": "0-9A-Za-z",
-    "alpha": "A-Za-z",
-    "ascii": r"\x00-\x7f",
-    "blank": r" \t",
-    "cntrl": r"\x00-\x1f\x7f",
-    "digit": "0-9",
-    "graph": "!-~",
-    "lower": "a-z",
-    "print": " -~",
-    "punct": r"!-/:-@\[-`{-~",
-    "space": r" \t-\r",
-    "upper": "A-Z",
-    "word": "0-9A-Za-z_",
-    "xdigit": "0-9A-Fa-f",
-}
+_NAMED = POSIX_CLASSES | {"ascii": r"\x00-\x7f", "word": "0-9A-Za-z_"}
 
 
 def invalid_pattern(why: str) -> Failure:

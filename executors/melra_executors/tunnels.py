@@ -89,6 +89,10 @@ def opening_of_tunnel(client: socket.socket, destination: Destination) -> bytes:
     )
 
 
+def refusal_body(failure: Failure) -> bytes:
+    return f"MELRA: {failure.code}: {failure.cause} {failure.fix}\n".encode()
+
+
 def linger(client: socket.socket) -> None:
     """Closing with some of a request unread would reset the connection before the answer is seen."""
     client.shutdown(socket.SHUT_WR)

@@ -45,20 +45,12 @@ install_clients_into() (
 )
 
 ensure_clients() {
-    local wanted staging
+    local wanted
     wanted=$(clients_wanted)
     if grep -qsxF "$wanted" "$CLIENTS/stamp"; then return; fi
 
     has_program npm || die "The tests need npm, to install the MCP clients that they drive."
     say "Installing Claude Code, Codex, Gemini CLI and OpenCode from npm into $CLIENTS (1.2 GB), with a Node.js 20 or newer"
-    mkdir -p "$CHECKOUT/.tools"
-    staging=$(mktemp -d "$CHECKOUT/.tools/staging.XXXXXX")
-    if ! install_clients_into "$staging"; then
-        rm -rf "$staging"
-        die "The clients could not be installed. They need x86-64 or arm64 with glibc. Check that npm can reach its registry, then try again."
-    fi
-    echo "$wanted" >"$staging/stamp"
-    chmod -R a+rX "$staging"
-    rm -rf "$CLIENTS"
-    mv "$staging" "$CLIENTS"
+    replace_stamped "$CLIENTS" "$wanted" install_clients_into \
+        "The clients could not be installed. They need x86-64 or arm64 with glibc. Check that npm can reach its registry, then try again."
 }

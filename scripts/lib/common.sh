@@ -24,3 +24,18 @@ has_program() { command -v "$1" >/dev/null; }
 
 # Debian leaves sbin off an ordinary user's PATH.
 with_sbin() { PATH="$PATH:/usr/sbin:/sbin" "$@"; }
+
+# FOLDER STAMP FILLER FAILURE: the folder is replaced only once FILLER has made a whole new one.
+replace_stamped() {
+    local staging
+    mkdir -p "$CHECKOUT/.tools"
+    staging=$(mktemp -d "$CHECKOUT/.tools/staging.XXXXXX")
+    if ! "$3" "$staging"; then
+        rm -rf "$staging"
+        die "$4"
+    fi
+    echo "$2" >"$staging/stamp"
+    chmod -R a+rX "$staging"
+    rm -rf "$1"
+    mv "$staging" "$1"
+}

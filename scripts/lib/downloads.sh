@@ -24,19 +24,11 @@ download_into() {
 }
 
 ensure_downloads() {
-    local wanted staging
+    local wanted
     wanted=$(downloads_wanted)
     if grep -qsxF "$wanted" "$DOWNLOADS/stamp"; then return; fi
 
     say "Downloading the wheels and the sdist that the tests install into $DOWNLOADS"
-    mkdir -p "$CHECKOUT/.tools"
-    staging=$(mktemp -d "$CHECKOUT/.tools/staging.XXXXXX")
-    if ! download_into "$staging"; then
-        rm -rf "$staging"
-        die "The downloads failed. Check that pip can reach PyPI, then try again."
-    fi
-    echo "$wanted" >"$staging/stamp"
-    chmod -R a+rX "$staging"
-    rm -rf "$DOWNLOADS"
-    mv "$staging" "$DOWNLOADS"
+    replace_stamped "$DOWNLOADS" "$wanted" download_into \
+        "The downloads failed. Check that pip can reach PyPI, then try again."
 }

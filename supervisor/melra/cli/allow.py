@@ -11,6 +11,7 @@ from melra.contract.errors import MelraError
 from melra.kernel.settings import allowed_hosts_path, load_allowed_hosts
 from melra.policy.hosts import destinations, surely_private
 from melra.policy.model import Policy
+from melra.store.home import make_workspace_folder
 
 
 def allow(*hosts: str, remove: bool = False) -> None:
@@ -38,8 +39,7 @@ def allow(*hosts: str, remove: bool = False) -> None:
 
 
 def _change(path: Path, named: set[str], *, remove: bool) -> list[str]:
-    for folder in reversed(path.parents[:3]):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+    make_workspace_folder(path.parent)
     with path.with_suffix(".lock").open("w") as lock:
         # Or an addition at the same moment could bring back a host that was just removed.
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -18,6 +18,7 @@ from melra.kernel.startup import open_kernel
 from melra.policy.model import Preset
 from melra.policy.schema import policy_schema
 from melra.policy.writing import create_policy
+from melra.store.home import make_workspace_folder
 
 policy = App(name="policy", help="Choose, find and try the policy.")
 policy.command(explain)
@@ -35,8 +36,7 @@ def init(preset: Preset = "coding", /) -> None:
     """
     settings = opening.settings()
     target = own_policy_path(settings.home, settings.workspace)
-    for folder in reversed(target.parents[:3]):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+    make_workspace_folder(target.parent)
     if not create_policy(target, preset):
         raise MelraError("policy_exists", f"{target} is there already.", "Edit it, or delete it first.")
     _print_path(target)

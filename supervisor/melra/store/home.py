@@ -15,6 +15,12 @@ def database_path(home: Path) -> Path:
     return home / "melra.sqlite"
 
 
+def make_workspace_folder(folder: Path) -> None:
+    """It, the home and the folder between them are for their owner alone."""
+    for each in (folder.parents[1], folder.parent, folder):
+        each.mkdir(0o700, parents=True, exist_ok=True)
+
+
 def workspace_folder(home: Path, workspace: Path) -> Path:
     """Holds one workspace's own policy and caches. The name is for people, and the digest tells it apart."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", workspace.name).strip("-")[:40] or "workspace"

@@ -67,12 +67,10 @@ class Call:
                 # It has no files, so there is nothing for Landlock to narrow.
                 self.sandbox = pool.report(sandbox) | ({"unenforced": []} if pool.backend.confines else {})
                 with trio.move_on_after(self.timeout_ms / 1000):
-                    await sandbox.channel.send(
-                        self._request(
-                            self.gateway.own_authority or all_authorities(surroundings.environment)
-                        ),
-                        self.content.encode(),
-                    )
+                    trusted = ""
+                    if self.url.secure:
+                        trusted = self.gateway.own_authority or all_authorities(surroundings.environment)
+                    await sandbox.channel.send(self._request(trusted), self.content.encode())
                     await sandbox.channel.found(_Connected)
                     leaving()
                     await sandbox.channel.send({"type": "go"})
@@ -100,7 +98,7 @@ class Call:
             "destination": str(self.url.destination),
             "host": self.url.destination.host,
             "secure": self.url.secure,
-            "authorities": authorities if self.url.secure else "",
+            "authorities": authorities,
             "method": self.method,
             "target": self.url.path + self.url.query,
             "maxBytes": self.max_bytes,
