@@ -43,7 +43,6 @@ def test_the_environment_can_ask_for_unsafe_local(site, value, unsafe):
     [
         ({"MELRA_UNHINGED": "maybe"}, "setting_invalid:MELRA_UNHINGED"),
         ({"MELRA_MODE": "enforsed"}, "deployment_mode_unknown"),
-        ({"MELRA_MODE": "enforced"}, "enforced_mode_unavailable"),
         ({"MELRA_MODE": "enforced", "MELRA_UNHINGED": "1"}, "enforced_mode_refuses_unsafe_local"),
         ({"MELRA_WORKSPACE": "/"}, "workspace_not_allowed"),
         ({"MELRA_WORKSPACE": "/no/such/folder"}, "workspace_not_found"),

@@ -12,6 +12,10 @@ from melra.contract.states import Event, Status, advance
 from melra.contract.times import stamp
 from melra.contract.wire import EffectClass, Record, Risk, Trait
 
+Mode = Literal["developer", "enforced"]
+# How a caller was seen to be confined.
+Boundary = Literal["none", "jail", "user", "container"]
+
 
 class Plan(Record):
     request: Request
@@ -59,9 +63,10 @@ class Approval(Record):
     approval_id: str
     task_id: str
     render_digest: str
-    channel: Literal["in_band", "out_of_band"]
+    channel: Literal["in_band", "out_of_band", "elicitation", "standing"]
     approver: str
     decided_at: str
+    standing_id: str | None = None
 
 
 class Hold(Record):
@@ -78,7 +83,9 @@ class Task(Record):
     workspace: str
     # The authenticated caller, as opposed to the identity that the request claims.
     owner: str
-    mode: Literal["developer"] = "developer"
+    mode: Mode = "developer"
+    # Left out for a caller that was not confined.
+    boundary: Boundary | None = None
     capability: str
     target: str
     request: JsonObject
@@ -110,6 +117,6 @@ class Task(Record):
     def present(self, *, with_phrase: bool) -> JsonObject:
         shown = self.to_json()
         del shown["revision"]
-        if with_phrase and self.approval:
+        if with_phrase and self.approval and self.mode == "developer":
             shown["approval"]["phrase"] = self.approval.phrase
         return shown

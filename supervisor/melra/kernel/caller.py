@@ -4,10 +4,15 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
+from melra.contract.task import Boundary
+
 
 @dataclass(frozen=True)
 class Caller:
     owner: str
+    boundary: Boundary = "none"
+    # Whether others may be served by the same supervisor, so that it is held to a share.
+    shares: bool = False
 
     @classmethod
     def local(cls) -> Self:

@@ -1,5 +1,6 @@
 """The policy in force. Its file is looked at before every decision, so an edit counts at once."""
 
+import logging
 import os
 from contextlib import nullcontext
 
@@ -13,7 +14,10 @@ from melra.kernel.layout import lay_out
 from melra.kernel.settings import UNHINGED_WARNING, Settings
 from melra.policy.model import Policy
 from melra.receipts.redaction import redact_text
+from melra.store.database import StoreUnavailable
 from melra.store.store import Records
+
+_log = logging.getLogger(__name__)
 
 _AS_WRITTEN = (
     *("version", "preset", "mode", "unhinged", "mutations", "approvals", "allowedCommands"),
@@ -22,8 +26,11 @@ _AS_WRITTEN = (
 
 
 class Governance:
-    def __init__(self, settings: Settings, surroundings: Surroundings) -> None:
+    def __init__(self, settings: Settings, surroundings: Surroundings, *, keeps_policy: bool) -> None:
         self._settings = settings
+        self._keeps_policy = keeps_policy or settings.mode == "enforced"
+        # Why the policy file, as it now is, is not the policy in force.
+        self.problem: MelraError | None = None
         self._surroundings = surroundings
         self._turn = trio.Lock()
         self._files = [os.fspath(path) for path in settings.policy_candidates]
@@ -35,14 +42,29 @@ class Governance:
     def policy(self) -> Policy:
         return self._settings.policy
 
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
     async def refresh(self) -> None:
-        """Raises while the file is broken: the old policy may allow what the operator meant to stop."""
-        if self._signature() != self._seen:
-            async with self._turn:
-                seen, settings = self._signature(), self._settings.reload()
+        """A broken file stops all work where a person is there to see that. A service keeps the old one."""
+        if self._signature() == self._seen:
+            return
+        async with self._turn:
+            if (seen := self._signature()) == self._seen:
+                return
+            try:
+                settings = self._settings.reload()
                 if settings.policy != self.policy or settings.policy_path != self._settings.policy_path:
                     await self._adopt(settings)
-                self._seen = seen
+                    _log.info("policy %s is now in force", self.digest[:12])
+                self.problem = None
+            except MelraError as error:
+                if not self._keeps_policy or isinstance(error, StoreUnavailable):
+                    raise
+                self.problem = error
+                _log.error("the policy was not reloaded, and the old one stays in force: %s", error)
+            self._seen = seen
 
     def _signature(self) -> object:
         found: list[object] = []
@@ -56,10 +78,10 @@ class Governance:
 
     async def _adopt(self, settings: Settings) -> None:
         old, new, surroundings = self._settings, settings.policy, self._surroundings
-        if (settings.workspace, new.sandbox.backend) != (old.workspace, old.policy.sandbox.backend):
+        if _fixed_at_start(settings) != _fixed_at_start(old):
             raise MelraError(
                 "policy_needs_restart",
-                "The policy now names another workspace or sandbox backend than the supervisor started with.",
+                "The policy now names another workspace, mode or backend than the supervisor started with.",
                 "Restart it, or change the policy back.",
             )
         same_layout = (new.sandbox, new.preset) == (old.policy.sandbox, old.policy.preset)
@@ -86,7 +108,12 @@ class Governance:
             "credentials": list(policy.credentials),
             "telemetry": "off",
             **({"unhingedWarning": UNHINGED_WARNING} if policy.unhinged else {}),
+            **({"reloadError": self.problem.code} if self.problem else {}),
         }
+
+
+def _fixed_at_start(settings: Settings) -> object:
+    return settings.workspace, settings.mode, settings.policy.sandbox.backend
 
 
 def record_policy(records: Records, settings: Settings) -> None:

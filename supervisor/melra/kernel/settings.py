@@ -1,12 +1,13 @@
 """Where a supervisor works and under what policy, from flags, the environment and the policy file."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from melra.contract.errors import MelraError
+from melra.contract.task import Mode
 from melra.egress.secrets import refuse_exposed
 from melra.policy.loading import load_policy
 from melra.policy.model import Policy
@@ -15,6 +16,8 @@ from melra.store.home import find_home, workspace_folder
 UNHINGED_WARNING = "--unsafe-local: no policy, no approvals and no sandbox. Commands can do all that you can."
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 _MODES = ("developer", "enforced")
+# An operator is not in the conversation, and takes longer to answer.
+_OPERATOR_TTL_MS = 30 * 60_000
 # A sandbox needs these for itself.
 _NOT_WORKSPACES = ("/", "/dev", "/etc", "/proc", "/run", "/sys", "/usr")
 
@@ -31,6 +34,10 @@ class Settings:
     # The files that could hold the policy, and a way to read them again.
     policy_candidates: tuple[Path, ...]
     reload: Callable[[], "Settings"]
+
+    @property
+    def mode(self) -> Mode:
+        return self.policy.mode
 
 
 def load_settings(
@@ -61,7 +68,8 @@ def load_settings(
         if credential.source.file:
             refuse_exposed(name, credential.source.file, [real])
     unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
-    _refuse_enforced([*modes, policy.mode], unsafe=unsafe)
+    if strictest_mode([*modes, policy.mode]) == "enforced":
+        policy = _enforced(policy, unsafe=unsafe)
     if unsafe:
         sandbox = policy.sandbox.model_copy(update={"backend": "none"})
         policy = policy.model_copy(update={"unhinged": True, "sandbox": sandbox})
@@ -105,24 +113,24 @@ def is_on(environment: Mapping[str, str], name: str) -> bool:
     return value in _ON
 
 
-def _refuse_enforced(modes: list[str | None], *, unsafe: bool) -> None:
+def strictest_mode(modes: Iterable[str | None]) -> Mode:
     chosen = {mode.strip().lower() for mode in modes if mode}
     if unknown := chosen.difference(_MODES):
         raise MelraError(
             "deployment_mode_unknown", f"{min(unknown)!r} is not a mode.", "Use `developer` or `enforced`."
         )
-    if "enforced" in chosen and unsafe:
+    return "enforced" if "enforced" in chosen else "developer"
+
+
+def _enforced(policy: Policy, *, unsafe: bool) -> Policy:
+    if unsafe or policy.sandbox.backend == "none":
         raise MelraError(
             "enforced_mode_refuses_unsafe_local",
-            "Enforced mode never runs unconfined.",
+            "Enforced mode never runs unconfined, as --unsafe-local and the backend `none` would.",
             "Drop one of the two.",
         )
-    if "enforced" in chosen:
-        raise MelraError(
-            "enforced_mode_unavailable",
-            "This release has no enforced mode, and will not pass developer mode off as one.",
-            "Use `developer`, and read in SECURITY.md what it does not stop.",
-        )
+    longer = {} if "approval_ttl_ms" in policy.model_fields_set else {"approval_ttl_ms": _OPERATOR_TTL_MS}
+    return policy.model_copy(update={"mode": "enforced", **longer})
 
 
 def _absolute(path: str, environment: Mapping[str, str]) -> Path:

@@ -37,11 +37,13 @@ async def open_kernel(
     *,
     warm: bool = False,
     rehearsal: bool = False,
+    keeps_policy: bool = False,
     kinds: Sequence[Callable[[Surroundings], Handler]] = HANDLERS,
 ) -> AsyncIterator[Kernel]:
     """`warm` keeps executors started ahead, for a process that will serve many requests.
 
-    A `rehearsal` only decides: it records nothing, and recovers nothing.
+    A `rehearsal` only decides: it records nothing, and recovers nothing. With `keeps_policy`, and always in
+    enforced mode, a policy file that breaks leaves the last good one in force.
     """
     layout = lay_out(settings)
     try:
@@ -67,7 +69,8 @@ async def open_kernel(
                     settings.environment,
                 )
                 handlers = {handler.kind: handler for handler in (kind(surroundings) for kind in kinds)}
-                async with _assembled(settings, surroundings, handlers, rehearsal=rehearsal) as kernel:
+                governance = Governance(settings, surroundings, keeps_policy=keeps_policy)
+                async with _assembled(governance, surroundings, handlers, rehearsal=rehearsal) as kernel:
                     yield kernel
                 background.cancel_scope.cancel()
     except BaseExceptionGroup as group:
@@ -76,10 +79,10 @@ async def open_kernel(
 
 @asynccontextmanager
 async def _assembled(
-    settings: Settings, surroundings: Surroundings, handlers: Mapping[str, Handler], *, rehearsal: bool
+    governance: Governance, surroundings: Surroundings, handlers: Mapping[str, Handler], *, rehearsal: bool
 ) -> AsyncIterator[Kernel]:
+    settings = governance.settings
     store, workspace = surroundings.store, str(settings.workspace)
-    governance = Governance(settings, surroundings)
     planner = Planner(surroundings, governance, handlers)
     retention = Retention(store, workspace, lambda: surroundings.policy.journal)
     settler = Settler(surroundings, retention)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from melra.contract.errors import MelraError
 from melra.contract.wire import DAY_MS, EffectClass, PathText, Trait, Wire
 from melra.policy import defaults
+from melra.policy.container import ContainerPolicy
 from melra.policy.hosts import destinations
 
 _GIB = 1 << 30
@@ -116,7 +117,8 @@ class Limits(Wire):
 
 
 class SandboxPolicy(Wire):
-    backend: Literal["bubblewrap", "none"] = "bubblewrap"
+    backend: Literal["bubblewrap", "container", "none"] = "bubblewrap"
+    container: ContainerPolicy | None = None
     read_only: Lines = []
     # These three are added to the defaults; `!pattern` takes one of those away.
     protected: Lines = []

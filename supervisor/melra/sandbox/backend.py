@@ -11,13 +11,14 @@ from melra.contract.errors import MelraError
 from melra.sandbox.profiles import Profile
 from melra.store.home import workspace_folder
 
-Kind = Literal["reader", "writer", "command", "proxy", "http"]
+Kind = Literal["reader", "writer", "command", "proxy", "http", "jail"]
 ENTRY: dict[Kind, str] = {
     "reader": "template",
     "writer": "template",
     "command": "command",
     "proxy": "proxy",
     "http": "fetching",
+    "jail": "jailer",
 }
 PRIVATE_HOME = "/run/home"
 
