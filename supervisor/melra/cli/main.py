@@ -25,9 +25,9 @@ app = App(
 )
 # Each is imported only when it is used.
 _GROUPS = {
-    "Setting up": ("setup", "init", "doctor", "policy", "serve", "demo", "completion"),
+    "Setting up": ("setup", "init", "doctor", "policy", "serve", "clients", "demo", "completion"),
     "Every day": ("status", "tasks", "watch", "inspect", "approve", "diff", "undo", "resolve", "run"),
-    "Receipts": ("verify", "export", "key", "prune"),
+    "Receipts": ("verify", "export", "key", "prune", "backup"),
 }
 _MODULES = [name for names in _GROUPS.values() for name in names]
 for _order, (_title, _names) in enumerate(_GROUPS.items()):
