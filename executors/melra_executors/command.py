@@ -50,6 +50,10 @@ def _serve(pipe: Pipe) -> None:
 
             line = Line(pipe, request)
             request = pipe.receive()[0] | {"line": line}
+        if "probe" in request:
+            from melra_executors.probing import attempt
+
+            request["instead"] = lambda: attempt(request["probe"])
         for path, text in request.get("files", {}).items():
             with open(path, "x") as file:
                 file.write(text)

@@ -71,6 +71,8 @@ def _become(setup: Message, request: Message, streams: tuple[int, int, int], rep
         for name, value in request["limits"].items():
             _lower(_RESOURCES[name], value)
         _lower(resource.RLIMIT_CORE, 0)
+        if instead := request.get("instead"):
+            instead()
         _exec(request["argv"], request["env"])
     except OSError as error:
         os.write(report, b"%d" % (error.errno or errno.EIO))

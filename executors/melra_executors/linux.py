@@ -18,7 +18,7 @@ PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS =
 
 _PR_CAPBSET_DROP = 24
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
-_CLONE_NEWNS = 0x20000
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MOUNT_ATTR_RDONLY = 1
 _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
@@ -42,8 +42,8 @@ def syscall(number: int, *arguments: int | bytes | None, path: str | None = None
     return _checked(_libc.syscall(*typed), path)
 
 
-def prctl(option: int, value: int) -> None:
-    _checked(_libc.prctl(option, *(ctypes.c_ulong(each) for each in (value, 0, 0, 0))))
+def prctl(option: int, value: int) -> int:
+    return _checked(_libc.prctl(option, *(ctypes.c_ulong(each) for each in (value, 0, 0, 0))))
 
 
 def open_beneath(root: int, path: str, flags: int) -> int:
@@ -104,6 +104,10 @@ def own_mount_namespace() -> None:
     _checked(_libc.unshare(_CLONE_NEWNS))
 
 
+def own_user_namespace() -> None:
+    _checked(_libc.unshare(_CLONE_NEWUSER))
+
+
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     paths = os.fsencode(source), os.fsencode(target)
     _checked(_libc.mount(*paths, kind.encode(), ctypes.c_ulong(flags), os.fsencode(options)), target)
@@ -131,6 +135,12 @@ def empty_bounding_set() -> None:
         capability += 1
     if capability == 0:
         _checked(-1)
+
+
+def has_capabilities() -> bool:
+    sets = ctypes.create_string_buffer(24)
+    _checked(_libc.capget(ctypes.create_string_buffer(words(_CAPABILITY_VERSION_3)), sets))
+    return any(sets.raw)
 
 
 def drop_capabilities() -> None:

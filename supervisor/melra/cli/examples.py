@@ -15,7 +15,12 @@ EXAMPLES = {
     "tasks": ("melra tasks --status awaiting_approval", "melra tasks --workspace . --limit 100"),
     "watch": ("melra watch", "melra watch --workspace . --json"),
     "inspect": ("melra inspect 3f2a", "melra inspect 3f2a --json"),
-    "approve": ("melra approve 3f2a", "melra approve 3f2a --deny"),
+    "approve": (
+        "melra approve",
+        "melra approve 3f2a --for 30m --target 'src/*'",
+        "melra approve 3f2a --deny",
+        "melra approve --revoke all",
+    ),
     "resolve": ("melra resolve 3f2a --applied",),
     "run": ("melra run --request request.json", "melra run --task 3f2a"),
     "diff": ("melra diff 3f2a", "melra diff --since 8h"),

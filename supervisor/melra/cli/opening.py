@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from melra.kernel.settings import Settings
 
 
-def settings(workspace: str | None = None) -> "Settings":
-    from melra.kernel.settings import UNHINGED_WARNING, load_settings
+def settings(workspace: str | None = None, at_least: str | None = None) -> "Settings":
+    """`at_least` is a mode, which flags, the environment and the policy can only make stricter."""
+    from melra.kernel.settings import UNHINGED_WARNING, load_settings, strictest_mode
 
     flags = shell.flags
-    loaded = load_settings(os.environ, mode=flags.mode, unsafe_local=flags.unsafe_local, workspace=workspace)
+    mode = strictest_mode([flags.mode, at_least])
+    loaded = load_settings(os.environ, mode=mode, unsafe_local=flags.unsafe_local, workspace=workspace)
     if loaded.policy.unhinged:
         shell.tell(f"melra: warning: {UNHINGED_WARNING}")
     elif loaded.policy.sandbox.backend == "none":

@@ -24,12 +24,13 @@ def exit_code(executed: Executed) -> int:
 
 async def run_asking(kernel: Kernel, task: Task, *, agreed: bool = False) -> Executed:
     """A task can need approval twice: to run, and then for protected changes. `agreed` answers both."""
-    operator, caller = Operator(kernel.store, opening.operator_name()), Caller(task.owner)
+    operator = Operator(kernel.store, opening.operator_name())
+    caller = Caller(task.owner, task.boundary or "none")
     while True:
         try:
             executed = await _until_terminated(kernel, task, caller)
         except MelraError as error:
-            if error.code != "approval_required":
+            if error.code not in ("approval_required", "approval_awaiting_operator"):
                 raise
             executed = await kernel.status(task.id, caller)
         if executed.task.status != Status.AWAITING_APPROVAL or not (agreed or shell.can_ask()):
@@ -37,7 +38,7 @@ async def run_asking(kernel: Kernel, task: Task, *, agreed: bool = False) -> Exe
         question = await operator.question(task.id)
         if not (agreed or ask(question)):
             return Executed(await operator.deny(question))
-        await operator.approve(question)
+        await operator.approve(question, seen=not agreed)
 
 
 async def _until_terminated(kernel: Kernel, task: Task, caller: Caller) -> Executed:

@@ -5,14 +5,13 @@ import io
 import json
 import os
 import sys
-import unicodedata
 from typing import NamedTuple
 
 from melra.contract.errors import MelraError
+from melra.contract.visible import escaped
+from melra.contract.visible import visible as visible
 
 STDIN = "/dev/stdin"
-# Controls, and the invisible characters that reorder or hide text.
-_UNSEEN = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"})
 # The longest line that a terminal passes on. It is read unbuffered, or a second line would wait in Python.
 _LINE_BYTES = 4096
 _ESCAPE = "melra.escape"
@@ -41,11 +40,7 @@ def prepare_streams() -> None:
 def _escape_unprintable(error: UnicodeError) -> tuple[str, int]:
     if not isinstance(error, UnicodeEncodeError):
         raise error
-    return _escaped(error.object[error.start : error.end]), error.end
-
-
-def _escaped(text: str) -> str:
-    return json.dumps(text)[1:-1]
+    return escaped(error.object[error.start : error.end]), error.end
 
 
 def for_a_person() -> bool:
@@ -54,14 +49,6 @@ def for_a_person() -> bool:
 
 def can_ask() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def visible(text: str, keep: str = "\n\t") -> str:
-    """Spell out whatever a terminal would obey or hide. The spelling is valid in a JSON string."""
-    return "".join(
-        _escaped(each) if each not in keep and unicodedata.category(each) in _UNSEEN else each
-        for each in text
-    )
 
 
 def as_printed(line: str) -> str:
@@ -85,12 +72,18 @@ def complain(error: MelraError) -> None:
 
 
 def confirm(question: str) -> bool:
+    return answer_to(f"{question} [y/N]") in ("y", "yes")
+
+
+def answer_to(question: str) -> str | None:
+    """None at the end of input."""
     import termios  # Not at the top: on Windows, `melra` must get as far as saying that it needs Linux.
 
     # What was typed before the question was shown is no answer to it.
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return os.read(sys.stdin.fileno(), _LINE_BYTES).strip().lower() in (b"y", b"yes")
+    print(f"{question} ", end="", file=sys.stderr, flush=True)
+    line = os.read(sys.stdin.fileno(), _LINE_BYTES)
+    return line.decode(errors="replace").strip().lower() if line else None
 
 
 def coloured(text: str, code: str | None) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from melra.cli import opening, shell
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
+from melra.contract.task import OPERATOR
 from melra.contract.times import moment, stamp
 from melra.kernel.caller import Caller
 from melra.store.store import Records, Store
@@ -29,13 +30,18 @@ def require_one(task: str | None, since: str | None, until: str | None) -> None:
 
 
 async def choose(store: Store, id_prefix: str | None, since: str | None, until: str | None) -> Chosen:
+    me = Caller.local().owner
+
     def of_task(records: Records) -> Chosen:
         task = records.tasks.starting_with(id_prefix or "")
-        return Chosen(span_of_task(store, records, task), task.workspace, task.owner, {"taskId": task.id})
+        owner = me if task.owner == me else OPERATOR
+        return Chosen(span_of_task(store, records, task), task.workspace, owner, {"taskId": task.id})
 
     def of_time(records: Records) -> Chosen:
-        workspace, owner = str(opening.settings().workspace), Caller.local().owner
+        workspace = str(opening.settings().workspace)
         times = {"since": moment(since or ""), "until": moment(until) if until else stamp()}
+        mine, everyones = (records.journal.landed_between(workspace, each, **times) for each in (me, None))
+        owner = me if len(mine) == len(everyones) else OPERATOR
         return Chosen(span_between(store, records, workspace, owner, **times), workspace, owner, times)
 
     return await store.read(of_task if id_prefix else of_time)

@@ -15,6 +15,10 @@ from melra.contract.wire import EffectClass, Record, Risk, Trait
 Mode = Literal["developer", "enforced"]
 # How a caller was seen to be confined.
 Boundary = Literal["none", "jail", "user", "container"]
+# In place of a digest, for a file that does not exist.
+ABSENT = "absent"
+# The owner of a task by which the command line undoes what others did. No transport gives it to a caller.
+OPERATOR = "operator"
 
 
 class Plan(Record):
@@ -67,6 +71,8 @@ class Approval(Record):
     approver: str
     decided_at: str
     standing_id: str | None = None
+    # What the file held in the diff that the approver saw.
+    base_sha256: str | None = None
 
 
 class Hold(Record):

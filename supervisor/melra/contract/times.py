@@ -17,12 +17,19 @@ def stamp(moment: datetime | None = None) -> str:
     return (moment or now()).astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def span(text: str) -> timedelta | None:
+    """Such as `8h` or `1h30m`."""
+    if not _SPAN.fullmatch(spelt := text.strip().lower()):
+        return None
+    seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+) ?(\w)", spelt))
+    return timedelta(seconds=min(seconds, timedelta.max.days * _SECONDS["d"]))
+
+
 def moment(text: str) -> str:
     """The stamp of a date, of a time, or of so long ago, such as `8h`. With no zone it is UTC."""
     try:
-        if _SPAN.fullmatch(span := text.strip().lower()):
-            parts = re.findall(r"(\d+) ?(\w)", span)
-            return stamp(now() - timedelta(seconds=sum(int(count) * _SECONDS[unit] for count, unit in parts)))
+        if (ago := span(text)) is not None:
+            return stamp(now() - ago)
         parsed = datetime.fromisoformat(text.strip())
         return stamp(parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC))
     except (ValueError, OverflowError):

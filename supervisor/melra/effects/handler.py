@@ -104,6 +104,8 @@ class Attempt:
     checkpoint: Callable[["Attempt"], Awaitable[None]]
     # For an effect that took long, before it takes the landing lock. Raises if policy has turned against it.
     reconsider: Callable[[], Awaitable[None]]
+    # What the file held in the diff that the approver saw.
+    shown_base: str | None = None
     sandbox: JsonObject | None = None
     # Whether the world may have changed in a way that no change set holds.
     escaped: bool = False

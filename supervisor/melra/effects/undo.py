@@ -13,6 +13,7 @@ from melra.contract.errors import MelraError
 from melra.contract.evidence import ResultEquals
 from melra.contract.operations import HistoryOperation
 from melra.contract.request import Request
+from melra.contract.task import OPERATOR
 from melra.contract.times import moment, now, stamp
 from melra.contract.wire import Sha256, Wire
 from melra.effects.handler import Attempt, Surroundings, operation_as, with_default_evidence
@@ -105,7 +106,7 @@ class UndoHandler:
             if operation.since and operation.until:
                 return span_between(store, records, workspace, owner, operation.since, operation.until)
             task = records.tasks.get((operation.task_id or "").lower())
-            if (task.workspace, task.owner) != (workspace, owner):
+            if task.workspace != workspace or owner not in (task.owner, OPERATOR):
                 raise not_found(task.id)
             return span_of_task(store, records, task)
 

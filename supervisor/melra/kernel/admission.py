@@ -12,6 +12,7 @@ from melra.contract.states import Event, Status
 from melra.contract.task import Advice, Approval, Plan, Task
 from melra.contract.times import now, stamp
 from melra.kernel.approvals import Answer, challenge, require_approval
+from melra.kernel.caller import Caller
 from melra.kernel.governance import Governance
 from melra.kernel.outcomes import (
     Executed,
@@ -40,9 +41,16 @@ class Admission:
         self._governance = governance
         self._planner = planner
 
-    async def admit(self, task: Task, plan: Plan, answer: Answer | None, owner: str) -> Run | Executed:
+    async def admit(self, task: Task, plan: Plan, answer: Answer | None, caller: Caller) -> Run | Executed:
         """Raises `Superseded` if the task has moved on since it was read."""
         proposal = await self._proposal_now(task, plan)
+        # Or a receipt could claim one mode, and its effect have run under the other.
+        if task.mode != (mode := self._governance.policy.mode):
+            raise MelraError(
+                "task_mode_mismatch",
+                f"The task was planned in {task.mode} mode, and this supervisor is in {mode} mode.",
+                "Execute it where it was planned, or plan it again.",
+            )
 
         def start(records: Records) -> Run | Verdict:
             verdict = self._planner.decide(records, proposal, now(), task.id)
@@ -54,8 +62,16 @@ class Admission:
                 return Verdict(denied, Advice.of(twin))
             approval = None
             if task.status == Status.AWAITING_APPROVAL:
-                approval = require_approval(records, task, plan, self._governance.policy, answer, owner)
-            return self._record_intent(records, task, plan, verdict, approval)
+                approval = require_approval(
+                    records, task, plan, self._governance.policy, answer, caller.owner
+                )
+            # The receipt claims a boundary only if the caller was behind it both times.
+            seen = (
+                task
+                if task.boundary in (None, caller.boundary)
+                else task.model_copy(update={"boundary": None})
+            )
+            return self._record_intent(records, seen, plan, verdict, approval)
 
         # Intent must be on disk before the world can change. A new change set is journalled durably
         # before any of it lands, and that commit takes this one with it.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
+from melra.contract.standing import Standing
 from melra.contract.task import Approval, Challenge, Hold, Plan, Task
 from melra.contract.times import now, stamp
 from melra.contract.wire import DAY_MS
@@ -14,6 +15,15 @@ from melra.policy.model import Policy
 from melra.store.store import Records
 
 CONTRACT_VERSION = "2025-11-25"
+DENIED = MelraError("approval_denied", "The operator said no.", "Do not ask for the same again.")
+CHANGED_SINCE_SHOWN = MelraError(
+    "approval_render_mismatch", "The task changed after it was shown.", "Look at it again."
+)
+IN_BAND_REFUSED = MelraError(
+    "approval_in_band_refused",
+    "In enforced mode only the operator approves, and never through the agent. Nothing ran.",
+    "Send no approval. Once the operator has decided, the same call without one goes through.",
+)
 
 
 class Answer(NamedTuple):
@@ -79,14 +89,32 @@ def operator_decision(records: Records, task: Task, asked: Challenge) -> JsonObj
     return next((each for each in decisions if each.get("approvalId") == asked.approval_id), None)
 
 
+def standing_for(records: Records, task: Task, plan: Plan | None = None) -> Standing | None:
+    if not (in_force := records.standing.in_force((task.workspace, task.owner))):
+        return None
+    plan = plan or records.tasks.plan(task)
+    return next((terms for terms, _ in in_force if terms.covers(task, plan)), None)
+
+
+def is_cleared(records: Records, task: Task) -> bool:
+    """Whether a task that awaits approval has had its answer."""
+    return bool(
+        task.approval and (operator_decision(records, task, task.approval) or standing_for(records, task))
+    )
+
+
 def require_approval(
     records: Records, task: Task, plan: Plan, policy: Policy, answer: Answer | None, owner: str
 ) -> Approval:
     """A wrong answer raises, and does not spend the challenge."""
     asked, shown = open_challenge(task, plan), render_digest(task, plan)
+    enforced = "enforced" in (task.mode, policy.mode)
+    if answer and enforced:
+        raise MelraError.of(IN_BAND_REFUSED)
     if answer:
         _check_answer(asked, answer)
     decision = operator_decision(records, task, asked)
+    require_unexpired(_end_of(asked, decision, policy))
     if decision and decision["decision"] == "approve":
         if decision["renderDigest"] != shown:
             raise MelraError(
@@ -94,20 +122,32 @@ def require_approval(
                 "What the operator approved is not what would now run, so nothing ran.",
                 "Plan the request again.",
             )
-        require_unexpired(_end_of(asked, decision, policy))
-        how = {name: decision[name] for name in ("channel", "approver", "decidedAt")}
-    elif answer and not decision:
-        require_unexpired(asked.expires_at)
+        how = {name: decision.get(name) for name in ("channel", "approver", "decidedAt", "baseSha256")}
+    elif not decision and answer:
         how = {"channel": "in_band", "approver": owner, "decidedAt": stamp()}
+    elif not decision and (terms := standing_for(records, task, plan)):
+        records.standing.use(terms.id)
+        how = {"channel": "standing", "approver": terms.approver, "decidedAt": terms.decided_at}
+        how["standingId"] = terms.id
     else:
-        require_unexpired(asked.expires_at)
-        raise MelraError(
-            "approval_required",
-            "The task needs approval, and has none.",
-            f"If a person agrees, pass the plan's `approval`, or they can run `melra approve {task.id[:8]}`.",
-        )
+        raise _unanswered(task, enforced=enforced)
     return Approval.model_validate(
         {"approvalId": asked.approval_id, "taskId": task.id, "renderDigest": shown, **how}
+    )
+
+
+def _unanswered(task: Task, *, enforced: bool) -> MelraError:
+    command = f"`melra approve {task.id[:8]}`"
+    if enforced:
+        return MelraError(
+            "approval_awaiting_operator",
+            "The operator has not decided on the task yet, so nothing ran.",
+            f"Tell the user to run {command} in another terminal. Call again with `waitMs` to wait for that.",
+        )
+    return MelraError(
+        "approval_required",
+        "The task needs approval, and has none.",
+        f"If a person agrees, pass the plan's `approval`, or they can run {command}.",
     )
 
 

@@ -4,6 +4,7 @@ execute → record the change set → decide on it → apply → verify → reco
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
@@ -39,21 +40,25 @@ class Execution:
         self._handlers = handlers
         self._planner = planner
         self._settler = settler
-        self._breaker = Breaker(surroundings.policy.circuit_breaker)
+        # One for each owner, so that no caller can open a circuit on another.
+        self._breakers = defaultdict[str, Breaker](lambda: Breaker(surroundings.policy.circuit_breaker))
 
     async def carry_out(self, run: Run) -> Executed:
         if run.task.hold:
             return await self._settler.apply_held(run)
         async with AsyncExitStack() as resources:
             task, checkpoint = run.task, partial(self._settler.checkpoint, run)
+            approval = task.approved_by
             attempt = Attempt(
                 task.id,
                 task.owner,
                 run.plan,
-                task.approved_by is not None,
+                # A standing approval has shown nobody this task's paths.
+                approval is not None and approval.channel != "standing",
                 resources,
                 checkpoint,
                 partial(self._reconsider, run),
+                shown_base=approval.base_sha256 if approval else None,
             )
             failure = await self._perform(run, attempt)
             progress = attempt.progress()
@@ -87,9 +92,10 @@ class Execution:
     async def _perform(self, run: Run, attempt: Attempt) -> tuple[Event, MelraError] | None:
         """Run the effect within its budget. Returns how it ended, unless it ended well."""
         effect, budget = run.plan.effect, run.plan.request.budget
-        self._breaker.settings = self._surroundings.policy.circuit_breaker
+        breaker = self._breakers[run.task.owner]
+        breaker.settings = self._surroundings.policy.circuit_breaker
         try:
-            self._breaker.require_closed(effect)
+            breaker.require_closed(effect)
         except MelraError as refusal:
             return Event.FAILED, refusal
         run.scope.deadline = trio.current_time() + budget.max_duration_ms / 1000
@@ -104,15 +110,15 @@ class Execution:
                 return Event.CANCELLED, error
             # What a program does once it has started says nothing of whether it can be started.
             if attempt.output is not None or isinstance(error, Stopped):
-                self._breaker.ran(effect)
+                breaker.ran(effect)
             elif not isinstance(error, StoreUnavailable):
-                self._breaker.failed(effect, self._sign_of_mending(effect, error))
+                breaker.failed(effect, self._sign_of_mending(effect, error))
             return Event.FAILED, error
         finally:
             if attempt.output is not None:
                 attempt.output["execution"] = {"attempts": run.attempts, "retried": run.attempts > 1}
         if not run.scope.cancelled_caught:
-            self._breaker.ran(effect)
+            breaker.ran(effect)
             return None
         if run.cancelled:
             return Event.CANCELLED, CANCELLED

@@ -1,6 +1,7 @@
 """The kernel's face. Every door builds a task and comes through here; there is no second path."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 
 import trio
 
@@ -9,25 +10,28 @@ from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.contract.states import ACTIVE, PENDING, Status
 from melra.contract.task import Plan, Task
-from melra.contract.times import now
+from melra.contract.times import now, stamp
 from melra.kernel import custom
 from melra.kernel.admission import Admission
-from melra.kernel.approvals import Answer, contract
+from melra.kernel.approvals import IN_BAND_REFUSED, Answer, contract, is_cleared
 from melra.kernel.caller import Caller
 from melra.kernel.execution import Execution
 from melra.kernel.governance import Governance
+from melra.kernel.notifying import Notifier
 from melra.kernel.outcomes import Executed, output_without_changes, withdraw
 from melra.kernel.planning import Planner
 from melra.kernel.recovery import Recovery
 from melra.kernel.run import Run
 from melra.kernel.runs import Runs
 from melra.kernel.settling import diff_of
+from melra.kernel.shares import MAX_RUNNING, no_room_to_run
 from melra.store.store import Records, Store
 from melra.store.tasks import Superseded, not_found
 from melra.workspace.journal import find_set
 
 _PLANS_REMEMBERED = 32
 _POLL_SECONDS = 0.05
+_DECISION_POLL_SECONDS = 0.2
 _RECOVERY_WAIT_SECONDS = 20.0
 
 
@@ -42,6 +46,7 @@ class Kernel:
         execution: Execution,
         recovery: Recovery,
         runs: Runs,
+        notifier: Notifier,
     ) -> None:
         self.store = store
         self.governance = governance
@@ -51,6 +56,8 @@ class Kernel:
         self._execution = execution
         self._recovery = recovery
         self._runs = runs
+        self._notifier = notifier
+        self._shares: defaultdict[str, trio.Semaphore] = defaultdict(lambda: trio.Semaphore(MAX_RUNNING))
         # A plan never changes, and most are executed at once.
         self._plans: OrderedDict[str, Plan] = OrderedDict()
         self._just_planned: Task | None = None
@@ -65,20 +72,36 @@ class Kernel:
         }
 
     async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
-        task, plan = await self._planner.plan(request, caller.owner)
+        task, plan = await self._planner.plan(request, caller)
         self._plans[task.id] = plan
         self._just_planned = task if task.status == Status.PLANNED else None
         if len(self._plans) > _PLANS_REMEMBERED:
             self._plans.popitem(last=False)
+        if self.governance.policy.notify_command and await self.needs_a_person(task):
+            self._notifier.tell(task)
         return task, plan
+
+    async def needs_a_person(self, task: Task) -> bool:
+        """Not once the operator has decided on it, or while a standing approval covers it."""
+        if task.status != Status.AWAITING_APPROVAL:
+            return False
+        return not await self.store.read(lambda records: is_cleared(records, task))
+
+    async def await_decision(self, task_id: str, caller: Caller, wait_seconds: float) -> Task:
+        """Returns once nobody need be waited for, the challenge has ended, or the time is up."""
+        deadline = trio.current_time() + wait_seconds
+        while True:
+            task = await self.current(task_id, caller)
+            is_open = task.approval and task.approval.expires_at > stamp()
+            if trio.current_time() >= deadline or not (is_open and await self.needs_a_person(task)):
+                return task
+            await trio.sleep_until(min(deadline, trio.current_time() + _DECISION_POLL_SECONDS))
 
     async def rehearse(self, request: Request, caller: Caller) -> JsonObject:
         """What `plan` would decide, with nothing recorded."""
         proposal = await self._planner.propose(request, caller.owner)
         verdict = await self.store.read(lambda records: self._planner.decide(records, proposal, now()))
-        task = self._planner.new_task(
-            Plan(request=proposal.request, effect=proposal.effect), verdict, caller.owner
-        )
+        task = self._planner.new_task(Plan(request=proposal.request, effect=proposal.effect), verdict, caller)
         shown = task.present(with_phrase=True)
         optional = {
             "challenge": shown.get("approval"),
@@ -95,6 +118,9 @@ class Kernel:
         self, task_id: str, caller: Caller, answer: Answer | None = None, wait_seconds: float = float("inf")
     ) -> Executed:
         """Work that outlasts the wait goes on, and comes back as `running`."""
+        if answer and self.governance.policy.mode == "enforced":
+            raise MelraError.of(IN_BAND_REFUSED)
+        deadline = trio.current_time() + wait_seconds
         while True:
             # It need not be read again: if it has moved on, recording intent finds that out.
             task, self._just_planned = self._just_planned, None
@@ -113,13 +139,40 @@ class Kernel:
                 if task.status == Status.RECOVERY_REQUIRED:
                     await self.governance.refresh()
                     return await self._recovery.reconcile(task, plan)
-                admitted = await self._admission.admit(task, plan, answer, caller.owner)
+                admitted = await self._admit(task, plan, answer, caller, deadline)
             except Superseded:
                 continue
             if isinstance(admitted, Executed):
+                self._notifier.tell(admitted.task)
                 return admitted
             self._runs.start(admitted, self._execution.carry_out)
-            return await self._await(admitted, wait_seconds)
+            return await self._await(admitted, max(0, deadline - trio.current_time()))
+
+    async def _admit(
+        self, task: Task, plan: Plan, answer: Answer | None, caller: Caller, deadline: float
+    ) -> Run | Executed:
+        give_back, admitted = await self._take_place(caller, deadline), None
+        try:
+            admitted = await self._admission.admit(task, plan, answer, caller)
+        finally:
+            if isinstance(admitted, Run):
+                admitted.on_end = give_back
+            else:
+                give_back()
+        return admitted
+
+    async def _take_place(self, caller: Caller, deadline: float) -> Callable[[], None]:
+        if not caller.shares:
+            return lambda: None
+        share = self._shares[caller.owner]
+        try:
+            share.acquire_nowait()
+        except trio.WouldBlock:
+            with trio.move_on_at(deadline) as waiting:
+                await share.acquire()
+            if waiting.cancelled_caught:
+                raise no_room_to_run() from None
+        return share.release
 
     async def _await(self, run: Run, wait_seconds: float) -> Executed:
         run.waiting += 1

@@ -1,15 +1,23 @@
 """What an operator does. The operator is whoever can write the home; each decision is signed."""
 
+import uuid
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal, NamedTuple
+
+import trio
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem
+from melra.contract.standing import Standing, likeness
 from melra.contract.states import Event, Status
 from melra.contract.task import Plan, Task
-from melra.contract.times import stamp
+from melra.contract.times import now, stamp
 from melra.kernel import approvals
 from melra.kernel.outcomes import Executed, Outcome, record_settlement, withdraw
+from melra.kernel.previews import preview
+from melra.receipts.redaction import redact
 from melra.store.store import Records, Store
 from melra.workspace.diffs import render_diff
 from melra.workspace.journal import find_set
@@ -23,44 +31,133 @@ class Question:
     contract: JsonObject
     render_digest: str
     diff: str | None
+    # What the file held when its diff was made.
+    base: str | None = None
+
+
+class Lasting(NamedTuple):
+    """How far a yes goes beyond its own task."""
+
+    duration: timedelta
+    times: int | None
+    target: str | None
 
 
 class Operator:
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(
+        self, store: Store, name: str, channel: Literal["out_of_band", "elicitation"] = "out_of_band"
+    ) -> None:
         self._store = store
         self._name = name
+        self._channel = channel
+
+    async def inbox(self) -> list[Task]:
+        """The tasks of every workspace and agent that wait for a decision, oldest first."""
+
+        def waiting(records: Records) -> list[Task]:
+            return [task for task in records.tasks.challenged() if not approvals.is_cleared(records, task)]
+
+        return await self._store.read(waiting)
 
     async def question(self, id_prefix: str, *, to_deny: bool = False) -> Question:
         task = await self._store.read(lambda records: records.tasks.starting_with(id_prefix))
         plan = await self._store.read(lambda records: _waiting(records, task, to_deny))
-        found = await self._store.read(lambda records: find_set(self._store, records, task.id))
-        diff = (await render_diff(found[1]))[0] if found else None
-        return Question(task, approvals.contract(task, plan), approvals.render_digest(task, plan), diff)
+        diff = base = None
+        if found := await self._store.read(lambda records: find_set(self._store, records, task.id)):
+            diff, _ = await render_diff(found[1])
+        elif foreseen := await trio.to_thread.run_sync(preview, task.workspace, plan):
+            diff, base = foreseen
+        return Question(task, approvals.contract(task, plan), approvals.render_digest(task, plan), diff, base)
 
-    async def approve(self, question: Question) -> JsonObject:
-        """Records the decision and runs nothing: the next `execute` needs no phrase."""
-        return await self._store.write(lambda records: self._decide(records, question, "approve")[1])
+    async def approve(
+        self, question: Question, lasting: Lasting | None = None, *, seen: bool = True
+    ) -> JsonObject:
+        """Records the decision and runs nothing: the next `execute` needs no phrase.
 
-    async def deny(self, question: Question) -> Task:
-        def record(records: Records) -> Task:
-            task, _ = self._decide(records, question, "deny")
-            denied = MelraError("approval_denied", "The operator said no.", "Do not ask for the same again.")
-            return withdraw(records, task, denied)
+        If the diff was `seen`, the approval holds only while the file is as that diff had it.
+        """
+
+        def record(records: Records) -> JsonObject:
+            task, plan, about = _still_asked(records, question, to_deny=False)
+            if seen and question.base:
+                about["baseSha256"] = question.base
+            if lasting:
+                terms = self._terms(task, plan, lasting)
+                records.standing.add(terms)
+                about["standing"] = redact(terms.present(1))[0]
+            return self._sign(records, task, "approve", about)
 
         return await self._store.write(record)
 
-    def _decide(self, records: Records, question: Question, decision: str) -> tuple[Task, JsonObject]:
-        task = records.tasks.get(question.task.id)
-        plan = _waiting(records, task, decision == "deny")
-        asked = approvals.open_challenge(task, plan)
-        if approvals.render_digest(task, plan) != question.render_digest:
+    async def deny(self, question: Question) -> Task:
+        def record(records: Records) -> Task:
+            task, _, about = _still_asked(records, question, to_deny=True)
+            self._sign(records, task, "deny", about)
+            return withdraw(records, task, approvals.DENIED)
+
+        return await self._store.write(record)
+
+    async def require_standable(self, question: Question, lasting: Lasting) -> None:
+        task = question.task
+        self._terms(task, await self._store.read(lambda records: records.tasks.plan(task)), lasting)
+
+    def _terms(self, task: Task, plan: Plan, lasting: Lasting) -> Standing:
+        terms = Standing(
+            id=str(uuid.uuid4()),
+            task_id=task.id,
+            workspace=task.workspace,
+            owner=task.owner,
+            mode=task.mode,
+            boundary=task.boundary,
+            effect=plan.effect,
+            likeness=likeness(plan),
+            target=lasting.target,
+            expires_at=stamp(now() + lasting.duration),
+            times=lasting.times,
+            approver=self._name,
+            decided_at=stamp(),
+        )
+        if task.hold:
             raise MelraError(
-                "approval_render_mismatch", "The task changed after it was shown.", "Look at it again."
+                "standing_approval_not_for_held_changes",
+                "Each held change set is another diff, so a yes to one cannot stand for the next.",
+                "Approve it without --for and --times.",
             )
-        if decision == "approve":
-            approvals.require_unexpired(asked.expires_at)
-        about = {"approvalId": asked.approval_id, "renderDigest": question.render_digest}
-        return task, self._sign(records, task, decision, about)
+        if not terms.covers(task, plan):
+            raise MelraError(
+                "standing_approval_target_mismatch",
+                f"{lasting.target!r} does not match this task's own target, {plan.effect.target!r}.",
+                "Write a glob that does. `*` matches any run of characters.",
+            )
+        return terms
+
+    async def standing(self) -> list[JsonObject]:
+        found = await self._store.read(lambda records: records.standing.in_force())
+        return [redact(terms.present(uses))[0] for terms, uses in found]
+
+    async def revoke(self, id_prefix: str) -> list[str]:
+        """End one standing approval, or `all`. Tasks that have started go on."""
+        prefix = id_prefix.strip().lower()
+
+        def record(records: Records) -> list[str]:
+            found = [
+                terms
+                for terms, _ in records.standing.in_force()
+                if prefix == "all" or (prefix and terms.id.startswith(prefix))
+            ]
+            if prefix != "all" and len(found) != 1:
+                raise MelraError(
+                    f"standing_approval_{'ambiguous' if found else 'not_found'}",
+                    f"{len(found)} standing approvals in force have an id that starts with {prefix[:64]!r}.",
+                    "`melra approve --list` shows them.",
+                )
+            for terms in found:
+                records.standing.end(terms.id)
+                revoked = {"decision": "revoke", "standingId": terms.id, **self._who()}
+                records.chain.add("decision", terms.workspace, terms.owner, revoked)
+            return [terms.id for terms in found]
+
+        return await self._store.write(record)
 
     async def resolve(self, task_id: str, *, applied: bool) -> Executed:
         def record(records: Records) -> Executed:
@@ -86,10 +183,23 @@ class Operator:
 
         return await self._store.write(record)
 
+    def _who(self) -> JsonObject:
+        return {"channel": self._channel, "approver": self._name, "decidedAt": stamp()}
+
     def _sign(self, records: Records, task: Task, decision: str, about: JsonObject) -> JsonObject:
-        who = {"channel": "out_of_band", "approver": self._name, "decidedAt": stamp()}
-        fields = {"taskId": task.id, "decision": decision, **about, **who}
+        fields = {"taskId": task.id, "decision": decision, **about, **self._who()}
         return records.chain.add("decision", task.workspace, task.owner, fields)
+
+
+def _still_asked(records: Records, question: Question, *, to_deny: bool) -> tuple[Task, Plan, JsonObject]:
+    task = records.tasks.get(question.task.id)
+    plan = _waiting(records, task, to_deny)
+    asked = approvals.open_challenge(task, plan)
+    if approvals.render_digest(task, plan) != question.render_digest:
+        raise MelraError.of(approvals.CHANGED_SINCE_SHOWN)
+    if not to_deny:
+        approvals.require_unexpired(asked.expires_at)
+    return task, plan, {"approvalId": asked.approval_id, "renderDigest": question.render_digest}
 
 
 def _waiting(records: Records, task: Task, to_deny: bool) -> Plan:

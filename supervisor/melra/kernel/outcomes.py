@@ -1,6 +1,7 @@
 """Record how a task ended: its status, a signed receipt and a certificate, in one transaction."""
 
 import json
+import logging
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from melra.kernel.evidence import own_word
 from melra.receipts.redaction import REDACTED_FIELD, redact, redact_text
 from melra.store.store import Records
 from melra.workspace.changeset import ChangeSet
+
+_log = logging.getLogger(__name__)
 
 # A quarter of what a chain entry may hold, since redaction can lengthen a path.
 MAX_LISTED_BYTES = 16 << 20
@@ -58,6 +61,13 @@ class Executed:
         parts = {"output": self.output, "receipt": self.receipt, "certificate": self.certificate}
         found = {name: part for name, part in parts.items() if part is not None}
         return {"task": self.task.present(with_phrase=with_phrase), **found, **(self.diff or {})}
+
+
+def log_outcome(task: Task) -> None:
+    if _log.isEnabledFor(logging.INFO):
+        fields = {"taskId": task.id, "owner": task.owner, "capability": task.capability}
+        fields |= {"status": task.status.value, **({"error": task.error} if task.error else {})}
+        _log.info("task %s is %s", task.id[:8], task.status.value, extra={"fields": fields})
 
 
 def storable_advice(advice: Advice | None) -> Advice | None:
@@ -131,8 +141,7 @@ def _receipt(task: Task, plan: Plan, outcome: Outcome, evidence: list[EvidenceIt
         "effect": effect.effect,
         "executionGuarantee": plan.guarantee,
         "mode": task.mode,
-        # No caller is confined in developer mode.
-        "boundary": "none",
+        "boundary": task.boundary or "none",
         "policyDecision": decision,
         "policyDigest": task.policy_digest,
         "target": effect.target,

@@ -9,15 +9,17 @@ from melra.contract.canonical import digest
 from melra.contract.errors import MelraError
 from melra.contract.evidence import Custom, FilePredicate
 from melra.contract.request import Request
-from melra.contract.states import Status
+from melra.contract.states import PENDING, Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import now, stamp
 from melra.effects.handler import Handler, Surroundings
 from melra.effects.http.confirming import reach_of_checks
 from melra.kernel import custom
 from melra.kernel.approvals import challenge, has_lapsed
+from melra.kernel.caller import Caller
 from melra.kernel.governance import Governance
 from melra.kernel.outcomes import storable_advice, storable_decision
+from melra.kernel.shares import require_room_to_plan
 from melra.policy.decide import Proposal, Verdict, decide
 from melra.receipts.redaction import redact, redact_text
 from melra.store.store import Records
@@ -80,20 +82,23 @@ class Planner:
         proposal = Proposal(plan.request, plan.effect, (plan.effect.target,), undoable=True)
         return await self._store.read(lambda records: self.decide(records, proposal, now(), task.id))
 
-    async def plan(self, request: Request, owner: str) -> tuple[Task, Plan]:
+    async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
+        owner = caller.owner
         proposal = await self.propose(request, owner)
         if self._governance.policy.capabilities:
             verdict = await self._store.read(lambda records: self.decide(records, proposal, now()))
         else:
             verdict = decide(self._governance.policy, proposal, {}, now())
         plan = Plan(request=proposal.request, effect=proposal.effect)
-        task = self.new_task(plan, verdict, owner)
+        task = self.new_task(plan, verdict, caller)
         key = request.idempotency_key
         idempotency = Idempotency(digest(key), digest(request.to_json())) if key else None
 
         def record(records: Records) -> tuple[Task, Plan]:
             if idempotency and (earlier := self._earlier(records, owner, idempotency)):
                 return self._replayed(records, earlier)
+            if caller.shares and task.status in PENDING:
+                require_room_to_plan(records, task)
             records.tasks.add(task, plan, idempotency)
             if task.status == Status.POLICY_BLOCKED:
                 self.record_denial(records, task, plan)
@@ -102,13 +107,15 @@ class Planner:
         # A plan that is lost with the power has done nothing. A denial is an entry of the chain.
         return await self._store.write(record, durable=task.status == Status.POLICY_BLOCKED)
 
-    def new_task(self, plan: Plan, verdict: Verdict, owner: str) -> Task:
+    def new_task(self, plan: Plan, verdict: Verdict, caller: Caller) -> Task:
         task_id, created = str(uuid.uuid4()), stamp()
         asks = verdict.decision.outcome == "confirm"
         return Task(
             id=task_id,
             workspace=self._workspace,
-            owner=owner,
+            owner=caller.owner,
+            mode=self._governance.policy.mode,
+            boundary=None if caller.boundary == "none" else caller.boundary,
             capability=plan.effect.capability,
             target=redact_text(plan.effect.target),
             request=redact(plan.request.to_json())[0],

@@ -1,5 +1,6 @@
 """A task that this process holds the lease on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import trio
@@ -36,6 +37,8 @@ class Run:
     # The result, or why there is none to give yet.
     answer: Executed | MelraError | None = None
     answered: trio.Event = field(default_factory=trio.Event)
+    # Gives back its place in its owner's share.
+    on_end: Callable[[], None] = lambda: None
 
     def cancel(self) -> None:
         self.cancelled = True

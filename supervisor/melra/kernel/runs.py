@@ -7,7 +7,8 @@ from contextlib import suppress
 import trio
 
 from melra.contract.errors import MelraError
-from melra.kernel.outcomes import Executed
+from melra.kernel.notifying import Notifier
+from melra.kernel.outcomes import Executed, log_outcome
 from melra.kernel.recovery import Recovery
 from melra.kernel.run import Run
 from melra.store.database import StoreUnavailable
@@ -25,7 +26,15 @@ Steps = Callable[[Run], Awaitable[Executed]]
 
 
 class Runs:
-    def __init__(self, store: Store, recovery: Recovery, retention: Retention, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        store: Store,
+        recovery: Recovery,
+        retention: Retention,
+        notifier: Notifier,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._notifier = notifier
         self._store = store
         self._recovery = recovery
         self._retention = retention
@@ -43,7 +52,7 @@ class Runs:
     async def _drive(self, run: Run, steps: Steps) -> None:
         with trio.CancelScope(shield=True):
             try:
-                run.give(await steps(run))
+                run.give(executed := await steps(run))
             except Exception as error:
                 if not isinstance(error, MelraError):
                     _log.exception("task %s met a fault in MELRA", run.task.id)
@@ -54,6 +63,10 @@ class Runs:
                 run.give(error)
             else:
                 self._forget(run)
+                self._notifier.tell(executed.task)
+                log_outcome(executed.task)
+            finally:
+                run.on_end()
 
     async def _release(self, run: Run) -> None:
         with suppress(MelraError):

@@ -9,12 +9,14 @@ from pathlib import Path
 from melra.contract.errors import MelraError
 from melra.contract.task import Mode
 from melra.egress.secrets import refuse_exposed
+from melra.kernel.exposure import Asset, own_code, refuse_agents_command, refuse_reachable
 from melra.policy.loading import load_policy
 from melra.policy.model import Policy
-from melra.store.home import find_home, workspace_folder
+from melra.sandbox.bwrap_program import leads_through
+from melra.store.home import database_path, find_home, workspace_folder
 
 UNHINGED_WARNING = "--unsafe-local: no policy, no approvals and no sandbox. Commands can do all that you can."
-_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+_ON, _OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 _MODES = ("developer", "enforced")
 # An operator is not in the conversation, and takes longer to answer.
 _OPERATOR_TTL_MS = 30 * 60_000
@@ -38,6 +40,28 @@ class Settings:
     @property
     def mode(self) -> Mode:
         return self.policy.mode
+
+    @property
+    def path_outside_workspace(self) -> str:
+        folders = filter(os.path.isabs, self.environment.get("PATH", os.defpath).split(os.pathsep))
+        return os.pathsep.join(each for each in folders if not leads_through(f"{each}/.any", self.workspace))
+
+    @property
+    def assets(self) -> list[tuple[Asset, str]]:
+        """What the supervisor obeys or keeps secret, each as it is spelt."""
+        home = os.path.expanduser(self.environment.get("MELRA_HOME") or "~/.melra")
+        return [("data", home), *self.assets_in_files]
+
+    @property
+    def assets_in_files(self) -> list[tuple[Asset, str]]:
+        sources = (credential.source.file for credential in self.policy.credentials.values())
+        secrets = [self.home / "keys", self.home / "payload.key", database_path(self.home)]
+        groups: dict[Asset, Iterable[object]] = {
+            "data": [*secrets, *(os.path.expanduser(each) for each in sources if each)],
+            "policy": self.policy_candidates,
+            "code": own_code(),
+        }
+        return [(asset, str(path)) for asset, paths in groups.items() for path in paths]
 
 
 def load_settings(
@@ -76,9 +100,14 @@ def load_settings(
     # The current folder is not looked at again, since it may have been replaced.
     fixed = None if from_policy and not (workspace or environment.get("MELRA_WORKSPACE")) else str(spelt)
     reload = partial(load_settings, environment, mode=mode, unsafe_local=unsafe_local, workspace=fixed)
-    return Settings(
+    settings = Settings(
         home, real, aliases, policy, policy_path if has_file else None, environment, candidates, reload
     )
+    if policy.notify_command:
+        refuse_agents_command(policy.notify_command, settings.path_outside_workspace, real)
+    if settings.mode == "enforced":
+        refuse_reachable([real], settings.assets)
+    return settings
 
 
 def home_policy(environment: Mapping[str, str]) -> tuple[Policy, Path, bool]:
@@ -106,8 +135,8 @@ def own_policy_path(home: Path, workspace: Path) -> Path:
     return workspace_folder(home, workspace) / "policy.json"
 
 
-def is_on(environment: Mapping[str, str], name: str) -> bool:
-    value = environment.get(name, "").strip().lower()
+def is_on(environment: Mapping[str, str], name: str, *, unset: bool = False) -> bool:
+    value = environment.get(name, "").strip().lower() or str(int(unset))
     if value not in _ON + _OFF:
         raise MelraError(f"setting_invalid:{name}", f"{name} is {value!r}.", "Set it to 1 or 0.")
     return value in _ON

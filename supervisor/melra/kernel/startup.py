@@ -12,10 +12,13 @@ from melra.effects.registry import HANDLERS
 from melra.effects.terminal.jobs import close_abandoned_jobs
 from melra.kernel.admission import Admission
 from melra.kernel.execution import Execution
+from melra.kernel.exposure import refuse_hard_links, refuse_reachable
 from melra.kernel.governance import Governance, record_policy
 from melra.kernel.kernel import Kernel
 from melra.kernel.layout import lay_out
+from melra.kernel.notifying import Notifier
 from melra.kernel.planning import Planner
+from melra.kernel.proof import prove_boundary
 from melra.kernel.recovery import Recovery
 from melra.kernel.runs import Runs
 from melra.kernel.settings import Settings
@@ -46,6 +49,11 @@ async def open_kernel(
     enforced mode, a policy file that breaks leaves the last good one in force.
     """
     layout = lay_out(settings)
+    proves = settings.mode == "enforced" and not rehearsal
+    if proves:
+        roots = [settings.workspace, *([layout.site.linked.folder] if layout.site.linked else [])]
+        refuse_reachable(roots, settings.assets)
+        refuse_hard_links(roots, settings.assets_in_files)
     try:
         async with (
             open_store(settings.home, settings.environment, create=True) as store,
@@ -68,6 +76,8 @@ async def open_kernel(
                     WorkspaceLock(workspace_folder(settings.home, settings.workspace)),
                     settings.environment,
                 )
+                if proves:
+                    await prove_boundary(surroundings)
                 handlers = {handler.kind: handler for handler in (kind(surroundings) for kind in kinds)}
                 governance = Governance(settings, surroundings, keeps_policy=keeps_policy)
                 async with _assembled(governance, surroundings, handlers, rehearsal=rehearsal) as kernel:
@@ -92,7 +102,8 @@ async def _assembled(
         Execution(surroundings, handlers, planner, settler),
     )
     async with trio.open_nursery() as nursery:
-        runs = Runs(store, recovery, retention, nursery)
+        notifier = Notifier(governance, surroundings.background)
+        runs = Runs(store, recovery, retention, notifier, nursery)
         try:
             if not rehearsal:
                 await store.write(partial(_record_start, settings))
@@ -103,7 +114,9 @@ async def _assembled(
                 with suppress(MelraError):
                     await retention.apply_if_due()
                 nursery.start_soon(runs.watch)
-            yield Kernel(store, workspace, governance, planner, admission, execution, recovery, runs)
+            yield Kernel(
+                store, workspace, governance, planner, admission, execution, recovery, runs, notifier
+            )
         finally:
             # Runs are shielded from this cancel: each stops its effect, and records how it ended.
             settler.closing = True

@@ -30,6 +30,8 @@ class Proposal:
     obstacle: MelraError | None = None
     # Whether all that it changes, scratch folders aside, goes through the journal.
     undoable: bool = False
+    # Whether it is a command that only reads, and names a path outside the workspace.
+    reads_outside: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ def _why_ask(policy: Policy, proposal: Proposal) -> str | None:
     if proposal.effect.footprint.reveal:
         return "hidden_path_revealed"
     effect = proposal.effect
+    if (policy.mode, policy.preset) == ("enforced", "careful") and proposal.reads_outside:
+        return "read_outside_workspace"
     if effect.mutates and policy.mutations == "confirm":
         return "explicit_approval_required"
     if hosts.unlisted(policy.allowed_domains, _reached(effect, "hosts")):

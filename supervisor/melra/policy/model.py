@@ -152,6 +152,7 @@ class Policy(Wire):
     denied_traits: list[Trait] = []
     capabilities: Annotated[list[Grant], Field(max_length=200), AfterValidator(_distinct_ids)] = []
     approval_ttl_ms: Annotated[int, Field(ge=1, le=30 * DAY_MS)] = 300_000
+    notify_command: Annotated[list[Line], Field(min_length=1, max_length=100)] | None = None
     max_file_bytes: Annotated[int, Field(ge=1, le=256 << 20)] = 10 << 20
     circuit_breaker: CircuitBreaker = CircuitBreaker()
     allowed_domains: Annotated[Lines, AfterValidator(_domains)] = ["*"]

@@ -22,6 +22,8 @@ _DESCRIPTIONS = {
     "deniedTraits": "Deny commands that are known to do these things.",
     "capabilities": "Grants. If there are any, whatever none of them covers is denied.",
     "approvalTtlMs": "How long a challenge can be answered.",
+    "notifyCommand": "A program and its arguments, run when a task needs a person. It gets the event as JSON "
+    "on stdin, and an argument `{summary}` becomes one line about it.",
     "maxFileBytes": "The most that one read returns, or that one write or edit leaves.",
     "circuitBreaker": "Stop trying a target after so many failures in a row. A threshold of 0 turns it off.",
     "allowedDomains": "Hosts, with their subdomains, or groups such as `@pypi`. Under `careful` no other "

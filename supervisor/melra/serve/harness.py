@@ -7,6 +7,7 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
 from melra.contract.operations import (
     Arguments,
     Command,
@@ -28,11 +29,13 @@ from melra.contract.operations import (
     TimeoutMs,
 )
 from melra.contract.request import parse_request
-from melra.contract.states import ACTIVE, Status
+from melra.contract.states import ACTIVE, PENDING, Status
+from melra.contract.validation import validate
 from melra.contract.wire import PathText, Sha256, Uuid, Wire
-from melra.kernel.approvals import Answer
+from melra.kernel.approvals import DENIED, IN_BAND_REFUSED, Answer
 from melra.kernel.outcomes import Executed
-from melra.serve.tool import DEFAULT_WAIT_MS, Session, Tool, WaitMs
+from melra.serve.approving import see_through
+from melra.serve.tool import DEFAULT_WAIT_MS, INVALID_ARGUMENTS, Session, Tool, WaitMs
 
 # The most that a result adds to its payload. `melra_task_status` has whatever is cut to fit.
 MAX_ADDED_BYTES = 399
@@ -142,13 +145,18 @@ class _Http(_Waits):
     timeout_ms: TimeoutMs | None = None
 
 
-class _Undo(_Waits):
+class _OfTask(_Waits):
     task_id: Uuid
 
 
-class _Approve(_Waits):
-    task_id: Uuid
+class _Approve(_OfTask):
     phrase: Annotated[str, Field(min_length=1, max_length=200)]
+
+
+def _without_a_phrase(arguments: object) -> Wire:
+    if isinstance(arguments, dict) and "phrase" in arguments:
+        raise MelraError.of(IN_BAND_REFUSED)
+    return validate(_OfTask, arguments, code=INVALID_ARGUMENTS)
 
 
 def _operation(
@@ -161,21 +169,34 @@ def _operation(
         request = parse_request(
             {"goal": f"{kind} {action}", "operation": operation, "requiredEvidence": list(evidence)}
         )
-        task, plan = await session.kernel.plan(request, session.caller)
-        if task.status != Status.PLANNED:
-            # The caller of an HTTP request has not named these, and must be able to tell the user.
-            used = plan.effect.footprint.credentials if task.status == Status.AWAITING_APPROVAL else None
-            return _result(Executed(task)) | ({"credentials": used} if used else {})
-        return _result(await session.kernel.execute(task.id, session.caller, None, arguments.wait_ms / 1000))
+        kernel, caller = session.kernel, session.caller
+        if session.reply:
+            task = await kernel.current(session.reply.question.task.id, caller)
+            plan = await kernel.plan_of(task)
+        else:
+            task, plan = await kernel.plan(request, caller)
+        executed = Executed(task)
+        if task.status in PENDING:
+            patient = "wait_ms" in arguments.model_fields_set
+            executed = await see_through(session, task, arguments.wait_ms / 1000, patient=patient)
+        # The caller of an HTTP request has not named these, and must be able to tell the user.
+        asks = executed.task.status == Status.AWAITING_APPROVAL and not executed.task.hold
+        used = plan.effect.footprint.credentials if asks else None
+        return _result(executed) | ({"credentials": used} if used else {})
 
     return call
 
 
-async def _approve(session: Session, asked: _Approve) -> JsonObject:
-    kernel, caller = session.kernel, session.caller
-    if (await kernel.current(asked.task_id, caller)).status != Status.AWAITING_APPROVAL:
+async def _approve(session: Session, asked: _Approve | _OfTask) -> JsonObject:
+    kernel, caller, wait_seconds = session.kernel, session.caller, asked.wait_ms / 1000
+    task = await kernel.current(asked.task_id, caller)
+    if task.status != Status.AWAITING_APPROVAL:
+        if task.mode == "enforced" and task.error == DENIED.code:
+            return _result(Executed(task))
         return {"status": "blocked", "taskId": asked.task_id, "reason": "no_approval_pending"}
-    return _result(await kernel.execute(asked.task_id, caller, Answer(asked.phrase), asked.wait_ms / 1000))
+    if isinstance(asked, _Approve):
+        return _result(await kernel.execute(task.id, caller, Answer(asked.phrase), wait_seconds))
+    return _result(await see_through(session, task, wait_seconds, patient=True, insists=True))
 
 
 def _result(executed: Executed) -> JsonObject:
@@ -193,6 +214,9 @@ def _result(executed: Executed) -> JsonObject:
             "expiresAt": task.approval.expires_at,
             "next": "Ask the user. If they agree, call `approve` with this taskId and phrase.",
         }
+        if task.mode == "enforced":
+            ask = f"Ask the user to run `melra approve {task.id[:8]}`. Call `approve` now: it waits for that."
+            result |= {"phrase": None, "next": ask}
         if task.hold:
             result |= {"reason": task.hold.reason, "paths": task.hold.paths, **(executed.diff or {})}
     elif task.status in ACTIVE:
@@ -311,7 +335,7 @@ HARNESS_TOOLS = (
     Tool(
         "undo",
         "Take back what one task did to the workspace. It refuses if that would destroy later changes.",
-        _Undo,
+        _OfTask,
         _operation("history", "undo"),
         "destroys",
     ),
@@ -323,4 +347,14 @@ HARNESS_TOOLS = (
         "destroys",
         open_world=True,
     ),
+)
+# Takes the place of `approve` in enforced mode.
+AWAIT_OPERATOR = Tool(
+    "approve",
+    "Wait for the operator to decide on a task, then run it if they agree. You cannot approve it yourself.",
+    _OfTask,
+    _approve,
+    "destroys",
+    _without_a_phrase,
+    open_world=True,
 )

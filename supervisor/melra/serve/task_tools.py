@@ -2,14 +2,18 @@
 
 from typing import Annotated, Self
 
+import trio
 from pydantic import Field, model_validator
 
 import melra
 from melra.contract.canonical import JsonObject
 from melra.contract.request import Request, parse_request
+from melra.contract.states import Status
+from melra.contract.task import Task
 from melra.contract.wire import Uuid, Wire
 from melra.kernel.approvals import CONTRACT_VERSION, Answer
 from melra.kernel.kernel import present_plan
+from melra.serve.approving import see_through
 from melra.serve.tool import DEFAULT_WAIT_MS, Session, Tool, WaitMs
 
 
@@ -58,19 +62,34 @@ async def _capabilities(session: Session, _: _Nothing) -> JsonObject:
 
 
 async def _plan(session: Session, request: Request) -> JsonObject:
-    return present_plan(*await session.kernel.plan(request, session.caller))
+    task, plan = await session.kernel.plan(request, session.caller)
+    return present_plan(task, plan) | await _whether_approved(session, task)
 
 
 async def _execute(session: Session, asked: _Execute) -> JsonObject:
+    kernel, caller, wait_seconds = session.kernel, session.caller, asked.wait_ms / 1000
     answer = Answer(asked.approval.phrase, asked.approval.approval_id) if asked.approval else None
-    return (
-        await session.kernel.execute(asked.task_id, session.caller, answer, asked.wait_ms / 1000)
-    ).present()
+    # The contract has a plain call refused at once, so only one that asks to wait waits for the operator.
+    patient = "wait_ms" in asked.model_fields_set
+    if answer or not (patient or session.eliciting):
+        return (await kernel.execute(asked.task_id, caller, answer, wait_seconds)).present()
+    task = await kernel.current(session.reply.question.task.id if session.reply else asked.task_id, caller)
+    return (await see_through(session, task, wait_seconds, patient=patient, insists=True)).present()
 
 
 async def _status(session: Session, asked: _Status) -> JsonObject:
-    shown = (await session.kernel.status(asked.task_id, session.caller, asked.wait_ms / 1000)).present()
-    return {**shown.pop("task"), **shown}
+    kernel, caller, wait_seconds = session.kernel, session.caller, asked.wait_ms / 1000
+    deadline = trio.current_time() + wait_seconds
+    if wait_seconds and kernel.governance.policy.mode == "enforced":
+        await kernel.await_decision(asked.task_id, caller, wait_seconds)
+    executed = await kernel.status(asked.task_id, caller, max(0, deadline - trio.current_time()))
+    shown = executed.present()
+    return {**shown.pop("task"), **shown, **await _whether_approved(session, executed.task)}
+
+
+async def _whether_approved(session: Session, task: Task) -> JsonObject:
+    approved = task.status == Status.AWAITING_APPROVAL and not await session.kernel.needs_a_person(task)
+    return {"approved": True} if approved else {}
 
 
 async def _cancel(session: Session, asked: _OfTask) -> JsonObject:

@@ -13,6 +13,7 @@ from melra.contract.validation import decode_stringified, validate
 from melra.contract.wire import DAY_MS, Wire
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
+from melra.serve.eliciting import Eliciting, Reply
 
 INVALID_ARGUMENTS = "request_invalid"
 # Most clients give up on a call after 60 s.
@@ -25,6 +26,10 @@ class Session:
     kernel: Kernel
     caller: Caller
     tool_names: list[str]
+    # If this call's client can put a question to its user.
+    eliciting: Eliciting | None = None
+    # If this call is the return of one that put a question.
+    reply: Reply | None = None
 
 
 @dataclass(frozen=True)

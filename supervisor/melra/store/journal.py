@@ -57,11 +57,11 @@ class JournalRows:
         found = self._sql(sql, (task_id,)).fetchone()
         return found and Row(*found)
 
-    def landed_between(self, workspace: str, owner: str, since: str, until: str) -> list[Row]:
+    def landed_between(self, workspace: str, owner: str | None, since: str, until: str) -> list[Row]:
+        """With no owner, everyone's."""
         rows = self._sql(
-            "SELECT task_id, state, wrote_directly FROM change_sets"
-            " WHERE workspace = ? AND since >= ? AND since <= ? AND owner = ? AND state <> 'held'"
-            " ORDER BY since",
+            "SELECT task_id, state, wrote_directly FROM change_sets WHERE workspace = ? AND since >= ?"
+            " AND since <= ? AND owner = coalesce(?, owner) AND state <> 'held' ORDER BY since",
             (workspace, since, until, owner),
         )
         return [Row(*row) for row in rows]

@@ -14,6 +14,7 @@ from melra.store.database import Connection
 from melra.store.holder import Holder
 
 LEASE_TIME = timedelta(seconds=30)
+_NO_PROCESS = Holder("", "", 0, 0, 0)
 
 
 class Lease(NamedTuple):
@@ -54,11 +55,21 @@ class Leases:
     def acquire(self, resource: str, workspace: str, owner: str) -> Lease | None:
         if self.is_held(resource):
             return None
+        return self._replace(resource, workspace, owner, self._me, stamp(now() + LEASE_TIME))
+
+    def grant(self, resource: str, workspace: str, owner: str, until: str) -> Lease:
+        """A lease that belongs to its owner and to no process."""
+        return self._replace(resource, workspace, owner, _NO_PROCESS, until)
+
+    def revoke(self, resource: str) -> None:
         self._sql("DELETE FROM leases WHERE resource = ?", (resource,))
+
+    def _replace(self, resource: str, workspace: str, owner: str, holder: Holder, until: str) -> Lease:
+        self.revoke(resource)
         [(fence,)] = self._sql(
             "INSERT INTO leases (resource, workspace, owner, host, boot_id, pid_namespace, pid, start_time,"
             " expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING fence",
-            (resource, workspace, owner, *self._me, stamp(now() + LEASE_TIME)),
+            (resource, workspace, owner, *holder, until),
         )
         return Lease(resource, fence)
 

@@ -8,8 +8,9 @@ from pydantic import ValidationError
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
-from melra.contract.states import Status
+from melra.contract.states import PENDING, Status
 from melra.contract.task import Plan, Task
+from melra.contract.times import stamp
 from melra.store.database import Connection, damaged
 from melra.store.keys import Sealer
 
@@ -92,6 +93,21 @@ class Tasks:
     def ids_in(self, statuses: Collection[Status], workspace: str) -> list[str]:
         sql = "SELECT id FROM tasks WHERE status = ? AND workspace = ? ORDER BY created_at"
         return [row[0] for status in statuses for row in self._sql(sql, (status.value, workspace))]
+
+    def challenged(self) -> list[Task]:
+        """Every workspace's tasks whose challenge is still open, oldest first."""
+        sql = (
+            f"SELECT {_TASK} FROM tasks WHERE status = ?"
+            " AND json_extract(document, '$.approval.expiresAt') > ? ORDER BY updated_at"
+        )
+        return list(map(_parsed, self._sql(sql, (Status.AWAITING_APPROVAL.value, stamp()))))
+
+    def count_pending(self, workspace: str, owner: str, since: str) -> int:
+        sql = (
+            "SELECT count(*) FROM tasks WHERE status IN (?, ?) AND workspace = ? AND created_at > ?"
+            " AND owner = ?"
+        )
+        return int(self._sql(sql, (*map(str, PENDING), workspace, since, owner)).fetchone()[0])
 
     def without_their_receipt(self) -> str | None:
         """A task that cites a receipt which the chain lacks, if there is one."""

@@ -87,6 +87,12 @@ async def _section(source: Source, change: Change, is_protected: bool) -> str:
     return header + names + await trio.to_thread.run_sync(_hunks, _lines(old), _lines(new))
 
 
+def diff_of_contents(path: str, old: bytes | None, new: bytes) -> str:
+    """For a change that has not been staged. `old` is None where there is no file yet."""
+    names = f"--- {'/dev/null' if old is None else quoted(f'a/{path}')}\n+++ {quoted(f'b/{path}')}\n"
+    return names + ("" if (old or b"") == new else _hunks(_lines(old or b""), _lines(new)))
+
+
 async def _content(source: Source, entry: Entry | None, max_bytes: int) -> bytes | None:
     if entry is None or not entry.sha256:
         return b""

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from melra.contract.errors import MelraError
-from melra.contract.task import Task
+from melra.contract.task import OPERATOR, Task
 from melra.store.journal import Row
 from melra.store.store import Records, Store
 from melra.workspace.changeset import ChangeSet
@@ -56,7 +56,8 @@ def span_of_task(store: Store, records: Records, task: Task) -> Span:
 
 
 def span_between(store: Store, records: Records, workspace: str, owner: str, since: str, until: str) -> Span:
-    return _of_rows(store, records, records.journal.landed_between(workspace, owner, since, until))
+    whose = None if owner == OPERATOR else owner
+    return _of_rows(store, records, records.journal.landed_between(workspace, whose, since, until))
 
 
 def _of_rows(store: Store, records: Records, rows: Sequence[Row]) -> Span:

@@ -5,7 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
 from melra.contract.operations import FileOperation
+from melra.contract.task import ABSENT
 from melra.contract.wire import Wire
 from melra.effects.files.planning import content_of
 from melra.effects.handler import Attempt, Surroundings
@@ -57,6 +59,14 @@ async def stage_mutation(surroundings: Surroundings, attempt: Attempt, operation
     if action in ("write", "edit"):
         if not changes or (after := changes[-1].after) is None:
             raise executor.channel.garbage("a change set without the file")
+        before = changes[-1].before
+        if attempt.shown_base not in (None, before.sha256 if before else ABSENT):
+            attempt.staged = None
+            raise MelraError(
+                "approval_render_mismatch",
+                "The file has changed since its diff was shown and approved, so it was left alone.",
+                "Read it, and plan the change again.",
+            )
         output |= {
             "written" if action == "write" else "edited": True,
             "size": after.size,

@@ -1,6 +1,7 @@
 """This supervisor's jobs. Each is under a lease, and its end is an entry of the chain."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 
 import trio
@@ -18,6 +19,7 @@ from melra.store.leases import LEASE_TIME, Lease, LeaseLost
 from melra.store.store import Records
 from melra.workspace.grafting import keep_caches
 
+# For each owner.
 MAX_RUNNING = 16
 MAX_REMEMBERED = 64
 _PREFIX = "job:"
@@ -37,7 +39,7 @@ class Jobs:
         self._store = surroundings.store
         self._workspace = surroundings.paths.root
         self._jobs: dict[str, Job] = {}
-        self._running = 0
+        self._running: Counter[str] = Counter()
 
     def find(self, job_id: str | None, owner: str) -> Job:
         job = self._jobs.get((job_id or "").lower())
@@ -50,7 +52,7 @@ class Jobs:
         return job
 
     def lack_of_room(self, owner: str) -> MelraError | None:
-        if self._running < MAX_RUNNING:
+        if self._running[owner] < MAX_RUNNING:
             return None
         fix = f"Stop one of them.{self._listed(owner)}"
         return MelraError("terminal_too_many_jobs", f"{MAX_RUNNING} jobs are running.", fix)
@@ -85,7 +87,7 @@ class Jobs:
         if refusal := self.lack_of_room(attempt.owner):
             task_status.started(refusal)
             return
-        self._running += 1
+        self._running[attempt.owner] += 1
         lease = job = None
         try:
             # Or a cancellation could leave a lease that nobody knows of.
@@ -117,7 +119,7 @@ class Jobs:
             if job is None:
                 task_status.started(error)
         finally:
-            self._running -= 1
+            self._running[attempt.owner] -= 1
             with trio.CancelScope(shield=True):
                 await self._record_end(lease, job)
 

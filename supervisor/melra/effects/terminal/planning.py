@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from melra.contract.effect import Effect, Footprint
 from melra.contract.errors import MelraError
@@ -65,7 +66,18 @@ async def propose_command(
         footprint=footprint,
     )
     request = request if is_job else _with_time_to_run(request, operation.timeout_ms or 0)
-    return Proposal(request, effect, (effect.target,), obstacle, undoable=not footprint.direct)
+    outside = reads and not obstacle and _names_outside(surroundings, operation)
+    return Proposal(request, effect, (effect.target,), obstacle, not footprint.direct, outside)
+
+
+def _names_outside(surroundings: Surroundings, operation: TerminalOperation) -> bool:
+    """By its spelling. Whatever else a command finds outside is only what the sandbox shows."""
+    named = (each.partition("=")[2] if each.startswith("-") else each for each in operation.args)
+    if not (suspects := [each for each in named if each.startswith("/") or ".." in each.split("/")]):
+        return False
+    site, folder = surroundings.pool.site, working_folder(surroundings, operation)
+    paths = (Path(os.path.normpath(os.path.join(folder, each))) for each in suspects)
+    return not all(any(map(path.is_relative_to, (site.workspace, *site.aliases))) for path in paths)
 
 
 def is_true(field: str) -> Predicate:

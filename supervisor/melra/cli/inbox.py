@@ -1,0 +1,137 @@
+"""The operator's inbox: what every agent waits for, and the standing approvals."""
+
+import os
+from datetime import timedelta
+
+import trio
+
+from melra.cli import opening, questions, shell, tables
+from melra.contract.errors import MelraError
+from melra.contract.task import Task
+from melra.kernel.operator import Lasting, Operator, Question
+from melra.store.home import database_path, find_home
+
+_LOOK_SECONDS = 0.3
+# A second Enter, meant for the last question, must not answer the next.
+_READING_SECONDS = 0.3
+_FOR_A_WHILE = Lasting(timedelta(minutes=30), None, None)
+_ALIKE = {
+    "file": "the same path, with any content",
+    "terminal": "the same command, with the same arguments",
+    "http": "the same method, URL and headers, with any body",
+}
+
+
+def require_mode_of(task: Task) -> None:
+    """A jail sets enforced mode itself, so its operator has no setting to carry to another terminal."""
+    needs_it = task.mode == "enforced" and task.boundary != "jail"
+    if needs_it and opening.settings(task.workspace).mode != "enforced":
+        raise MelraError(
+            "approval_needs_enforced_mode",
+            "The task is an enforced supervisor's, and this command is in developer mode.",
+            "Run `melra --mode enforced approve`, or set `mode` in the policy.",
+        )
+
+
+def in_words(question: Question, lasting: Lasting) -> str:
+    alike = _ALIKE.get(question.contract["operation"]["kind"], "the same request")
+    what = f"any target that matches {lasting.target!r}" if lasting.target else alike
+    count = f", {lasting.times} times in all" if lasting.times else ""
+    return f"for {lasting.duration}{count}: this agent's {question.task.capability} on {what}"
+
+
+async def attend() -> int:
+    has_store = database_path(find_home(os.environ)).exists
+    if not (shell.can_ask() and shell.for_a_person()):
+        waiting = await _waiting() if has_store() else []
+        shell.print_json({"tasks": [task.present(with_phrase=False) for task in waiting]})
+        return 0
+    shell.tell("This is the inbox of every agent. Ctrl-C ends it.")
+    while not has_store():  # noqa: ASYNC110  # Another process makes it.
+        await trio.sleep(_LOOK_SECONDS)
+    async with opening.existing_store() as store:
+        await _ask_until_quit(Operator(store, opening.operator_name()))
+    return 0
+
+
+async def _waiting() -> list[Task]:
+    async with opening.existing_store() as store:
+        return await Operator(store, opening.operator_name()).inbox()
+
+
+async def _ask_until_quit(operator: Operator) -> None:
+    passed: set[str] = set()
+    turns: dict[tuple[str, str], float] = {}
+    is_idle = False
+    while True:
+        waiting = [each for each in await operator.inbox() if _challenge_of(each) not in passed]
+        if not waiting:
+            if not is_idle:
+                shell.tell("Waiting for the next task.")
+            is_idle = True
+            await trio.sleep(_LOOK_SECONDS)
+            continue
+        # Agents take turns, so that one with many tasks does not bury another's.
+        task, is_idle = min(waiting, key=lambda each: turns.get((each.workspace, each.owner), 0)), False
+        turns[task.workspace, task.owner] = trio.current_time()
+        passed.add(_challenge_of(task))
+        try:
+            if not await _ask_about(operator, task, len(waiting) - 1):
+                return
+        except MelraError as error:
+            shell.tell(f"Task {task.id[:8]} was not decided.")
+            shell.complain(error)
+
+
+def _challenge_of(task: Task) -> str:
+    return task.approval.approval_id if task.approval else task.id
+
+
+async def _ask_about(operator: Operator, task: Task, others: int) -> bool:
+    """False if the person has had enough."""
+    require_mode_of(task)
+    question = await operator.question(task.id)
+    shell.tell("\n" + f" {others} more waiting ".center(40, "=") * bool(others))
+    questions.show(question)
+    await trio.sleep(_READING_SECONDS)
+    lasting = "" if question.task.hold else " [a]lso the like for 30 min,"
+    answer = shell.answer_to(f"{questions.prompt(question)} [y]es, [n]o,{lasting} [s]kip, [q]uit:")
+    if answer in (None, "q", "quit"):
+        return False
+    if answer in ("y", "yes"):
+        await operator.approve(question)
+        shell.tell("Approved.")
+    elif answer in ("a", "also"):
+        standing = (await operator.approve(question, _FOR_A_WHILE))["standing"]
+        shell.tell(f"Approved, and {in_words(question, _FOR_A_WHILE)}.")
+        shell.tell(f"`melra approve --revoke {standing['id'][:8]}` ends that.")
+    elif answer in ("n", "no"):
+        await operator.deny(question)
+        shell.tell("Denied.")
+    else:
+        shell.tell(f"Skipped. `melra approve {task.id[:8]}` shows it again.")
+    return True
+
+
+async def manage_standing(revoke: str | None) -> int:
+    async with opening.existing_store() as store:
+        operator = Operator(store, opening.operator_name())
+        if revoke:
+            shell.print_json({"revoked": await operator.revoke(revoke)})
+            return 0
+        found = await operator.standing()
+    if not shell.for_a_person():
+        shell.print_json({"standing": found})
+    elif not found:
+        print("No standing approvals.")
+    else:
+        rows = (
+            [
+                *(each["id"][:8], each["expiresAt"][:16] + "Z", f"{each['uses']}/{each.get('times', '-')}"),
+                *(each["owner"], os.path.basename(each["workspace"])[:24], each["capability"]),
+                each.get("target") or f"like {each['like']}",
+            ]
+            for each in found
+        )
+        tables.print_table(["ID", "UNTIL", "USED", "AGENT", "WORKSPACE", "EFFECT", "ON"], rows)
+    return 0

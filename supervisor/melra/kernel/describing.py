@@ -1,0 +1,100 @@
+"""Put a question into words for the person who decides on it."""
+
+import json
+from collections.abc import Callable, Iterator
+
+from melra.contract.canonical import JsonObject
+from melra.contract.visible import visible
+from melra.kernel.operator import Question
+
+_LABEL_COLUMNS = 14
+_CONFINED = {
+    "jail": "in a jail",
+    "user": "another user",
+    "container": "in another container",
+    None: "not confined",
+}
+
+
+def _on_one_line(text: str) -> str:
+    return visible(text, keep="")
+
+
+def describe(
+    question: Question,
+    columns: int,
+    standing: str = "",
+    spelt: Callable[[str], str] = _on_one_line,
+) -> str:
+    """Long texts come first, so that they cannot push the effect and its paths off the screen."""
+    contract, task = question.contract, question.task
+    operation = dict(contract["operation"])
+    content = operation.pop("content", None)
+    edits = "".join(map(_edit_as_diff, operation.pop("edits", ()))) or None
+    if question.diff and not task.hold and contract["operation"]["kind"] == "file":
+        content = edits = None
+    del operation["kind"], operation["action"]
+    argv = [operation.pop("command"), *operation.pop("args")] if "command" in operation else None
+    rows = {
+        "Agent's goal": contract["metadata"]["goal"],
+        "Task": task.id,
+        "Agent": f"{task.owner} ({_CONFINED[None if task.boundary == 'none' else task.boundary]})",
+        "Workspace": contract["workspace"],
+        "Effect": f"{contract['capability']} ({contract['effect']}, {contract['risk']} risk)",
+        "Runs": argv and _inline(argv),
+        "With": ", ".join(f"{name}={_inline(value)}" for name, value in operation.items()),
+        **_footprint(contract["footprint"]),
+        "Held": task.hold and f"{task.hold.reason}: {_inline(task.hold.paths)}",
+        "Stands": standing,
+    }
+    lines = []
+    for title, text in (("Content", content), ("Edits", edits), ("Diff", question.diff)):
+        if text is not None:
+            lines.append(f"{title}:")
+            for line in text.removesuffix("\n").split("\n"):
+                lines += _folded("  | ", spelt(line.expandtabs(4)), "  : ", columns)
+    for name, value in rows.items():
+        if value:
+            lines += _folded(
+                f"{name}:".ljust(_LABEL_COLUMNS), spelt(str(value)), " " * _LABEL_COLUMNS, columns
+            )
+    return "\n".join(lines)
+
+
+def _edit_as_diff(edit: JsonObject) -> str:
+    sides = (sign + line for sign, side in (("-", "old"), ("+", "new")) for line in edit[side].split("\n"))
+    return "\n".join(["@@ everywhere" if edit["all"] else "@@ once", *sides, ""])
+
+
+def _folded(label: str, text: str, indent: str, columns: int) -> Iterator[str]:
+    """No text may start a line, even by the terminal's wrapping, or it could pass for a line of ours."""
+    line, used = label, len(label)
+    for character in text:
+        # Terminals disagree on which characters are wide, so only ASCII is taken to be narrow.
+        width = 1 if character.isascii() else 2
+        if used + width > columns:
+            yield line
+            line, used = indent, len(indent)
+        line, used = line + character, used + width
+    yield line
+
+
+def _footprint(footprint: JsonObject) -> dict[str, str]:
+    direct = footprint["direct"] and f"{_inline(footprint['direct'])} directly, with no review and no undo"
+    return {
+        "Sandbox": "NONE: it can reach the network and all of your files" * footprint.get("unconfined", 0),
+        "Reads": footprint["read"] and _inline(footprint["read"]),
+        "Changes": footprint["write"] and _inline(footprint["write"]),
+        "Writes": direct,
+        "Reaches": footprint.get("hosts", "")
+        and f"{_inline(footprint['hosts'])}, and can send there all that it reads",
+        "Uses": footprint.get("credentials", "") and f"the credentials {_inline(footprint['credentials'])}",
+        "Serves": footprint.get("published", "") and f"on the ports {_inline(footprint['published'])}",
+        "Checks": footprint.get("checks", "") and _inline(footprint["checks"]),
+        "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
+        "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
+    }
+
+
+def _inline(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,92 @@
+"""Enforced mode does not take its sandbox on trust. It sends a probe through one before it serves."""
+
+import os
+import select
+import socket
+import tempfile
+import uuid
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from melra.contract.effect import Footprint
+from melra.contract.errors import MelraError
+from melra.contract.operations import TerminalOperation
+from melra.contract.wire import Wire
+from melra.effects.handler import Surroundings
+from melra.effects.terminal.launching import Ending, Launch
+from melra.store.holder import Holder
+
+
+class _Findings(Wire):
+    escapes: Annotated[list[Annotated[str, Field(max_length=40)]], Field(max_length=20)]
+
+
+async def prove_boundary(surroundings: Surroundings) -> None:
+    """With the flags, the mounts and the launch of a real command."""
+    site, name = surroundings.pool.site, f".melra-probe-{uuid.uuid4().hex}"
+    folders = {
+        "write_workspace": site.workspace,
+        "write_home": site.home,
+        "write_host": Path(tempfile.gettempdir()),
+    }
+    marks = {way: folder / name for way, folder in folders.items()}
+    with ExitStack() as stack:
+        for mark in marks.values():
+            stack.callback(_remove, mark)
+        listeners = {
+            "reach_loopback": stack.enter_context(socket.create_server(("127.0.0.1", 0))),
+            "reach_sockets": stack.enter_context(socket.create_server(f"\0{name}", family=socket.AF_UNIX)),
+        }
+        me = Holder.of_this_process("")
+        targets = {
+            "write": list(map(str, marks.values())),
+            "port": listeners["reach_loopback"].getsockname()[1],
+            "unix": f"\0{name}",
+            "key": str(site.home / "keys" / "signing.pem"),
+            "pid": me.pid,
+            "startTime": me.start_time,
+        }
+        escapes = await _launch(surroundings, targets)
+        escapes += [way for way, mark in marks.items() if os.path.lexists(mark)]
+        escapes += [way for way, listener in listeners.items() if _was_called(listener)]
+    if escapes:
+        raise MelraError(
+            f"enforced_mode_boundary_broken:{escapes[0]}",
+            f"A probe got out of the sandbox ({', '.join(escapes)}), so nothing is served.",
+            "Check that the sandbox's program is the real one, with no wrapper. `melra doctor` names it.",
+        )
+
+
+async def _launch(surroundings: Surroundings, targets: object) -> list[str]:
+    pool = surroundings.pool
+    footprint = Footprint(read=["."], write=["."] if await pool.has_overlay() else [])
+    operation = TerminalOperation(kind="terminal", action="run", command="probe")
+    request = Launch(surroundings, operation, footprint, [], [], [], frozenset()).request()
+    async with pool.command() as sandbox:
+        await sandbox.channel.send(request | {"probe": targets})
+        _, message, streams = await sandbox.channel.receive("result")
+        await sandbox.end()
+    try:
+        return _Findings.model_validate_json(
+            streams[: sandbox.channel.checked(Ending, message).stdout_bytes]
+        ).escapes.copy()
+    except ValidationError:
+        raise MelraError(
+            "enforced_mode_boundary_unproven",
+            "The probe did not finish, so nothing shows that the sandbox holds.",
+            "Run `melra doctor`.",
+        ) from None
+
+
+def _was_called(listener: socket.socket) -> bool:
+    calls = select.poll()
+    calls.register(listener, select.POLLIN)
+    return bool(calls.poll(0))
+
+
+def _remove(mark: Path) -> None:
+    with suppress(OSError):
+        mark.unlink()

@@ -1,0 +1,67 @@
+"""Standing approvals. Each is a lease that no process holds, so only its expiry or a revocation ends it."""
+
+from typing import NamedTuple
+
+from melra.contract.standing import Standing
+from melra.contract.times import stamp
+from melra.store.database import Connection
+from melra.store.keys import Sealer
+from melra.store.leases import Leases
+
+_PREFIX = "approval:"
+
+
+class InForce(NamedTuple):
+    terms: Standing
+    uses: int
+
+
+class StandingApprovals:
+    def __init__(self, connection: Connection, sealer: Sealer, leases: Leases) -> None:
+        self._sql = connection.execute
+        self._sealer = sealer
+        self._leases = leases
+
+    def add(self, terms: Standing) -> None:
+        """The task that was shown is its first use."""
+        for resource, _ in self._leases.abandoned(_PREFIX, terms.workspace):
+            self.end(resource.removeprefix(_PREFIX))
+        self._leases.grant(_PREFIX + terms.id, terms.workspace, terms.owner, terms.expires_at)
+        self._sql(
+            "INSERT INTO standing_approvals (id, workspace, owner, uses, sealed_terms)"
+            " VALUES (?, ?, ?, 1, ?)",
+            (
+                terms.id,
+                terms.workspace,
+                terms.owner,
+                self._sealer.seal(terms.to_text().encode(), _of(terms.id)),
+            ),
+        )
+
+    def in_force(self, caller: tuple[str, str] | None = None) -> list[InForce]:
+        """All of them, or those of one workspace and owner. Soonest to end first."""
+        where = " WHERE workspace = ? AND owner = ?" if caller else ""
+        rows = list(self._sql(f"SELECT id, uses, sealed_terms FROM standing_approvals{where}", caller or ()))
+        found = [
+            InForce(Standing.model_validate_json(self._sealer.unseal(sealed, _of(name))), uses)
+            for name, uses, sealed in rows
+            if self._leases.is_held(_PREFIX + name)
+        ]
+        # The terms are sealed and the lease is not, so they have the last word.
+        live = [
+            each
+            for each in found
+            if each.terms.expires_at > stamp() and (each.terms.times is None or each.uses < each.terms.times)
+        ]
+        return sorted(live, key=lambda each: each.terms.expires_at)
+
+    def use(self, standing_id: str) -> None:
+        self._sql("UPDATE standing_approvals SET uses = uses + 1 WHERE id = ?", (standing_id,))
+
+    def end(self, standing_id: str) -> None:
+        self._leases.revoke(_PREFIX + standing_id)
+        self._sql("DELETE FROM standing_approvals WHERE id = ?", (standing_id,))
+
+
+def _of(standing_id: str) -> str:
+    return f"standing approval {standing_id}"
