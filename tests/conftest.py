@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support.podman import podman  # noqa: F401  # A fixture.
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

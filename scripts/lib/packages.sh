@@ -26,6 +26,11 @@
         "curl|curl|has_program curl"
         "cargo|cargo and rustc|cargo --version && rustc --version"
         "golang-go|Go 1.19 or newer|has_go"
+        "podman|podman|has_program podman"
+        "runc|runc|with_sbin has_program runc"
+        "uidmap|newuidmap|has_program newuidmap"
+        "debootstrap|debootstrap|with_sbin has_program debootstrap"
+        "debian-archive-keyring|Debian's archive keys|test -s /usr/share/keyrings/debian-archive-keyring.gpg"
     )
     BENCHMARK_NEEDS=(
         "nodejs|Node.js 18 or newer|has_node"
