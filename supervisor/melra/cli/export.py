@@ -24,6 +24,7 @@ def export(
     /,
     *,
     everything: Annotated[bool, Parameter(name="--all")] = False,
+    head: bool = False,
     since: str | None = None,
     until: str | None = None,
     workspace: str | None = None,
@@ -37,6 +38,8 @@ def export(
         Its id, or the start of it.
     everything
         The whole chain.
+    head
+        Check the whole chain, and print only its signed head, to keep elsewhere for `melra verify --head`.
     since
         With --all: entries from this date or time on, or of a span such as 8h. With no zone it is UTC.
     until
@@ -52,17 +55,17 @@ def export(
         "workspace": workspace and os.path.realpath(workspace),
         "owner": owner,
     }
-    if everything == (task is not None) or (task and any(selection.values())):
+    if everything + head + (task is not None) != 1 or (not everything and any(selection.values())):
         raise MelraError(
-            "usage", "Export takes a task, or --all with any filters.", "See `melra export --help`."
+            "usage", "Export takes a task, --head, or --all with any filters.", "See `melra export --help`."
         )
-    trio.run(_export, task, {name: value for name, value in selection.items() if value})
+    trio.run(_export, task, {name: value for name, value in selection.items() if value}, head)
 
 
-async def _export(id_prefix: str | None, selection: JsonObject) -> None:
+async def _export(id_prefix: str | None, selection: JsonObject, only_heads: bool) -> None:
     async with opening.existing_store() as store:
         if id_prefix is None:
-            await store.read(lambda records: _print_chains(records, store.keys, selection))
+            await store.read(lambda records: _print_chains(records, store.keys, selection, only_heads))
         else:
             shell.print_json(await store.read(lambda records: _one_task(records, store.keys, id_prefix)))
 
@@ -81,7 +84,7 @@ def _one_task(records: Records, keys: Keys, id_prefix: str) -> JsonObject:
     }
 
 
-def _print_chains(records: Records, keys: Keys, selection: JsonObject) -> None:
+def _print_chains(records: Records, keys: Keys, selection: JsonObject, only_heads: bool) -> None:
     def keep(entry: JsonObject) -> bool:
         return bool(selection.get("since", "") <= entry["recordedAt"] < selection.get("until", "~")) and all(
             selection.get(name) in (None, entry[name]) for name in ("workspace", "owner")
@@ -95,4 +98,6 @@ def _print_chains(records: Records, keys: Keys, selection: JsonObject) -> None:
             if uncited and json.loads(line)["type"] == HEAD_TYPE:
                 cause = f"The chain lacks the record of task {uncited}."
                 raise MelraError("entry_missing", cause, "Run `melra verify`.")
+            if only_heads and json.loads(line)["type"] != HEAD_TYPE:
+                continue
             sys.stdout.buffer.write((shell.visible(line) if sys.stdout.isatty() else line).encode() + b"\n")

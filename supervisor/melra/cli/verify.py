@@ -9,16 +9,20 @@ import trio
 
 from melra.cli import opening, shell
 from melra.contract.errors import MelraError
-from melra.receipts.checking import Report, check_export
+from melra.receipts.chain import Head
+from melra.receipts.checking import Report, check_export, read_heads
 from melra.receipts.signing import TrustedKeys
-from melra.store.checking import check_store
+from melra.store.checking import check_against, check_store
 from melra.store.home import find_home
 from melra.store.keys import trusted_keys
+from melra.store.store import Records
 
 _MAX_KEY_BYTES = 1 << 20
 
 
-def verify(file: Path | None = None, /, *, key: str | None = None, partial: bool = False) -> None:
+def verify(
+    file: Path | None = None, /, *, key: str | None = None, partial: bool = False, head: Path | None = None
+) -> None:
     """Check the store's chain, or an export. Exits 1, naming the first bad entry, if it is not whole.
 
     Parameters
@@ -29,15 +33,22 @@ def verify(file: Path | None = None, /, *, key: str | None = None, partial: bool
         A file of public keys, as `melra key` prints them. By default, the home's.
     partial
         Accept receipts that come with no signed head. This cannot show that none was removed.
+    head
+        A file of heads from `melra export --head`, kept elsewhere. The store must go on from each.
     """
-    trusted = _trusted(key)
+    if file and head:
+        raise MelraError("usage", "--head checks the store, not an export.", "Leave one of the two out.")
+    trusted, kept, compared = _trusted(key), [], 0
+    if head:
+        with _opened(head, "head_unreadable") as stream:
+            kept = read_heads(stream, trusted)
     if file is None:
-        report = trio.run(_check_store, trusted)
+        report, compared = trio.run(_check_store, trusted if key else None, kept)
     else:
         with _opened(file, "export_unreadable") as stream:
             report = check_export(stream, trusted, partial=partial)
     if not shell.for_a_person():
-        shell.print_json({"verified": True, **report.to_json()})
+        shell.print_json({"verified": True, **report.to_json(), **({"keptHeads": compared} if head else {})})
         return
     extent = "the whole chain" if report.complete else "a signed selection"
     if report.complete and (pruned := sum(chain.pruned for chain in report.chains)):
@@ -48,6 +59,8 @@ def verify(file: Path | None = None, /, *, key: str | None = None, partial: bool
     print(
         f"Verified {extent}. Entries: {report.entries}. Receipts: {report.counts['receipt']}. Keys: {keys}."
     )
+    if head:
+        print(f"Kept heads that it goes on from: {compared}.")
 
 
 def _trusted(key: str | None) -> TrustedKeys:
@@ -73,6 +86,11 @@ def _opened(path: Path, code: str) -> BinaryIO:
         raise MelraError(code, f"{path} cannot be read ({error.strerror}).", "Check the path.") from None
 
 
-async def _check_store(trusted: TrustedKeys) -> Report:
+async def _check_store(trusted: TrustedKeys | None, kept: list[Head]) -> tuple[Report, int]:
+    def check(records: Records) -> tuple[Report, int]:
+        # The home's keys as of this transaction, since they may just have been rotated.
+        report = check_store(records, trusted or store.keys.trusted)
+        return report, check_against(records, report, kept)
+
     async with opening.existing_store() as store:
-        return await store.read(lambda records: check_store(records, trusted))
+        return await store.read(check)

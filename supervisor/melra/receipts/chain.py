@@ -12,6 +12,7 @@ from melra.receipts.signing import DISTRUST, Signer, TrustedKeys
 
 HEAD_TYPE: Final = "head"
 CHECKPOINT_TYPE: Final = "checkpoint"
+ROTATION_TYPE: Final = "rotation"
 HEAD_SCHEMA_VERSION: Final = "1.0.0"
 NO_DIGEST: Final = "0" * 64
 
@@ -73,8 +74,13 @@ def sign_head(head: Head, signer: Signer) -> str:
 
 
 def read_head(text: str, trusted: TrustedKeys) -> Head:
+    """A store's head. A rotation signs it anew, so one by a retired key is forged or rolled back."""
     subject = "The chain's head"
-    return check_head(parse_object(text, subject), trusted, subject)
+    document = parse_object(text, subject)
+    head = check_head(document, trusted, subject)
+    if retirement := trusted.retired.get(document["signature"]["keyId"]):
+        raise retirement.refusal(subject)
+    return head
 
 
 def check_head(document: JsonObject, trusted: TrustedKeys, subject: str) -> Head:

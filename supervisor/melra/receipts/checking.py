@@ -3,7 +3,7 @@
 For each entry:
 
 1. It is one bounded JSON object with no repeated key.
-2. A trusted key signed it.
+2. A trusted key signed it, and had not been retired.
 3. It has the fields of an entry.
 4. It belongs to this chain, and comes later than the entry before it.
 5. If it directly follows that entry, it holds that entry's digest.
@@ -34,7 +34,7 @@ from melra.receipts.report import ChainReport, Report
 from melra.receipts.signing import DISTRUST, Signer, TrustedKeys
 from melra.receipts.walk import Entry, Tally, Walk
 
-__all__ = ["Report", "check_chain", "check_export", "export", "export_head"]
+__all__ = ["Report", "check_chain", "check_export", "export", "export_head", "read_heads"]
 
 _EXPORT_FIELDS: Final = {"selection": dict, "count": int, "digest": str, "createdAt": str}
 _USE_AN_EXPORT: Final = "Give the whole output of `melra export TASK` or `melra export --all`."
@@ -48,6 +48,7 @@ def check_chain(lines: Iterable[str | bytes], signed_head: str | None, trusted: 
     walk = Walk(head.chain_id)
     for _ in _stored_entries(lines, head, trusted, walk):
         pass
+    walk.refuse_retired(parse_object(signed_head), "The chain's head")
     key_ids = frozenset({*walk.key_ids, parse_object(signed_head)["signature"]["keyId"]})
     return Report((ChainReport(head.chain_id, walk.counts, key_ids, head, {}, pruned=walk.pruned),))
 
@@ -97,6 +98,20 @@ def check_export(stream: BinaryIO, trusted: TrustedKeys, *, partial: bool = Fals
         else:
             check.add_entry(document, f"line {number}")
     return check.finish()
+
+
+def read_heads(stream: BinaryIO, trusted: TrustedKeys) -> list[Head]:
+    """The heads among JSON lines, such as exports one after another."""
+    heads = [
+        check_head(document, trusted, f"The kept head (line {number})")
+        for number, document in read_objects(stream)
+        if document.get("type") == HEAD_TYPE
+    ]
+    if not heads:
+        raise MelraError(
+            "head_missing", "The file holds no head.", "Give what `melra export --head` printed."
+        )
+    return heads
 
 
 def _stored_head(lines: Iterable[str | bytes], signed_head: str | None, trusted: TrustedKeys) -> Head | None:
@@ -153,6 +168,7 @@ class _ExportCheck:
         ):
             raise MelraError("head_invalid", f"{name} is not the head of an export.", _USE_AN_EXPORT)
         walk = self._walk_of(head.chain_id, name)
+        walk.refuse_retired(document, name)
         walk.stay_within(head)
         if not binding["selection"]:
             walk.require_all(head)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable
-from typing import Any, Final, Self
+from typing import Any, Final, NamedTuple, Self
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -25,6 +25,8 @@ _SIGNATURE_FIELDS: Final = {
 }
 _PEM_BEGIN: Final = re.compile("-----BEGIN ([A-Z0-9 ]{1,50})-----")
 _PEM_PUBLIC_KEY: Final = re.compile("-----BEGIN PUBLIC KEY-----([^-]*)-----END PUBLIC KEY-----")
+# PEM allows any text between its blocks, so other tools read a file with these lines too.
+_RETIREMENT: Final = re.compile(r"Key ([0-9a-f]{16}) was retired at entry ([0-9]{1,16}) of chain ([\w-]+)\.")
 _GET_THE_KEY: Final = "Use the output of `melra key` from the host that signed."
 
 
@@ -67,9 +69,33 @@ def _object(*members: bytes) -> bytes:
     return b"{%b}" % b",".join(filter(None, members))
 
 
+class Retirement(NamedTuple):
+    """The last place in its chain that a key may sign for."""
+
+    key_id: str
+    sequence: int
+    chain_id: str
+
+    @property
+    def line(self) -> str:
+        return f"Key {self.key_id} was retired at entry {self.sequence} of chain {self.chain_id}.\n"
+
+    def check(self, document: JsonObject, subject: str) -> None:
+        place = chain if isinstance(chain := document.get("chain"), dict) else {}
+        sequence = place.get("sequence")
+        if place.get("id") != self.chain_id or type(sequence) is not int or sequence > self.sequence:
+            raise self.refusal(subject)
+
+    def refusal(self, subject: str) -> MelraError:
+        cause = f"{subject} is signed by the key {self.key_id}, which was retired at entry {self.sequence}."
+        return MelraError("signature_key_retired", cause, DISTRUST)
+
+
 class TrustedKeys:
-    def __init__(self, keys: Iterable[Ed25519PublicKey]) -> None:
+    def __init__(self, keys: Iterable[Ed25519PublicKey], retirements: Iterable[Retirement] = ()) -> None:
         self._keys = {key_id_of(key): key for key in keys}
+        # Of two for one key, the earlier holds.
+        self.retired = {each.key_id: each for each in sorted(retirements, reverse=True)}
 
     @classmethod
     def from_pem(cls, data: bytes) -> Self:
@@ -86,7 +112,8 @@ class TrustedKeys:
         if not bodies or len(bodies) != len(labels):
             cause = "The key file has no PEM public key, or one that is cut short."
             raise MelraError("public_key_invalid", cause, _GET_THE_KEY)
-        return cls(map(_load_public_key, bodies))
+        retirements = [Retirement(key_id, int(at), chain) for key_id, at, chain in _RETIREMENT.findall(text)]
+        return cls(map(_load_public_key, bodies), retirements)
 
     @property
     def key_ids(self) -> list[str]:
@@ -94,7 +121,11 @@ class TrustedKeys:
 
     @property
     def pem(self) -> str:
-        return "".join(_pem_of(self._keys[key_id]) for key_id in self.key_ids)
+        """Retired keys come last, since most tools read only the first block."""
+        return "".join(map(self.pem_of, sorted(self.key_ids, key=self.retired.__contains__)))
+
+    def pem_of(self, key_id: str) -> str:
+        return (self.retired[key_id].line if key_id in self.retired else "") + _pem_of(self._keys[key_id])
 
     def check(self, document: JsonObject, subject: str = "The document") -> None:
         """Raises unless one of these keys signed the document. An error's cause starts with `subject`."""
@@ -110,7 +141,7 @@ class TrustedKeys:
                 "signature_key_unknown",
                 f"{subject} names the key {signature['keyId']}, which is not among the trusted keys "
                 f"({', '.join(self.key_ids)}).",
-                "If another host signed it, run `melra key` there and pass the output with --key.",
+                "If another host or a newer key signed it, pass that host's `melra key` with --key.",
             )
         try:
             signed = canonical({name: value for name, value in document.items() if name != "signature"})
@@ -119,6 +150,8 @@ class TrustedKeys:
             # What has no canonical form cannot have been signed.
             cause = f"{subject} does not match its signature: it was changed after it was signed."
             raise MelraError("signature_invalid", cause, DISTRUST) from None
+        if retirement := self.retired.get(signature["keyId"]):
+            retirement.check(document, subject)
 
 
 def _is_well_formed(signature: Any) -> bool:

@@ -8,8 +8,8 @@ from typing import Final, Self
 
 from melra.contract.canonical import JsonObject, canonical
 from melra.contract.errors import MelraError
-from melra.receipts.chain import CHECKPOINT_TYPE, Head, head_before
-from melra.receipts.signing import DISTRUST, TrustedKeys
+from melra.receipts.chain import CHECKPOINT_TYPE, ROTATION_TYPE, Head, head_before
+from melra.receipts.signing import DISTRUST, Retirement, TrustedKeys
 
 # A forged id must not carry escape sequences to the terminal.
 _PRINTABLE_ID: Final = re.compile(r"[\w.:-]{1,100}", re.ASCII)
@@ -87,6 +87,7 @@ class Walk:
         # A start that is missing is no gap if a checkpoint, further on, says that it was pruned.
         self._start: tuple[Head, MelraError] | None = None
         self.pruned = 0
+        self._retired: dict[str, Retirement] = {}
 
     def step(self, entry: Entry) -> None:
         # 4. It belongs to this chain, and comes later than the entry before it.
@@ -117,11 +118,21 @@ class Walk:
         if self._start and _vouches_for(entry, self._start[0]):
             self.pruned, self._start = self._start[0].sequence, None
 
+        self.refuse_retired(entry.document, entry.name)
+        key_id = entry.document["signature"]["keyId"]
+        if entry.document["type"] == ROTATION_TYPE:
+            self._retired[key_id] = Retirement(key_id, entry.sequence, entry.before.chain_id)
+
         self.reached = entry.before.advance(entry.line)
         self.last_name = entry.name
         self.tally.add(entry)
         self.counts[entry.document["type"]] += 1
-        self.key_ids.add(entry.document["signature"]["keyId"])
+        self.key_ids.add(key_id)
+
+    def refuse_retired(self, document: JsonObject, name: str) -> None:
+        # 2, 6. A key that has signed a rotation signs nothing more, whatever the key file says of it.
+        if retirement := self._retired.get(document["signature"]["keyId"]):
+            raise retirement.refusal(name)
 
     def refuse_gaps(self) -> None:
         if self._first_gap is not None:

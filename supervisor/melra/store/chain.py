@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.times import stamp
-from melra.receipts.chain import Head, append, read_head
+from melra.receipts.chain import ROTATION_TYPE, Head, append, read_head, sign_head
 from melra.receipts.reading import parse_object
+from melra.receipts.signing import Signer
 from melra.store.database import Connection, damaged
 from melra.store.keys import Keys
 
@@ -68,13 +69,28 @@ class ChainEntries:
                 *(fields.get("taskId"), fields.get("receiptId"), appended.line),
             ),
         )
+        self._put_head(head, appended.signed_head)
+        return appended.entry
+
+    def hand_over(self, successor: Signer, owner: str) -> JsonObject:
+        """The last entry that this key signs, under the first head that its successor does."""
+        fields = {"successor": {"keyId": successor.key_id, "publicKey": successor.public_pem}}
+        entry = self.add(ROTATION_TYPE, "", owner, fields)
+        self._put_head(self._known.head, sign_head(self._known.head, successor))
+        return entry
+
+    def _put_head(self, head: Head, signed: str) -> None:
         self._sql(
             "INSERT INTO chain_heads (chain, signed_head) VALUES (?, ?)"
             " ON CONFLICT (chain) DO UPDATE SET signed_head = excluded.signed_head",
-            (head.chain_id, appended.signed_head),
+            (head.chain_id, signed),
         )
-        self._known.signed, self._known.head = appended.signed_head, head
-        return appended.entry
+        self._known.signed, self._known.head = signed, head
+
+    def at(self, chain: str, sequence: int) -> JsonObject | None:
+        sql = "SELECT line FROM chain_entries WHERE chain = ? AND sequence = ?"
+        row = self._sql(sql, (chain, sequence)).fetchone()
+        return None if row is None else _entry(row[0])
 
     def of_task(self, task_id: str, kind: str) -> list[JsonObject]:
         sql = "SELECT line FROM chain_entries WHERE task_id = ? AND type = ? ORDER BY sequence"

@@ -1,7 +1,10 @@
 """The one check of a whole store, so that no command vouches for what another would refuse."""
 
+from collections.abc import Iterable
+
+from melra.contract.canonical import canonical
 from melra.contract.errors import MelraError
-from melra.receipts.chain import read_head
+from melra.receipts.chain import Head, head_before, read_head
 from melra.receipts.checking import Report, check_chain
 from melra.receipts.reading import parse_object
 from melra.receipts.signing import DISTRUST, TrustedKeys
@@ -43,6 +46,38 @@ def check_latest(records: Records, trusted: TrustedKeys, limit: int) -> tuple[in
         stored += count
     _require_cited_receipts(records)
     return checked, stored
+
+
+def check_against(records: Records, report: Report, kept: Iterable[Head]) -> int:
+    """Whether a store that passed `check_store` goes on from heads kept elsewhere. Returns how many."""
+    chains = {chain.chain_id: chain for chain in report.chains}
+    compared, pruned = set[Head](), set[Head]()
+    for head in kept:
+        chain = chains.get(head.chain_id)
+        if chain and head.sequence < chain.pruned:
+            pruned.add(head)
+        elif chain and _head_at(records, head.chain_id, head.sequence) == head:
+            compared.add(head)
+        else:
+            reached = chain.head.sequence if chain and chain.head else 0
+            fault = f"ends at entry {reached}" if reached < head.sequence else "has another entry there"
+            raise MelraError(
+                "chain_rolled_back",
+                f"A kept head is at entry {head.sequence} of chain {head.chain_id}, but the store {fault}.",
+                "Unless you restored a backup since that head, treat this host as tampered with.",
+            )
+    if unproven := {head.chain_id for head in pruned} - {head.chain_id for head in compared}:
+        cause = f"Every kept head of chain {min(unproven)} is from before the store was pruned."
+        raise MelraError("head_pruned", cause, "Give a later head. If there is none, ask who pruned it.")
+    return len(compared)
+
+
+def _head_at(records: Records, chain: str, sequence: int) -> Head | None:
+    if entry := records.chain.at(chain, sequence):
+        return head_before(entry, "An entry").advance(canonical(entry))
+    # The last entry that was pruned lives on in the link of the next.
+    following = records.chain.at(chain, sequence + 1)
+    return head_before(following, "An entry") if following else None
 
 
 def _require_cited_receipts(records: Records) -> None:

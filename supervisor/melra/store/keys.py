@@ -1,11 +1,10 @@
 """A home's identity and keys.
 
-    payload.key               seals payloads, unless MELRA_PAYLOAD_KEY is set
-    keys/host-id              names this host and its chain
-    keys/signing.pem          the private key that signs now
-    keys/public/<keyId>.pem   every key that has ever signed here
-
-A rotation adds a public key and then replaces signing.pem, so that old receipts still verify.
+payload.key               seals payloads, unless MELRA_PAYLOAD_KEY is set
+keys/host-id              names this host and its chain
+keys/signing.pem          the private key that signs now
+keys/public/<keyId>.pem   every key that has ever signed here, and where it was retired
+keys/next-<keyId>.pem     the private key that a rotation is about to put in place
 """
 
 import base64
@@ -18,7 +17,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final
 
@@ -33,7 +32,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from melra.contract.errors import MelraError
-from melra.receipts.signing import Signer, TrustedKeys
+from melra.receipts.signing import Retirement, Signer, TrustedKeys
 
 PAYLOAD_KEY_VARIABLE: Final = "MELRA_PAYLOAD_KEY"
 
@@ -148,6 +147,54 @@ def trusted_keys(home: Path) -> TrustedKeys:
     if not pems:
         raise _missing(folder / "*.pem")
     return TrustedKeys.from_pem("".join(pems).encode())
+
+
+def draft_signing_key(home: Path) -> Signer:
+    """Makes the next key, and removes any that a rotation left unused. Hold `keys_held` for it."""
+    folder, pem = home / "keys", _new_signing_key()
+    signer = _signer(folder, pem)
+    with _explaining_os_errors(home):
+        for unused in folder.glob("next-*.pem"):
+            (folder / "public" / unused.name.removeprefix("next-")).unlink(missing_ok=True)
+            unused.unlink()
+        # What a crash left of an earlier draft may be a second name for the key that is being retired.
+        for leftover in folder.glob(".*.pem.*.tmp"):
+            leftover.unlink()
+        _create_once(_draft_path(home, signer.key_id), lambda: pem)
+        _create_once(folder / "public" / f"{signer.key_id}.pem", lambda: signer.public_pem)
+    return signer
+
+
+def is_drafted(home: Path, key_id: str) -> bool:
+    return os.path.lexists(_draft_path(home, key_id))
+
+
+def install_signing_key(home: Path, key_id: str, retirement: Retirement) -> None:
+    """Replaces the old private key with the draft. Any number of processes may do it at once."""
+    public = home / "keys" / "public" / f"{retirement.key_id}.pem"
+    with _explaining_os_errors(home):
+        pem = _read_public_key(public)
+        if retirement.line not in pem:
+            with tempfile.NamedTemporaryFile(dir=public.parent, prefix=".", delete=False) as draft:
+                draft.write((retirement.line + pem).encode())
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(draft.name, public)
+        _sync_folder(public.parent)
+        with suppress(FileNotFoundError):
+            os.replace(_draft_path(home, key_id), home / "keys" / "signing.pem")
+        _sync_folder(home / "keys")
+
+
+def reread_signing_keys(home: Path, keys: Keys) -> Keys:
+    path = home / "keys" / "signing.pem"
+    with _explaining_os_errors(home):
+        signer = _signer(path, _read(path, _SECRET))
+    return replace(keys, signer=signer, trusted=trusted_keys(home))
+
+
+def _draft_path(home: Path, key_id: str) -> Path:
+    return home / "keys" / f"next-{key_id}.pem"
 
 
 def _sealer_from_environment(environment: Mapping[str, str]) -> Sealer | None:

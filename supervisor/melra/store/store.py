@@ -14,7 +14,9 @@ from melra.store.home import database_path
 from melra.store.journal import JournalRows
 from melra.store.keys import Keys, open_keys
 from melra.store.leases import Leases
+from melra.store.rotation import follow_rotation
 from melra.store.sqlite import SqliteDatabase
+from melra.store.standing import StandingApprovals
 from melra.store.tasks import Tasks
 
 
@@ -31,11 +33,13 @@ class Records:
         self.chain = ChainEntries(connection, keys, known_head)
         self.journal = JournalRows(connection, keys.sealer, database.require_room)
         self.grants = GrantUses(connection)
+        self.standing = StandingApprovals(connection, keys.sealer, self.leases)
 
 
 class Store:
-    def __init__(self, database: Database, keys: Keys) -> None:
+    def __init__(self, database: Database, keys: Keys, home: Path) -> None:
         self.keys = keys
+        self.home = home
         self._database = database
         self._holder = Holder.of_this_process(keys.host_id)
         self._known_head = KnownHead()
@@ -51,6 +55,7 @@ class Store:
         await self._database.reclaim()
 
     def _records(self, connection: Connection) -> Records:
+        self.keys = follow_rotation(self.home, self.keys, connection)
         return Records(self._database, connection, self.keys, self._holder, self._known_head)
 
 
@@ -68,6 +73,6 @@ async def open_store(home: Path, environment: Mapping[str, str], *, create: bool
     database = SqliteDatabase(path)
     try:
         await database.migrate()
-        yield Store(database, keys or open_keys(home, environment, create=False))
+        yield Store(database, keys or open_keys(home, environment, create=False), home)
     finally:
         database.close()
