@@ -73,7 +73,8 @@ def _become(setup: Message, request: Message, streams: tuple[int, int, int], rep
         _lower(resource.RLIMIT_CORE, 0)
         if instead := request.get("instead"):
             instead()
-        _exec(request["argv"], request["env"])
+        # A container's image has variables of its own.
+        _exec(request["argv"], setup.get("environment", {}) | request["env"])
     except OSError as error:
         os.write(report, b"%d" % (error.errno or errno.EIO))
     except BaseException:

@@ -11,18 +11,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
+import pytest
 
 import melra
 import melra_executors
 import melra_profiles
+from melra.policy.container import ContainerPolicy
+from melra.policy.model import Limits
 from melra.sandbox import backend, bwrap_program
 from melra.sandbox.bubblewrap import Bubblewrap
+from melra.sandbox.container import Container
 from melra.sandbox.pool import open_pool
 from melra.sandbox.unconfined import UnsafeUnconfined
-from tests.support.site import MELRA, SYSTEM_PATH
+from tests.support.podman import BASE
+from tests.support.site import MELRA, SYSTEM_PATH, Site
 
 VIEWS = ("overlay", "readonly", "direct")
 NOBODY = 65534
+# In tests/sandbox, a test runs on both backends unless it has one of these.
+ONLY_BUBBLEWRAP = pytest.mark.parametrize("backend", ["bubblewrap"])
+ONLY_CONTAINER = pytest.mark.parametrize("backend", [pytest.param("container", marks=pytest.mark.slow)])
 
 # For probes: `attempt(f, ...)` gives "ok", or the name of the error.
 PRELUDE = """
@@ -58,6 +66,7 @@ class Altered:
     def __init__(self, inner, edit_launch=None, **profile_fields):
         self._inner, self._edit_launch, self._profile_fields = inner, edit_launch, profile_fields
         self.name, self.confines, self.explain = inner.name, inner.confines, inner.explain
+        self.sweep = inner.sweep
 
     def launch(self, kind, profile, layers):
         launch = self._inner.launch(kind, replace(profile, **self._profile_fields), layers)
@@ -88,8 +97,11 @@ class Ran:
 
 
 class Rig:
-    def __init__(self, folder):
-        self.folder = folder
+    """Given a podman, its sandboxes are containers."""
+
+    def __init__(self, folder, podman=None):
+        self.folder, self.podman = folder, podman
+        self.image, self.limits = BASE, Limits()
         self.workspace, self.home, self.outside = (folder / name for name in ("work", "state", "outside"))
         for each in (self.workspace, self.home, self.outside):
             each.mkdir()
@@ -101,10 +113,15 @@ class Rig:
         home.mkdir(parents=True)
         self.home = home
 
+    def backend(self, site):
+        if self.podman:
+            return Container(site, ContainerPolicy(image=self.image), self.limits, self.podman.environment)
+        return Bubblewrap(site, SYSTEM_PATH)
+
     @asynccontextmanager
     async def pool(self, *, confined=True, edit=None, **profile_fields):
         site = backend.Site(self.workspace, self.home, (), tuple(self.read_only), self.private_bytes)
-        chosen = Bubblewrap(site, SYSTEM_PATH) if confined else UnsafeUnconfined(site)
+        chosen = self.backend(site) if confined else UnsafeUnconfined(site)
         setup = {"protected": self.protected}
         async with open_pool(Altered(chosen, edit, **profile_fields), site, setup) as pool:
             yield pool
@@ -147,6 +164,28 @@ class Rig:
         ran = await self.python(code, *arguments, **how)
         assert ran.status == 0, ran
         return json.loads(ran.stdout)
+
+
+class ContainerSite(Site):
+    """Whatever else its policy says, it names the backend `container`."""
+
+    def __init__(self, folder, podman):
+        self.podman, self.container = podman, {"image": BASE}
+        super().__init__(folder)
+
+    def set_policy(self, **keys):
+        super().set_policy(**self._in_a_container(keys))
+
+    def use_preset(self, preset, **keys):
+        super().use_preset(preset, **self._in_a_container(keys))
+
+    def _in_a_container(self, keys):
+        chosen = {"backend": "container", "container": self.container}
+        return keys | {"sandbox": chosen | keys.get("sandbox", {})}
+
+    @property
+    def environment(self):
+        return self.podman.variables | super().environment
 
 
 def on_altered_host(mounts, *argv):

@@ -13,8 +13,10 @@ from melra.kernel.settings import Settings
 from melra.policy import defaults
 from melra.sandbox.backend import Backend, Site
 from melra.sandbox.bubblewrap import Bubblewrap
+from melra.sandbox.container import Container
 from melra.sandbox.unconfined import UnsafeUnconfined
 from melra.toolchains.finding import Toolchains, find_ripgrep, find_toolchains, host_toolchains
+from melra.toolchains.image import image_toolchains
 from melra.workspace.linked import find_linked_git
 from melra.workspace.paths import Paths
 from melra_executors.patterns import literal
@@ -40,7 +42,9 @@ def lay_out(settings: Settings) -> Layout:
     linked = find_linked_git(workspace, settings.home)
     git_folder = linked.folder if linked else workspace / ".git"
     git_folder = git_folder / "worktrees" / linked.name if linked and linked.name else git_folder
-    if confined := policy.sandbox.backend != "none":
+    if policy.sandbox.backend == "container":
+        toolchains = image_toolchains(environment, workspace, git_folder, listed)
+    elif policy.sandbox.backend == "bubblewrap":
         toolchains = find_toolchains(environment, workspace, settings.home, git_folder, listed)
     else:
         toolchains = host_toolchains(environment)
@@ -60,8 +64,16 @@ def lay_out(settings: Settings) -> Layout:
         "scratch": [*defaults.SCRATCH, *policy.sandbox.scratch],
         "scratchIfIgnored": defaults.SCRATCH_IF_IGNORED,
     }
-    backend = Bubblewrap(site, environment.get("PATH", os.defpath)) if confined else UnsafeUnconfined(site)
-    return Layout(site, toolchains, backend, Paths(site, policy.hidden_patterns), patterns)
+    return Layout(site, toolchains, _backend(settings, site), Paths(site, policy.hidden_patterns), patterns)
+
+
+def _backend(settings: Settings, site: Site) -> Backend:
+    sandbox = settings.policy.sandbox
+    if sandbox.backend == "none":
+        return UnsafeUnconfined(site)
+    if sandbox.backend == "container" and sandbox.container:
+        return Container(site, sandbox.container, sandbox.limits, settings.environment)
+    return Bubblewrap(site, settings.environment.get("PATH", os.defpath))
 
 
 def _own_files(settings: Settings) -> list[str]:

@@ -126,6 +126,12 @@ class SandboxPolicy(Wire):
     scratch: Lines = []
     limits: Limits = Limits()
 
+    @model_validator(mode="after")
+    def _names_its_image(self) -> Self:
+        if self.backend == "container" and self.container is None:
+            raise ValueError("needs `container`, with an `image`, when `backend` is `container`")
+        return self
+
 
 class JournalLimits(Wire):
     max_bytes: Annotated[int, Field(ge=0, le=1 << 50)] = 2 * _GIB

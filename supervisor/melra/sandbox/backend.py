@@ -88,6 +88,9 @@ class Launch:
     fds: list[int] = field(default_factory=list)
     # Where the backend will write, as JSON, the `child-pid` of the sandbox's first process.
     info_fd: int | None = None
+    # For receipts: what the backend ran, and what it could not enforce.
+    facts: JsonObject = field(default_factory=dict)
+    unenforced: list[str] = field(default_factory=list)
 
     def passing(self, data: bytes) -> str:
         fd = os.memfd_create("melra")
@@ -105,6 +108,9 @@ class Backend(Protocol):
 
     def explain(self, stderr: str) -> MelraError:
         """Why a sandbox did not start."""
+
+    def sweep(self) -> None:
+        """Remove what killed supervisors left outside their layers. It may block."""
 
 
 def start_failed(stderr: str) -> MelraError:

@@ -50,11 +50,14 @@ class Bubblewrap:
     def explain(self, stderr: str) -> MelraError:
         return bwrap_program.explain(stderr)
 
+    def sweep(self) -> None:
+        pass
+
     def launch(self, kind: Kind, profile: Profile, layers: Path) -> Launch:
-        program = bwrap_program.find(self._search_path, self._site.workspace)
+        program = self._program()
         if profile.name not in self._filters:
             self._filters[profile.name] = compile_filter(profile.syscalls)
-            self._host_paths[profile.name] = [path for each in profile.host for path in glob.glob(each)]
+            self._host_paths[profile.name] = self._system_paths(profile)
 
         launch = Launch(argv=[program, *profile.flags])
         try:
@@ -66,6 +69,15 @@ class Bubblewrap:
             raise
         return launch
 
+    def _program(self) -> str:
+        return bwrap_program.find(self._search_path, self._site.workspace)
+
+    def _system_paths(self, profile: Profile) -> list[str]:
+        return [path for each in profile.host for path in glob.glob(each)]
+
+    def _code(self, kind: Kind) -> bytes:
+        return executor_code(with_h11=kind == "proxy")
+
     def _build(self, launch: Launch, kind: Kind, profile: Profile, layers: Path) -> None:
         # Not a pipe: if its reader had died, so would bubblewrap, leaving its child to wait for ever.
         info = launch.passing(b"")
@@ -75,7 +87,7 @@ class Bubblewrap:
             launch.argv += ["--size", str(self._site.private_bytes), "--tmpfs", folder]
         for path in self._host_paths[profile.name]:
             self._show(launch, path)
-        _add_file(launch, _CODE, executor_code(with_h11=kind == "proxy"))
+        _add_file(launch, _CODE, self._code(kind))
         if kind == "command":
             self._for_command(launch, profile, layers)
         elif kind in ("proxy", "http"):

@@ -48,6 +48,15 @@ class Layers:
         os.close(self._lock)
 
 
+def is_in_use(folder: Path) -> bool:
+    """Whether the supervisor that made this folder of layers still lives."""
+    try:
+        with _locked(folder, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            return False
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+
+
 def discard(folder: Path) -> None:
     # What stays is swept when a supervisor next starts.
     with suppress(OSError):

@@ -205,9 +205,10 @@ class Pool:
         }
         return {
             "backend": self.backend.name,
+            **sandbox.facts,
             "profile": sandbox.profile.name,
             "profileDigest": sandbox.profile.digest,
-            "unenforced": [name for name, is_missing in missing.items() if is_missing],
+            "unenforced": [name for name, is_missing in missing.items() if is_missing] + sandbox.unenforced,
         }
 
     def _template(self, kind: Kind) -> _Standing:
@@ -286,6 +287,12 @@ class Pool:
         self._drop_all()
 
 
+def _sweep(backend: Backend, layers: Layers) -> None:
+    # In turn: while a dead supervisor's layers are being removed, they look as if they were in use.
+    backend.sweep()
+    layers.sweep()
+
+
 def _full_setup(site: Site, setup: JsonObject) -> JsonObject:
     return {"workspace": str(site.workspace), "reserved": site.reserved, **_NO_PATTERNS, **setup}
 
@@ -328,7 +335,7 @@ async def open_pool(backend: Backend, site: Site, setup: JsonObject) -> AsyncIte
     layers = Layers(site.home)
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(trio.to_thread.run_sync, layers.sweep)
+            nursery.start_soon(trio.to_thread.run_sync, _sweep, backend, layers)
             pool = Pool(backend, site, layers, nursery, setup)
             try:
                 yield pool

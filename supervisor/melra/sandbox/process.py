@@ -51,6 +51,7 @@ class Sandbox:
             raise start_failed(str(error)) from None
 
     def _start(self, launch: Launch, setup: JsonObject) -> None:
+        self.facts, self.unenforced = launch.facts, launch.unenforced
         with ExitStack() as on_failure:
             self._info_fd = launch.info_fd
             if self._info_fd is not None:

@@ -11,6 +11,9 @@ from functools import cache
 from importlib.abc import InspectLoader
 from typing import cast
 
+# Of bytecode that is not to be checked against its source (PEP 552).
+_HEADER = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
+
 
 def interpreter() -> str:
     """The real program behind any virtual environment, whose packages executors do not need."""
@@ -23,11 +26,13 @@ def python_arguments(code_path: str, entry: str) -> list[str]:
 
 
 @cache
-def executor_code(*, with_h11: bool = False) -> bytes:
+def executor_code(*, with_h11: bool = False, with_source: bool = False) -> bytes:
     """The executors as a zip of bytecode.
 
     A sandbox gets a copy and no mount, so it never compiles anything, and a later edit to the
     installed files cannot change what a running supervisor executes.
+
+    Another version of Python passes over the bytecode, and needs the source.
     """
     modules = {}
     for package in ("melra_executors", *["h11"] * with_h11):
@@ -39,8 +44,8 @@ def executor_code(*, with_h11: bool = False) -> bytes:
     with zipfile.ZipFile(archive, "w") as bundle:
         for member, name in modules.items():
             spec = importlib.util.find_spec(name)
-            code = cast(InspectLoader, spec and spec.loader).get_code(name)
-            bundle.writestr(
-                zipfile.ZipInfo(member), importlib.util.MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
-            )
+            loader = cast(InspectLoader, spec and spec.loader)
+            bundle.writestr(zipfile.ZipInfo(member), _HEADER + marshal.dumps(loader.get_code(name)))
+            if with_source:
+                bundle.writestr(zipfile.ZipInfo(member.removesuffix("c")), loader.get_source(name) or "")
     return archive.getvalue()

@@ -23,5 +23,8 @@ class UnsafeUnconfined:
         launch.argv = [interpreter(), *python_arguments(code, ENTRY[kind])]
         return launch
 
+    def sweep(self) -> None:
+        pass
+
     def explain(self, stderr: str) -> MelraError:
         return start_failed(stderr)

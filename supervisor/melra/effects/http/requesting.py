@@ -65,7 +65,8 @@ class Call:
                 open_gateway(surroundings.way_out(), sandbox, self.reach) as self.gateway,
             ):
                 # It has no files, so there is nothing for Landlock to narrow.
-                self.sandbox = pool.report(sandbox) | ({"unenforced": []} if pool.backend.confines else {})
+                own = {"unenforced": sandbox.unenforced} if pool.backend.confines else {}
+                self.sandbox = pool.report(sandbox) | own
                 with trio.move_on_after(self.timeout_ms / 1000):
                     trusted = ""
                     if self.url.secure:
