@@ -1,4 +1,4 @@
-"""A job's ports on this machine. Each has a mark, by which any other proxy can tell it from a real server."""
+"""Ports of this machine that are a job's or a supervisor's. Each has a mark, by which any proxy knows it."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from melra_executors.failure import Failure
 LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
 
-def _mark(port: int) -> str:
-    return f"\0melra-job-port-{port}"
+def _mark(port: int, holder: str = "job") -> str:
+    return f"\0melra-{holder}-port-{port}"
 
 
 def claim(port: int) -> list[socket.socket]:
@@ -38,5 +38,19 @@ def claim(port: int) -> list[socket.socket]:
 
 def is_a_jobs(port: int) -> bool:
     """To be asked once connected, so that no job can take the port in between."""
+    return _is_held(_mark(port))
+
+
+def mark_as_supervisors(mark: socket.socket, port: int) -> None:
+    """`mark` is a Unix datagram socket, to be kept open for as long as the port listens."""
+    mark.bind(_mark(port, "supervisor"))
+
+
+def is_a_supervisors(port: int) -> bool:
+    """To be asked once connected, as above."""
+    return _is_held(_mark(port, "supervisor"))
+
+
+def _is_held(mark: str) -> bool:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as asking:
-        return asking.connect_ex(_mark(port)) != errno.ECONNREFUSED
+        return asking.connect_ex(mark) != errno.ECONNREFUSED

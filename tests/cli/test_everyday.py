@@ -148,7 +148,8 @@ def test_bash_completes_commands_flags_and_choices(site):
 
 
 def test_every_example_in_the_help_is_a_command_that_parses(site):
-    from melra.cli.main import app, load_commands
+    from melra.cli.main import load_commands
+    from melra.cli.parser import app
 
     load_commands()
     assert "melra undo --since 8h" in site.cli("undo", "--help").stdout

@@ -2,97 +2,43 @@
 
 import gc
 import os
-import re
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-from cyclopts import App, CycloptsError, Group, Parameter
-
-import melra
 from melra.cli import shell
-from melra.cli.examples import epilogue
 from melra.contract.errors import MelraError, sole_error
 
-_ALLOCATIONS_PER_COLLECTION = 50_000
+if TYPE_CHECKING:
+    from cyclopts import App
 
-app = App(
-    name="melra",
-    help="A sandboxed supervisor for AI agents.",
-    version=melra.__version__,
-    default_parameter=Parameter(negative=()),
-    result_action="return_value",
-    help_epilogue=epilogue(""),
-)
+_ALLOCATIONS_PER_COLLECTION = 50_000
+_FOR_THE_PARSER = frozenset({"--help", "-h", "--json"})
+
 # Each is imported only when it is used.
 _GROUPS = {
-    "Setting up": ("setup", "init", "doctor", "policy", "serve", "clients", "demo", "completion"),
+    "Setting up": (
+        "setup",
+        "init",
+        "doctor",
+        "policy",
+        "serve",
+        "connect",
+        "clients",
+        "conformance",
+        "demo",
+        "completion",
+    ),
     "Every day": ("status", "tasks", "watch", "inspect", "approve", "diff", "undo", "resolve", "run"),
     "Receipts": ("verify", "export", "key", "prune", "backup"),
 }
-_MODULES = [name for names in _GROUPS.values() for name in names]
-for _order, (_title, _names) in enumerate(_GROUPS.items()):
-    _group = Group(_title, sort_key=_order)
-    for _name in _names:
-        app.command(
-            f"melra.cli.{_name}:{_name}",
-            name=_name,
-            group=_group,
-            sort_key=_names.index(_name),
-        )
 
 
-def load_commands() -> App:
+def load_commands() -> "App":
     """Help and completion know only the commands that have been imported."""
-    for name in _MODULES:
-        app[name].help_epilogue = epilogue(name)
-    return app.meta
+    from melra.cli import parser
 
-
-@app.command
-def version() -> None:
-    """Print the version."""
-    print(melra.__version__)
-
-
-@app.command(name="help")
-def show_help(*command: str) -> None:
-    """Show the commands, or help on one."""
-    if command and command[0] not in app:
-        raise MelraError("usage", f"There is no command {command[0]!r}.", "See `melra --help`.")
-    app.help_print(command)
-
-
-@app.meta.default
-def _with_global_flags(
-    *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
-    mode: str | None = None,
-    unsafe_local: Annotated[bool, Parameter(alias="--unhinged")] = False,
-    json: bool = False,
-) -> object:
-    """
-    Parameters
-    ----------
-    mode
-        `developer` or `enforced`. The strictest of this, MELRA_MODE and the policy wins.
-    unsafe_local
-        No policy, no approvals and no sandbox.
-    json
-        Print JSON on a terminal too.
-    """
-    # An unset shell variable must not quietly turn `--key "$KEY"` into no key at all.
-    if mode == "" or any(re.fullmatch(r"(--[\w-]+=)?", token) for token in tokens):
-        raise MelraError("usage", "An argument is empty.", "Give it a value, or leave it out.")
-    shell.flags = shell.Flags(mode, unsafe_local, json)
-    # The parser would take a lone `-` for an unknown flag.
-    named = [shell.STDIN if token == "-" else token for token in tokens]
-    return app([*named, *_split_arguments()[1]], exit_on_error=False, print_error=False)
-
-
-def _split_arguments() -> tuple[list[str], list[str]]:
-    """From `--` on, the words are another program's: none is a flag of ours, and any may be empty."""
-    words = sys.argv[1:]
-    end = words.index("--") if "--" in words else len(words)
-    return words[:end], words[end:]
+    parser.register(_GROUPS)
+    return parser.import_commands(_GROUPS)
 
 
 def main() -> None:
@@ -124,10 +70,18 @@ def _dispatch() -> object:
             f"MELRA's sandbox needs Linux, and this is {sys.platform}.",
             "Run it in a Linux VM: Lima on macOS, WSL2 on Windows.",
         )
-    ours, _ = _split_arguments()
+    if sys.argv[1:2] == ["connect"] and _FOR_THE_PARSER.isdisjoint(sys.argv):
+        # One runs beside every agent, for as long as that does, so it loads next to nothing.
+        from melra_executors import bridge
+
+        return bridge.main(sys.argv[2:])
+    from melra.cli import parser
+
+    parser.register(_GROUPS)
+    ours, _ = parser.split_arguments()
     if not ours or {"help", "--help", "-h"}.intersection(ours):
         load_commands()
-    code = app.meta(ours, exit_on_error=False, print_error=False)
+    code = parser.run(ours)
     sys.stdout.flush()
     return code
 
@@ -138,8 +92,6 @@ def _exit_code() -> int:
             code = _dispatch()
         except BaseExceptionGroup as group:
             raise sole_error(group) from None
-    except CycloptsError as error:
-        shell.complain(MelraError("usage", str(error), "See `melra --help`."))
     except MelraError as error:
         shell.complain(error)
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Serve MCP on stdin and stdout.
+"""Serve MCP as lines of JSON: on stdin and stdout, or on any stream of bytes.
 
 The SDK's own streams block in threads, which costs every call two hand-overs, cannot be cancelled,
 and reads a line of any length.
@@ -7,7 +7,9 @@ and reads a line of any length.
 import os
 import select
 import stat
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
 from typing import Any, cast
 
 import trio
@@ -22,59 +24,53 @@ _READ_BYTES = 1 << 16
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    output = _Output(os.dup(1))
+    fd, room = os.dup(1), select.poll()
+    room.register(fd, select.POLLOUT)
     # Stray prints must not land among the messages.
     os.dup2(2, 1)
-    async with stdio_server(cast(Any, _lines(0, output)), cast(Any, output)) as (reader, writer):
+    await serve_lines(server, _chunks(0), partial(_write, fd, room))
+
+
+async def serve_lines(
+    server: Server[Any],
+    chunks: AsyncIterator[bytes],
+    write: Callable[[bytes], Awaitable[None]],
+    *,
+    paced: bool = False,
+) -> None:
+    """`paced` reads no further while the peer leaves an answer unread, so that answers cannot pile up."""
+    output = _Output(write)
+    lines = _lines(chunks, output, paced=paced)
+    async with aclosing(lines), stdio_server(cast(Any, lines), cast(Any, output)) as (reader, writer):
         await server.run(reader, writer, server.create_initialization_options())
 
 
-def _can_wait_on(fd: int) -> bool:
-    mode = os.fstat(fd).st_mode
-    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd)
-
-
 class _Output:
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        self._write = write
         self._turn = trio.Lock()
-        self._room = select.poll()
-        self._room.register(fd, select.POLLOUT)
 
     async def write(self, text: str) -> None:
-        rest = memoryview(text.encode())
         async with self._turn:
-            # The descriptor may be shared, so it stays blocking. This much fits once it is writable.
-            while rest:
-                if not self._room.poll(0):
-                    await trio.lowlevel.wait_writable(self._fd)
-                try:
-                    rest = rest[os.write(self._fd, rest[: select.PIPE_BUF]) :]
-                except BlockingIOError:
-                    continue
-                except ConnectionError:
-                    # The client has gone, and the end of stdin will say so.
-                    return
+            await self._write(text.encode())
 
     async def flush(self) -> None:
         """Nothing is buffered."""
 
+    async def taken(self) -> None:
+        async with self._turn:
+            pass
 
-async def _lines(fd: int, output: _Output) -> AsyncIterator[str]:
-    waits = _can_wait_on(fd)
+
+async def _lines(chunks: AsyncIterator[bytes], output: _Output, *, paced: bool) -> AsyncGenerator[str, None]:
     line, oversized = bytearray(), False
     while True:
-        if waits:
-            await trio.lowlevel.wait_readable(fd)
-        try:
-            data = os.read(fd, _READ_BYTES)
-        except BlockingIOError:
-            continue
-        except OSError:
-            data = b""
-        *ended, rest = data.split(b"\n") if data else (b"", b"")
+        data = await anext(chunks, None)
+        *ended, rest = (b"", b"") if data is None else data.split(b"\n")
         for piece in ended:
             line += piece
+            if paced:
+                await output.taken()
             try:
                 if line.strip():
                     yield screened(line, oversized=oversized)
@@ -82,10 +78,42 @@ async def _lines(fd: int, output: _Output) -> AsyncIterator[str]:
                 await output.write(refusal(line, error))
             line.clear()
             oversized = False
-        if not data:
+        if data is None:
             return
         line += rest
         if len(line) > MAX_DOCUMENT_BYTES:
             # The id is at one end or the other, so the ends are kept.
             del line[ID_BYTES:-ID_BYTES]
             oversized = True
+
+
+async def _chunks(fd: int) -> AsyncIterator[bytes]:
+    mode = os.fstat(fd).st_mode
+    can_wait = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd)
+    while True:
+        if can_wait:
+            await trio.lowlevel.wait_readable(fd)
+        try:
+            data = os.read(fd, _READ_BYTES)
+        except BlockingIOError:
+            continue
+        except OSError:
+            return
+        if not data:
+            return
+        yield data
+
+
+async def _write(fd: int, room: "select.poll", data: bytes) -> None:
+    rest = memoryview(data)
+    # The descriptor may be shared, so it stays blocking. This much fits once it is writable.
+    while rest:
+        if not room.poll(0):
+            await trio.lowlevel.wait_writable(fd)
+        try:
+            rest = rest[os.write(fd, rest[: select.PIPE_BUF]) :]
+        except BlockingIOError:
+            continue
+        except ConnectionError:
+            # The client has gone, and the end of stdin will say so.
+            return

@@ -109,6 +109,16 @@ class Tasks:
         )
         return int(self._sql(sql, (*map(str, PENDING), workspace, since, owner)).fetchone()[0])
 
+    def counts(self, workspace: str) -> dict[str, int]:
+        sql = "SELECT status, count(*) FROM tasks WHERE workspace = ? GROUP BY status"
+        return {row[0]: row[1] for row in self._sql(sql, (workspace,))}
+
+    def latest(self, workspace: str, owner: str | None, limit: int) -> list[Task]:
+        """Newest first. With no owner, everyone's."""
+        whose = "workspace = ? AND owner = coalesce(?, owner)"
+        sql = f"SELECT id FROM tasks WHERE {whose} ORDER BY rowid DESC LIMIT ?"
+        return [self.get(row[0]) for row in list(self._sql(sql, (workspace, owner, limit)))]
+
     def without_their_receipt(self) -> str | None:
         """A task that cites a receipt which the chain lacks, if there is one."""
         row = self._sql(
