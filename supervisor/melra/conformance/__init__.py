@@ -1,0 +1,1 @@
+"""A black-box client that checks any server against the contract of governed effects."""
