@@ -10,6 +10,8 @@ from melra.contract.operations import UNAVAILABLE_KINDS, HttpOperation, Operatio
 from melra.contract.validation import validate
 from melra.contract.wire import DAY_MS, EffectClass, Wire
 
+_MAX_DELEGATORS = 7
+
 
 class Budget(Wire):
     max_steps: Annotated[int, Field(ge=1, le=100)] = 10
@@ -29,7 +31,7 @@ class Identity(Wire):
     """A claim by the caller. Nothing authenticates it; see `owner` on a task."""
 
     principal: Principal
-    on_behalf_of: Annotated[list[Principal], Field(max_length=7)] = []
+    on_behalf_of: Annotated[list[Principal], Field(max_length=_MAX_DELEGATORS)] = []
 
     def __str__(self) -> str:
         # A slash inside an id must not pass for another link of the chain.
@@ -58,6 +60,18 @@ class Request(Wire):
     @property
     def claimed_identity(self) -> Identity:
         return self.identity or LOCAL_AGENT
+
+    def through(self, outermost: Principal) -> "Request":
+        """With one more link in its identity, which the transport vouches for."""
+        claimed = self.claimed_identity
+        if len(claimed.on_behalf_of) == _MAX_DELEGATORS:
+            raise MelraError(
+                "identity_chain_too_deep",
+                f"onBehalfOf has {_MAX_DELEGATORS} links, which leaves no room for the OAuth client.",
+                "Leave one out.",
+            )
+        longer = claimed.model_copy(update={"on_behalf_of": [outermost, *claimed.on_behalf_of]})
+        return self.model_copy(update={"identity": longer})
 
 
 def parse_request(data: object) -> Request:

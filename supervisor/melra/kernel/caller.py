@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
+from melra.contract.request import Principal
 from melra.contract.task import Boundary
 
 
@@ -13,6 +14,8 @@ class Caller:
     boundary: Boundary = "none"
     # Whether others may be served by the same supervisor, so that it is held to a share.
     shares: bool = False
+    # An OAuth client, which heads the identity of each of its requests.
+    client: Principal | None = None
 
     @classmethod
     def local(cls) -> Self:

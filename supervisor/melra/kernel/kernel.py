@@ -72,6 +72,7 @@ class Kernel:
         }
 
     async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
+        request = request.through(caller.client) if caller.client else request
         task, plan = await self._planner.plan(request, caller)
         self._plans[task.id] = plan
         self._just_planned = task if task.status == Status.PLANNED else None

@@ -122,7 +122,8 @@ class _Front:
         self._access.admitted(caller)
         if path == "/mcp":
             await self._mcp.streamable(connection, request, caller)
-        elif path == LINES_PATH:
+        # This connection shows its token only once, and would outlast an OAuth client's revocation.
+        elif path == LINES_PATH and caller is peer:
             await self._mcp.lines(connection, request, caller)
         elif path == "/metrics":
             require_method(request.method, "GET", "HEAD")

@@ -23,10 +23,9 @@ class Issuer(Protocol):
     @property
     def routes(self) -> Sequence[Route]: ...
 
-    @property
-    def resource_metadata_url(self) -> str: ...
+    def resource_metadata_url(self, host: str) -> str: ...
 
-    def owner_of(self, bearer: str) -> str | None: ...
+    def caller_of(self, bearer: str) -> Caller | None: ...
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,9 @@ class Access:
         offered = bearer or request.query_params.get("token", "")
         if hmac.compare_digest(offered.encode(errors="replace"), self.token.encode()):
             return peer
-        if bearer and self.oauth and (owner := self.oauth.owner_of(bearer)):
-            return Caller(owner, shares=True)
-        metadata = self.oauth.resource_metadata_url if self.oauth else None
+        if bearer and self.oauth and (client := self.oauth.caller_of(bearer)):
+            return client
+        metadata = self.oauth.resource_metadata_url(request.headers["host"]) if self.oauth else None
         raise Refusal(
             "unauthorized",
             "The token is wrong." if offered else "The request has no token.",

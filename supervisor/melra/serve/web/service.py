@@ -13,7 +13,9 @@ import melra
 from melra.contract.errors import MelraError
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
+from melra.kernel.settings import is_on
 from melra.serve.logs import warn_unconfined
+from melra.serve.oauth import OAuth
 from melra.serve.web.accepting import serve_socket
 from melra.serve.web.access import Access
 from melra.serve.web.peers import Peer, observe
@@ -41,7 +43,9 @@ async def run_service(
         url = "http://{}:{}".format(*listener.getsockname())
         where, identify = {"url": url}, callers.of_port
         is_developer = settings.mode == "developer"
-        access = Access(token, is_developer, None, callers.warn_once)
+        has_oauth = is_developer and is_on(environment, "MELRA_HTTP_OAUTH", default=True)
+        oauth = OAuth(settings.home, url, token) if token and has_oauth else None
+        access = Access(token, is_developer, oauth, callers.warn_once)
 
     _announce(kernel, where, None if given else token)
     _tell_systemd(environment, b"READY=1")
