@@ -12,6 +12,7 @@ from melra_executors.failure import Failure, os_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
     from typing import NoReturn
 
     from melra_executors.pipe import Message
@@ -24,7 +25,7 @@ _RESOURCES = {
 }
 
 
-_TIOCSCTTY, _TIOCSWINSZ = 0x540E, 0x5414
+TIOCSCTTY, _TIOCSWINSZ = 0x540E, 0x5414
 # Rows and columns.
 _WINDOW = (40).to_bytes(2, "little") + (120).to_bytes(2, "little") + bytes(4)
 
@@ -42,25 +43,36 @@ def launch(setup: Message, request: Message) -> tuple[int, int, list[int]]:
     else:
         (stdin, feed), (stdout, out), (stderr, err) = (os.pipe() for _ in range(3))
         outputs, theirs = [stdout, stderr], (stdin, out, err)
+    return start(setup, request, theirs, _own_session), feed, outputs
+
+
+def _own_session(request: Message) -> None:
+    os.setsid()
+    if request["pty"]:
+        linux.ioctl(0, TIOCSCTTY, 0)
+
+
+def start(setup: Message, request: Message, theirs: Sequence[int], settle: Callable[[Message], None]) -> int:
+    """`theirs` become its standard streams, and are closed here. It calls `settle` before it is confined."""
     outcome, report = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _become(setup, request, theirs, report)
+        _become(setup, request, theirs, settle, report)
     for fd in {*theirs, report}:
         os.close(fd)
     # A successful exec closes the other end without a word.
     if refusal := os.read(outcome, 16):
         raise _not_started(request["argv"][0], int(refusal))
-    return pid, feed, outputs
+    return pid
 
 
-def _become(setup: Message, request: Message, streams: tuple[int, int, int], report: int) -> NoReturn:
+def _become(
+    setup: Message, request: Message, streams: Sequence[int], settle: Callable[[Message], None], report: int
+) -> NoReturn:
     try:
         for number, fd in enumerate(streams):
             os.dup2(fd, number)
-        os.setsid()
-        if request["pty"]:
-            linux.ioctl(0, _TIOCSCTTY, 0)
+        settle(request)
         # Exec would pass on what Python, or whoever started the supervisor, ignores or blocks.
         for number in range(1, _signal.NSIG):
             if _signal.getsignal(number) == _signal.SIG_IGN:
@@ -86,6 +98,10 @@ def _become(setup: Message, request: Message, streams: tuple[int, int, int], rep
 def _enter_domain(setup: Message) -> None:
     """Adds to the mounts: no process or named socket outside can be reached, nor a read-only FIFO fed."""
     rules = [(os.open(folder, os.O_PATH), landlock.WRITE) for folder in setup["writable"]]
+    rules += [
+        (os.open(path, os.O_PATH), landlock.READ | landlock.CONNECT_TO_SOCKET)
+        for path in setup.get("sockets", ())
+    ]
     rules.append((os.open("/", os.O_PATH), landlock.EXECUTE | landlock.READ))
     landlock.restrict(setup["landlock"], rules)
 

@@ -20,6 +20,7 @@ _PR_CAPBSET_DROP = 24
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MOUNT_ATTR_RDONLY = 1
+_MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -120,6 +121,11 @@ def cover(folder: str, mode: int = 0o555) -> None:
 
 def unmount(target: str) -> None:
     _checked(_libc.umount2(os.fsencode(target), 0), target)
+
+
+def detach(target: str) -> None:
+    """Even while it is in use, and never through a link."""
+    _checked(_libc.umount2(os.fsencode(target), _MNT_DETACH | _UMOUNT_NOFOLLOW), target)
 
 
 def make_read_only(path: str, *, recursive: bool = True) -> None:

@@ -26,6 +26,10 @@ class Watcher:
         with suppress(OSError):
             self._fd = linux.inotify()
 
+    @property
+    def fd(self) -> int | None:
+        return self._fd
+
     def add(self, folder: str) -> None:
         """Call this before listing the folder, so that no name falls in between."""
         if self._fd is None:

@@ -21,6 +21,7 @@ EXAMPLES = {
         "melra conformance --url http://127.0.0.1:7457/mcp --level 2",
         "melra conformance -- other-server --stdio",
     ),
+    "jail": ("melra jail -- claude", "melra jail --host api.github.com -- codex exec 'Fix the tests'"),
     "status": ("melra status", "melra status --json"),
     "tasks": ("melra tasks --status awaiting_approval", "melra tasks --workspace . --limit 100"),
     "watch": ("melra watch", "melra watch --workspace . --json"),

@@ -28,7 +28,7 @@ _GROUPS = {
         "demo",
         "completion",
     ),
-    "Every day": ("status", "tasks", "watch", "inspect", "approve", "diff", "undo", "resolve", "run"),
+    "Every day": ("jail", "status", "tasks", "watch", "inspect", "approve", "diff", "undo", "resolve", "run"),
     "Receipts": ("verify", "export", "key", "prune", "backup"),
 }
 

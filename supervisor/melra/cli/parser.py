@@ -86,6 +86,21 @@ def _with_global_flags(
 
 def split_arguments() -> tuple[list[str], list[str]]:
     """From `--` on, the words are another program's: none is a flag of ours, and any may be empty."""
-    words = sys.argv[1:]
+    words = _with_agent_apart(sys.argv[1:])
     end = words.index("--") if "--" in words else len(words)
     return words[:end], words[end:]
+
+
+def _with_agent_apart(words: list[str]) -> list[str]:
+    """In `melra jail claude --help`, all from the agent's name on is the agent's."""
+    at, has_command = 0, False
+    while at < len(words) and words[at] != "--":
+        if words[at].startswith("-"):
+            at += 1 + (words[at] in ("--mode", "--name", "--host", "--env"))
+        elif has_command:
+            return [*words[:at], "--", *words[at:]]
+        elif words[at] == "jail":
+            at, has_command = at + 1, True
+        else:
+            break
+    return words

@@ -52,6 +52,8 @@ class Surroundings:
     environment: Mapping[str, str]
     # The ports of the jobs that are running, each with its owner.
     served_ports: dict[int, str] = field(default_factory=dict)
+    # Called before a mutation's outcome is told, for whoever keeps a view of the workspace.
+    after_change: Callable[[], Awaitable[None]] | None = None
 
     def way_out(self) -> WayOut:
         site = self.pool.site

@@ -11,9 +11,10 @@ from melra.contract.request import Request
 from melra.contract.states import ACTIVE, PENDING, Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import now, stamp
+from melra.effects.handler import Surroundings
 from melra.kernel import custom
 from melra.kernel.admission import Admission
-from melra.kernel.approvals import IN_BAND_REFUSED, Answer, contract, is_cleared
+from melra.kernel.approvals import IN_BAND_REFUSED, UNANSWERED, Answer, contract, is_cleared
 from melra.kernel.caller import Caller
 from melra.kernel.execution import Execution
 from melra.kernel.governance import Governance
@@ -25,7 +26,7 @@ from melra.kernel.run import Run
 from melra.kernel.runs import Runs
 from melra.kernel.settling import diff_of
 from melra.kernel.shares import MAX_RUNNING, no_room_to_run
-from melra.store.store import Records, Store
+from melra.store.store import Records
 from melra.store.tasks import Superseded, not_found
 from melra.workspace.journal import find_set
 
@@ -38,7 +39,7 @@ _RECOVERY_WAIT_SECONDS = 20.0
 class Kernel:
     def __init__(
         self,
-        store: Store,
+        surroundings: Surroundings,
         workspace: str,
         governance: Governance,
         planner: Planner,
@@ -48,7 +49,8 @@ class Kernel:
         runs: Runs,
         notifier: Notifier,
     ) -> None:
-        self.store = store
+        self.surroundings = surroundings
+        self.store = surroundings.store
         self.governance = governance
         self._workspace = workspace
         self._planner = planner
@@ -78,15 +80,21 @@ class Kernel:
         self._just_planned = task if task.status == Status.PLANNED else None
         if len(self._plans) > _PLANS_REMEMBERED:
             self._plans.popitem(last=False)
-        if self.governance.policy.notify_command and await self.needs_a_person(task):
-            self._notifier.tell(task)
+        await self._announce(task)
         return task, plan
+
+    async def _announce(self, task: Task) -> None:
+        if self.governance.policy.notify_command and task.status == Status.AWAITING_APPROVAL:
+            self._notifier.tell(task, not_yet=not await self.needs_a_person(task))
 
     async def needs_a_person(self, task: Task) -> bool:
         """Not once the operator has decided on it, or while a standing approval covers it."""
         if task.status != Status.AWAITING_APPROVAL:
             return False
-        return not await self.store.read(lambda records: is_cleared(records, task))
+        if await self.store.read(lambda records: is_cleared(records, task)):
+            return False
+        self._notifier.catch_up(task)
+        return True
 
     async def await_decision(self, task_id: str, caller: Caller, wait_seconds: float) -> Task:
         """Returns once nobody need be waited for, the challenge has ended, or the time is up."""
@@ -143,8 +151,12 @@ class Kernel:
                 admitted = await self._admit(task, plan, answer, caller, deadline)
             except Superseded:
                 continue
+            except MelraError as error:
+                if error.code in UNANSWERED:
+                    self._notifier.catch_up(task)
+                raise
             if isinstance(admitted, Executed):
-                self._notifier.tell(admitted.task)
+                await self._announce(admitted.task)
                 return admitted
             self._runs.start(admitted, self._execution.carry_out)
             return await self._await(admitted, max(0, deadline - trio.current_time()))

@@ -11,7 +11,7 @@ import melra_profiles
 from melra.contract.canonical import JsonObject
 from melra.kernel.settings import Settings
 from melra.policy import defaults
-from melra.sandbox.backend import Backend, Site
+from melra.sandbox.backend import Backend, LinkedGit, Site
 from melra.sandbox.bubblewrap import Bubblewrap
 from melra.sandbox.container import Container
 from melra.sandbox.unconfined import UnsafeUnconfined
@@ -40,8 +40,7 @@ def lay_out(settings: Settings) -> Layout:
         Path(os.path.normpath(base / os.path.expanduser(path))) for path in policy.sandbox.read_only
     )
     linked = find_linked_git(workspace, settings.home)
-    git_folder = linked.folder if linked else workspace / ".git"
-    git_folder = git_folder / "worktrees" / linked.name if linked and linked.name else git_folder
+    git_folder = git_folder_of(workspace, linked)
     if policy.sandbox.backend == "container":
         toolchains = image_toolchains(environment, workspace, git_folder, listed)
     elif policy.sandbox.backend == "bubblewrap":
@@ -65,6 +64,12 @@ def lay_out(settings: Settings) -> Layout:
         "scratchIfIgnored": defaults.SCRATCH_IF_IGNORED,
     }
     return Layout(site, toolchains, _backend(settings, site), Paths(site, policy.hidden_patterns), patterns)
+
+
+def git_folder_of(workspace: Path, linked: LinkedGit | None) -> Path:
+    if linked is None:
+        return workspace / ".git"
+    return linked.folder / "worktrees" / linked.name if linked.name else linked.folder
 
 
 def _backend(settings: Settings, site: Site) -> Backend:

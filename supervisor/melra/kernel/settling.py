@@ -225,6 +225,8 @@ class Settler:
 
     async def finish(self, run: Run, outcome: Outcome) -> Executed:
         outcome = replace(outcome, recovered=True) if run.recovered else outcome
+        if self._surroundings.after_change and run.plan.effect.mutates:
+            await self._surroundings.after_change()
 
         def record(records: Records) -> Executed:
             attempts = run.attempts or run.task.attempts or 1

@@ -15,7 +15,7 @@ from melra.kernel.execution import Execution
 from melra.kernel.exposure import refuse_hard_links, refuse_reachable
 from melra.kernel.governance import Governance, record_policy
 from melra.kernel.kernel import Kernel
-from melra.kernel.layout import lay_out
+from melra.kernel.layout import Layout, lay_out
 from melra.kernel.notifying import Notifier
 from melra.kernel.planning import Planner
 from melra.kernel.proof import prove_boundary
@@ -51,9 +51,7 @@ async def open_kernel(
     layout = lay_out(settings)
     proves = settings.mode == "enforced" and not rehearsal
     if proves:
-        roots = [settings.workspace, *([layout.site.linked.folder] if layout.site.linked else [])]
-        refuse_reachable(roots, settings.assets)
-        refuse_hard_links(roots, settings.assets_in_files)
+        refuse_exposure(settings, layout)
     try:
         async with (
             open_store(settings.home, settings.environment, create=True) as store,
@@ -87,6 +85,12 @@ async def open_kernel(
         raise sole_error(group) from None
 
 
+def refuse_exposure(settings: Settings, layout: Layout) -> None:
+    roots = [settings.workspace, *([layout.site.linked.folder] if layout.site.linked else [])]
+    refuse_reachable(roots, settings.assets)
+    refuse_hard_links(roots, settings.assets_in_files)
+
+
 @asynccontextmanager
 async def _assembled(
     governance: Governance, surroundings: Surroundings, handlers: Mapping[str, Handler], *, rehearsal: bool
@@ -115,7 +119,7 @@ async def _assembled(
                     await retention.apply_if_due()
                 nursery.start_soon(runs.watch)
             yield Kernel(
-                store, workspace, governance, planner, admission, execution, recovery, runs, notifier
+                surroundings, workspace, governance, planner, admission, execution, recovery, runs, notifier
             )
         finally:
             # Runs are shielded from this cancel: each stops its effect, and records how it ended.

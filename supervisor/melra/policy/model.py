@@ -32,8 +32,13 @@ def _with_zone(text: str) -> str:
 
 
 def _domains(entries: list[str]) -> list[str]:
+    _exact_domains([entry for entry in entries if entry != "*"])
+    return entries
+
+
+def _exact_domains(entries: list[str]) -> list[str]:
     try:
-        destinations(entry for entry in entries if entry != "*")
+        destinations(entries)
     except MelraError as error:
         raise ValueError(error.advice.rstrip(".")) from None
     return entries
@@ -133,6 +138,12 @@ class SandboxPolicy(Wire):
         return self
 
 
+class JailPolicy(Wire):
+    hosts: Annotated[list[Name], Field(max_length=64), AfterValidator(_exact_domains)] = []
+    credentials: Annotated[list[Name], Field(max_length=64)] = []
+    environment: Annotated[list[Token], Field(max_length=200)] = []
+
+
 class JournalLimits(Wire):
     max_bytes: Annotated[int, Field(ge=0, le=1 << 50)] = 2 * _GIB
     max_age_days: Annotated[int, Field(ge=1, le=36_500)] = 14
@@ -166,6 +177,7 @@ class Policy(Wire):
     allowed_addresses: Annotated[Lines, AfterValidator(_networks)] = []
     credentials: Annotated[dict[Name, Credential], Field(max_length=64)] = {}
     sandbox: SandboxPolicy = SandboxPolicy()
+    jail: JailPolicy | None = None
     journal: JournalLimits = JournalLimits()
     task_retention: TaskRetention = TaskRetention()
 

@@ -19,7 +19,7 @@ from melra.sandbox.runtime import executor_code, interpreter, python_arguments
 from melra.sandbox.seccomp import compile_filter, rename_filter
 from melra_executors.view import BACKSTAGE, CACHES, EMPTY, HOST_CACHES, LAYER, LINKED_LOWER, LOWER
 
-_CODE = f"{BACKSTAGE}/code.zip"
+CODE = f"{BACKSTAGE}/code.zip"
 _PYTHON = f"{BACKSTAGE}/python"
 _LAYERS = f"{BACKSTAGE}/layers"
 _RIPGREP = f"{BACKSTAGE}/rg"
@@ -39,6 +39,7 @@ class _Tools(NamedTuple):
 class Bubblewrap:
     name = "bubblewrap"
     confines = True
+    _home = PRIVATE_HOME
 
     def __init__(self, site: Site, search_path: str) -> None:
         self._site = site
@@ -87,16 +88,19 @@ class Bubblewrap:
             launch.argv += ["--size", str(self._site.private_bytes), "--tmpfs", folder]
         for path in self._host_paths[profile.name]:
             self._show(launch, path)
-        _add_file(launch, _CODE, self._code(kind))
+        add_file(launch, CODE, self._code(kind))
+        self._furnish(launch, kind, profile, layers)
+        python = self._show_python(launch)
+        launch.argv += ["--remount-ro", "/", "--chdir", "/", "--", python]
+        launch.argv += python_arguments(CODE, ENTRY[kind])
+
+    def _furnish(self, launch: Launch, kind: Kind, profile: Profile, layers: Path) -> None:
         if kind == "command":
             self._for_command(launch, profile, layers)
         elif kind in ("proxy", "http"):
             launch.argv += ["--dev-bind", os.devnull, os.devnull]
         else:
             self._for_files(launch, kind, layers)
-        python = self._show_python(launch)
-        launch.argv += ["--remount-ro", "/", "--chdir", "/", "--", python]
-        launch.argv += python_arguments(_CODE, ENTRY[kind])
 
     def _for_files(self, launch: Launch, kind: Kind, layers: Path) -> None:
         site, bind = self._site, "--bind" if kind == "writer" else "--ro-bind"
@@ -116,21 +120,24 @@ class Bubblewrap:
         launch.argv += [bind, str(linked.folder), LINKED_LOWER]
         return [LINKED_LOWER, str(linked.folder), linked.name]
 
-    def _for_command(self, launch: Launch, profile: Profile, layer: Path) -> None:
-        site = self._site
+    def _show_host(self, launch: Launch, profile: Profile) -> _Tools:
         for name, text in self._etc.items():
-            _add_file(launch, f"/etc/{name}", text.encode())
+            add_file(launch, f"/etc/{name}", text.encode())
         self._tools = self._tools or self._place_tools(profile)
         self._show_tools(launch, profile, self._tools)
-        for path, content in site.furnishings.files.items():
-            _add_file(launch, path, content, "0644")
+        for path, content in self._site.furnishings.files.items():
+            add_file(launch, path, content, "0644")
+        return self._tools
+
+    def _for_command(self, launch: Launch, profile: Profile, layer: Path) -> None:
+        site, tools = self._site, self._show_host(launch, profile)
         launch.argv += ["--bind", str(site.workspace), LOWER, "--bind", str(layer), LAYER, "--dir", EMPTY]
         launch.setup = {
             "sealed": profile.sealed,
             "masked": [str(site.workspace / reserved) for reserved in site.reserved],
             "writable": ["/dev", *profile.private],
             "linked": self._show_linked(launch, "--ro-bind"),
-            "caches": self._show_caches(launch, self._tools),
+            "caches": self._show_caches(launch, tools),
             "renames": rename_filter(),
         }
 
@@ -221,7 +228,7 @@ class Bubblewrap:
             launch.argv += ["--symlink", str(real), path]
         elif real.is_file():
             # A copy costs a tenth of what a mount does.
-            _add_file(launch, path, real.read_bytes())
+            add_file(launch, path, real.read_bytes())
         else:
             self._bind(launch, real, Path(path))
 
@@ -250,7 +257,7 @@ class Bubblewrap:
         except KeyError:
             group = "user"
         return {
-            "passwd": f"{user_name()}:x:{uid}:{gid}::{PRIVATE_HOME}:/bin/sh\n",
+            "passwd": f"{user_name()}:x:{uid}:{gid}::{self._home}:/bin/sh\n",
             "group": f"{group}:x:{gid}:\n",
             "hosts": f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n",
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
@@ -277,7 +284,7 @@ def _not_allowed(path: Path, reason: str) -> MelraError:
     )
 
 
-def _add_file(launch: Launch, path: str, content: bytes, mode: str = "0444") -> None:
+def add_file(launch: Launch, path: str, content: bytes, mode: str = "0444") -> None:
     launch.argv += ["--perms", mode, "--file", launch.passing(content), path]
 
 
@@ -291,7 +298,7 @@ def _copy_if_small(launch: Launch, path: Path) -> bool:
             and not status.st_mode & 0o111
             and status.st_size <= _MAX_COPIED_BYTES
         ):
-            _add_file(launch, str(path), path.read_bytes())
+            add_file(launch, str(path), path.read_bytes())
             return True
     return False
 

@@ -22,9 +22,14 @@ class Profile:
     syscalls: list[JsonObject]
 
 
+def read_data(name: str) -> JsonObject:
+    return dict(json.loads((files("melra_profiles") / f"{name}.json").read_bytes()))
+
+
 @cache
 def load_profile(name: str) -> Profile:
-    parts = [json.loads((files("melra_profiles") / f"{each}.json").read_bytes()) for each in ("base", name)]
+    own = read_data(name)
+    parts = [*map(read_data, ("base", *own.get("extends", ()))), own]
 
     def rules(section: str) -> list[JsonObject]:
         return [rule for part in parts for rule in part.get(section, ())]

@@ -69,15 +69,22 @@ def host_toolchains(host: Mapping[str, str]) -> Toolchains:
 
 
 def find_toolchains(
-    host: Mapping[str, str], workspace: Path, melra_home: Path, git_folder: Path, listed: Sequence[Path]
+    host: Mapping[str, str],
+    workspace: Path,
+    melra_home: Path,
+    git_folder: Path,
+    listed: Sequence[Path],
+    programs: Sequence[str] = (),
 ) -> Toolchains:
-    """`listed` are the paths in the policy's `sandbox.readOnly`."""
+    """`listed` are the paths in the policy's `sandbox.readOnly`. `programs` are shown though not on PATH."""
     host = {**settings.go_variables(host), **settings.npm_variables(host), **host}
     user_home = located(host, "~")
     shown = Shown(workspace, melra_home, user_home)
     environment = {name: host[name] for name in (*PASSED_ON, *layouts()["passedOn"]) if name in host}
     environment |= {rule["name"]: rule["value"] for rule in layouts()["set"]} | {"HOME": PRIVATE_HOME}
     environment |= _show_programs(host, shown)
+    for program in programs:
+        shown.add_program(Path(program))
 
     def has(program: str) -> bool:
         return shutil.which(program, path=environment["PATH"]) is not None

@@ -100,7 +100,7 @@ class Shown:
         self.add_parts(real, ["."] if whole else layout["show"])
         # A virtual environment's Python is a link to the real one.
         if os.path.exists(real / "pyvenv.cfg"):
-            self._add_program(real / "bin" / "python")
+            self.add_program(real / "bin" / "python")
 
     def add_programs(self, folder: Path) -> None:
         """A folder on PATH."""
@@ -116,7 +116,7 @@ class Shown:
                     self._add_loose(real, entries)
             for entry in entries:
                 if entry.is_symlink() and "/" in os.readlink(entry):
-                    self._add_program(real / entry.name)
+                    self.add_program(real / entry.name)
 
     def _is_installed(self, folder: Path) -> bool:
         prefix = folder.parent
@@ -138,7 +138,7 @@ class Shown:
         else:
             self.add(folder / "lib")
             for program in [*programs, *(folder / entry.name for entry in entries if entry.is_symlink())]:
-                self._add_program(program)
+                self.add_program(program)
         for program in programs:
             self._add_interpreter(program)
 
@@ -148,9 +148,9 @@ class Shown:
                 interpreter = Path(os.fsdecode(named[1]))
                 if os.path.exists(interpreter.parent.parent / "pyvenv.cfg"):
                     self.add_prefix(interpreter.parent.parent)
-                self._add_program(interpreter)
+                self.add_program(interpreter)
 
-    def _add_program(self, program: Path) -> None:
+    def add_program(self, program: Path) -> None:
         if _stays_in_system(str(program)):
             return
         if not is_program(program) or (real := self.follow(program)) is None or self.has(real):

@@ -24,6 +24,11 @@ def refuse_docker_socket(operation: TerminalOperation) -> None:
         raise _no_docker("Docker's socket")
 
 
+def refuse_docker_port(asked: Destination) -> None:
+    if asked.is_loopback and asked.port in _DOCKER_PORTS:
+        raise _no_docker(f"Port {asked.port}, which is Docker's,")
+
+
 def _no_docker(what: str) -> MelraError:
     return MelraError("docker_socket_refused", f"{what} would be a way out of every sandbox.", DOCKER_RECIPE)
 
@@ -48,8 +53,8 @@ def network_of(surroundings: Surroundings, operation: TerminalOperation, owner: 
         each for each in named if each.is_loopback and surroundings.served_ports.get(each.port or 0) == owner
     ]
     for each in named:
-        if each.is_loopback and each.port in _DOCKER_PORTS and each not in own:
-            raise _no_docker(f"Port {each.port}, which is Docker's,")
+        if each not in own:
+            refuse_docker_port(each)
         if not is_job and each.is_loopback and each.port in ports and each not in own:
             _require_host_port(surroundings.policy, each)
     hosts, credentials = (

@@ -1,0 +1,1 @@
+"""Runs an agent with MELRA as its only way to act."""
