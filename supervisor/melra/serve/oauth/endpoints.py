@@ -6,11 +6,11 @@ addresses that nobody has approved, and ignore the `resource` of a token request
 
 import hmac
 import logging
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Final, TypeVar
-from urllib.parse import urlsplit
 
 import trio
 from starlette.requests import Request
@@ -19,6 +19,8 @@ from starlette.routing import Route
 
 from melra.contract import times
 from melra.contract.errors import MelraError
+from melra.contract.request import Principal
+from melra.kernel.caller import Caller
 from melra.serve.oauth import grants, pages, parsing, redirects
 from melra.serve.oauth.codes import Codes
 from melra.serve.oauth.records import Client, RecordFile, Records
@@ -29,6 +31,7 @@ T = TypeVar("T")
 REGISTRATIONS_PER_MINUTE: Final = 30
 WRONG_TOKENS_PER_MINUTE: Final = 10
 _RESOURCE_METADATA: Final = "/.well-known/oauth-protected-resource"
+_LOOPBACK_ORIGIN: Final = re.compile(redirects.LOOPBACK_ORIGIN)
 _GRANT_TYPES: Final = ["authorization_code", "refresh_token"]
 
 _log = logging.getLogger(__name__)
@@ -43,9 +46,6 @@ class OAuth:
         self._file.read()
         self._base_url = base_url.rstrip("/")
         self._resource = f"{self._base_url}/mcp"
-        # A client insists on the name by which it was told of the server, and they are all this server.
-        port = f":{number}" if (number := urlsplit(base_url).port) else ""
-        self._origins = {self._base_url, *(f"http://{host}{port}" for host in redirects.LOOPBACK_HOSTS)}
         self._operator_hash = grants.hashed(operator_token)
         self._clock = clock
         self._codes = Codes()
@@ -53,7 +53,6 @@ class OAuth:
         self._wrong_tokens = Allowance(WRONG_TOKENS_PER_MINUTE, "wrong tokens")
         self._writer = trio.CapacityLimiter(1)
         self._last_warning = ""
-        self.resource_metadata_url = self._base_url + _RESOURCE_METADATA
         self.routes = [
             self._route(_RESOURCE_METADATA, "GET", self._describe_resource),
             self._route(f"{_RESOURCE_METADATA}/mcp", "GET", self._describe_resource),
@@ -63,20 +62,20 @@ class OAuth:
             self._route("/oauth/token", "POST", self._token),
         ]
 
-    def resource_metadata_url_at(self, host: str) -> str:
-        """For a request with this Host header, which may say `localhost`."""
+    def resource_metadata_url(self, host: str) -> str:
+        """For a request with this Host header."""
         return self._origin(host) + _RESOURCE_METADATA
 
-    def client_of(self, bearer: str) -> Client | None:
+    def caller_of(self, bearer: str) -> Caller | None:
         try:
-            return grants.holder(self._file.read(), bearer, self._resource, self._clock())
+            client = grants.holder(self._file.read(), bearer, self._resource, self._clock())
         except MelraError as error:
             self._warn(error)
             return None
-
-    def owner_of(self, bearer: str) -> str | None:
-        client = self.client_of(bearer)
-        return f"oauth:{client.id}" if client else None
+        if client is None:
+            return None
+        named = Principal(kind="harness", id=f"{client.name}#{client.id[:8]}")
+        return Caller(f"oauth:{client.id}", shares=True, client=named)
 
     def _route(
         self,
@@ -131,7 +130,7 @@ class OAuth:
         )
 
     async def _register(self, request: Request, origin: str) -> Response:
-        name, uris = parsing.registration(await parsing.body(request))
+        name, uris = parsing.registration(await request.body())
         self._registrations.check()
         self._registrations.spend()
         client = await self._change(lambda records: grants.register(records, name, uris, self._clock()))
@@ -149,9 +148,9 @@ class OAuth:
 
     async def _authorize(self, request: Request, origin: str) -> Response:
         deciding = request.method == "POST"
-        given = parsing.fields(await parsing.body(request) if deciding else request.scope["query_string"])
+        given = parsing.fields(await request.body() if deciding else request.scope["query_string"])
         asked = parsing.authorization(given, grants.known(self._file.read(), given.get("client_id", "")))
-        self._check_resource(given)
+        _check_resource(given, origin)
         if not deciding:
             return pages.consent(asked)
         if given.get("decision") == "allow":
@@ -170,11 +169,11 @@ class OAuth:
         return Response(status_code=303, headers={"Location": location})
 
     async def _token(self, request: Request, origin: str) -> Response:
-        given = parsing.fields(await parsing.body(request))
+        given = parsing.fields(await request.body())
         if given.get("grant_type") not in _GRANT_TYPES:
             raise Refusal("unsupported_grant_type", f"grant_type must be {' or '.join(_GRANT_TYPES)}.")
         client_id = grants.known(self._file.read(), given.get("client_id", "")).id
-        self._check_resource(given)
+        _check_resource(given, origin)
         exchange = self._redeem if given["grant_type"] == "authorization_code" else self._refresh
         tokens = await self._change(lambda records: exchange(grants.known(records, client_id), given))
         if tokens is None:
@@ -201,13 +200,9 @@ class OAuth:
     def _refresh(self, client: Client, given: Mapping[str, str]) -> grants.Tokens | None:
         return grants.rotate(client, given.get("refresh_token", ""), self._resource, self._clock())
 
-    def _check_resource(self, given: Mapping[str, str]) -> None:
-        named = given.get("resource", self._resource)
-        if named.removesuffix("/").removesuffix("/mcp") not in self._origins:
-            raise Refusal("invalid_target", f"The only resource here is {self._resource}.")
-
     def _origin(self, host: str) -> str:
-        return named if (named := f"http://{host.lower()}") in self._origins else self._base_url
+        """A client insists on the address that it was given, which may say `localhost`, or be forwarded."""
+        return named if _LOOPBACK_ORIGIN.fullmatch(named := f"http://{host.lower()}") else self._base_url
 
     async def _change(self, change: Callable[[Records], T]) -> T:
         def on_disk() -> T:
@@ -220,6 +215,12 @@ class OAuth:
         if str(error) != self._last_warning:
             self._last_warning = str(error)
             _log.warning("%s", error)
+
+
+def _check_resource(given: Mapping[str, str], origin: str) -> None:
+    """Another server must not be able to send its clients here for a token, and then use that."""
+    if given.get("resource", origin).removesuffix("/").removesuffix("/mcp") != origin:
+        raise Refusal("invalid_target", f"The only resource here is {origin}/mcp.")
 
 
 def _as_json(refusal: Refusal) -> Response:

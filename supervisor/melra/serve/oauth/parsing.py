@@ -1,4 +1,4 @@
-"""What strangers send to the OAuth routes, bounded and checked."""
+"""What strangers send to the OAuth routes. The listener has already limited a body's size and time."""
 
 import json
 import re
@@ -7,18 +7,13 @@ from dataclasses import dataclass
 from typing import Final
 from urllib.parse import parse_qsl
 
-import trio
-from starlette.requests import ClientDisconnect, Request
-
 from melra.serve.oauth import redirects
 from melra.serve.oauth.records import Client
 from melra.serve.oauth.refusal import Refusal
 
-MAX_BODY_BYTES: Final = 32_768
 MAX_REDIRECT_URIS: Final = 10
 MAX_NAME_CHARS: Final = 100
 _MAX_FIELDS: Final = 32
-_BODY_TIMEOUT_S: Final = 10
 _CHALLENGE: Final = re.compile(r"[\w-]{43}", re.ASCII)
 _STATE: Final = re.compile(r"[ -~]{0,2048}")
 
@@ -31,19 +26,6 @@ class Authorization:
     redirect_uri: str
     challenge: str
     state: str
-
-
-async def body(request: Request) -> bytes:
-    content = bytearray()
-    try:
-        with trio.fail_after(_BODY_TIMEOUT_S):
-            async for chunk in request.stream():
-                content += chunk
-                if len(content) > MAX_BODY_BYTES:
-                    raise Refusal("invalid_request", f"The body is over {MAX_BODY_BYTES} bytes.", 413)
-    except (trio.TooSlowError, ClientDisconnect):
-        raise Refusal("invalid_request", "The body did not arrive.", 408) from None
-    return bytes(content)
 
 
 def fields(encoded: bytes) -> dict[str, str]:

@@ -5,15 +5,12 @@ from typing import Final
 from urllib.parse import urlencode, urlsplit
 
 MAX_URI_CHARS: Final = 512
-LOOPBACK_HOSTS: Final = ("127.0.0.1", "localhost", "[::1]")
 
 # Nothing that a browser would read differently from us: no user part, backslash, fragment or space.
 _TAIL: Final = r"[\w.~:/?@!$&'()*+,;=%-]*"
-_PORT: Final = r"(?::(?P<port>\d{1,5}))?"
-_LOOPBACK: Final = re.compile(
-    rf"(?P<start>http://(?:{'|'.join(map(re.escape, LOOPBACK_HOSTS))})){_PORT}(?P<rest>(?:[/?]{_TAIL})?)",
-    re.ASCII,
-)
+_PORT: Final = r"(?::(?P<port>[0-9]{1,5}))?"
+LOOPBACK_ORIGIN: Final = rf"(?P<start>http://(?:127\.0\.0\.1|localhost|\[::1\])){_PORT}"
+_LOOPBACK: Final = re.compile(rf"{LOOPBACK_ORIGIN}(?P<rest>(?:[/?]{_TAIL})?)", re.ASCII)
 _HTTPS: Final = re.compile(rf"https://(?:[a-zA-Z0-9.-]+|\[::1\]){_PORT}(?:[/?]{_TAIL})?", re.ASCII)
 # Editors use bare names, such as `vscode`, where the RFC asks for a reversed domain.
 _PRIVATE_USE: Final = re.compile(rf"(?P<scheme>[a-z][a-z0-9+.-]+):/{_TAIL}", re.ASCII)

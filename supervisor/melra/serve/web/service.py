@@ -43,7 +43,7 @@ async def run_service(
         url = "http://{}:{}".format(*listener.getsockname())
         where, identify = {"url": url}, callers.of_port
         is_developer = settings.mode == "developer"
-        has_oauth = is_developer and is_on(environment, "MELRA_HTTP_OAUTH", default=True)
+        has_oauth = is_developer and is_on(environment, "MELRA_HTTP_OAUTH", unset=True)
         oauth = OAuth(settings.home, url, token) if token and has_oauth else None
         access = Access(token, is_developer, oauth, callers.warn_once)
 
