@@ -96,6 +96,11 @@ def _unwrapped(address: _Address) -> _Address:
     return address
 
 
+def leads_here(text: str) -> bool:
+    address = _unwrapped(ipaddress.ip_address(text))
+    return address.is_loopback or address.is_unspecified
+
+
 class Rules:
     def __init__(self, hosts: Iterable[str], networks: Iterable[str], *, loopback: bool) -> None:
         """`networks` are those that the operator has opened, though they are not public."""
@@ -128,7 +133,7 @@ class Rules:
         is_public = (address.version == 4 or address in _PUBLIC_IPV6) and not _in_any(address, _NOT_PUBLIC)
         # Unless its address is listed, a name must say that it leads here, or an approval would mislead.
         is_open = is_public or _in_any(address, self._networks)
-        if is_here := address.is_loopback or address.is_unspecified:
+        if is_here := leads_here(text):
             is_open = self._loopback and (is_open or (address.is_loopback and destination.is_loopback))
         if not is_open:
             key = "allowLocalhost" if is_here and not self._loopback else "allowedAddresses"

@@ -16,11 +16,11 @@ from contextlib import suppress
 from functools import partial
 
 from melra_executors import linux
-from melra_executors.destinations import Destination, Rules
+from melra_executors.destinations import Destination, Rules, leads_here
 from melra_executors.dialling import connect, dial, resolve
 from melra_executors.failure import Failure
 from melra_executors.pipe import Pipe, SupervisorGone
-from melra_executors.publishing import LOOPBACKS, claim, is_a_jobs
+from melra_executors.publishing import LOOPBACKS, claim, is_a_jobs, is_a_supervisors
 from melra_executors.tunnels import PATIENCE_SECONDS, Asked, linger, opening_of_tunnel, refusal_body, relay
 
 TYPE_CHECKING = False
@@ -127,6 +127,7 @@ class _Proxy:
         server, via = dial(self._rules, self._upstream, asked)
         with server:
             self._require_its_job(destination)
+            self._refuse_supervisors(destination, None if via else server)
             count("connections", 1)
             if asked.is_tunnel:
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
@@ -155,12 +156,28 @@ class _Proxy:
                 "destination_unreachable", f"The job that served {port} has ended.", "Start it again."
             )
 
+    def _refuse_supervisors(self, destination: Destination, server: socket.socket | None) -> None:
+        """Under any policy: an effect that reached one could plan and approve effects of its own.
+
+        There is no `server` to ask where it leads if the operator's proxy makes the connection.
+        """
+        if not (destination.port and is_a_supervisors(destination.port)):
+            return
+        addresses = [server.getpeername()[0]] if server else self._rules.addresses(destination, resolve)
+        if any(map(leads_here, addresses)):
+            raise Failure(
+                "destination_is_melra",
+                f"{destination} is a MELRA supervisor, which no effect may reach.",
+                "No policy opens it. Use MELRA's tools.",
+            )
+
     def _to_the_host(self, port: int, client: socket.socket) -> None:
         destination = Destination("localhost", port)
         count = partial(self.ledger.count, str(destination))
         try:
             with connect(self._rules.addresses(destination, resolve), destination) as server:
                 self._require_its_job(destination)
+                self._refuse_supervisors(destination, server)
                 count("connections", 1)
                 relay(client, server, partial(count, "sentBytes"), partial(count, "receivedBytes"))
         except Failure as failure:

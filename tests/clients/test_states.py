@@ -66,6 +66,8 @@ def test_an_entry_written_by_hand_may_be_sound_whatever_this_shell_has(desk):
     (desk.bin / "melra").symlink_to(MELRA)
     desk.environment |= {"MELRA_UNHINGED": "1", "MELRA_POLICY": "/gone"}
     assert with_entry(desk, "melra", ["--mode=developer", "serve", "--json"]).problem is None
+    assert with_entry(desk, "melra", ["serve", "--log-format", "json"]).problem is None
+    assert with_entry(desk, "melra", ["connect", "--socket=/run/melra.sock"]).problem is None
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,8 @@ def test_an_entry_written_by_hand_may_be_sound_whatever_this_shell_has(desk):
         ({"args": ["serve", "--mode", "lax"]}, True, "deployment_mode_unknown"),
         ({"args": ["serve", "--mode"]}, True, "refuses (--mode)."),
         ({"args": ["serve", "--token=secret"]}, True, "refuses (--token)."),
+        ({"args": ["serve", "--http"]}, True, "does not speak on stdio"),
+        ({"args": ["connect"]}, False, "neither `--socket` nor MELRA_SOCKET"),
         ({"command": "/bin/true"}, True, "is not MELRA"),
         ({"command": "/usr/bin/env", "args": ["melra", "serve"]}, False, "may start MELRA"),
         ({"command": "${HOME}/bin/melra"}, False, "was not checked"),

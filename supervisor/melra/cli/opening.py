@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +17,13 @@ if TYPE_CHECKING:
     from melra.kernel.settings import Settings
 
 
-def settings(workspace: str | None = None, at_least: str | None = None) -> "Settings":
+def _warn(text: str) -> None:
+    shell.tell(f"melra: {text}")
+
+
+def settings(
+    workspace: str | None = None, at_least: str | None = None, *, warn: Callable[[str], None] = _warn
+) -> "Settings":
     """`at_least` is a mode, which flags, the environment and the policy can only make stricter."""
     from melra.kernel.settings import UNHINGED_WARNING, load_settings, strictest_mode
 
@@ -24,9 +31,9 @@ def settings(workspace: str | None = None, at_least: str | None = None) -> "Sett
     mode = strictest_mode([flags.mode, at_least])
     loaded = load_settings(os.environ, mode=mode, unsafe_local=flags.unsafe_local, workspace=workspace)
     if loaded.policy.unhinged:
-        shell.tell(f"melra: warning: {UNHINGED_WARNING}")
+        warn(f"warning: {UNHINGED_WARNING}")
     elif loaded.policy.sandbox.backend == "none":
-        shell.tell("melra: warning: the policy's sandbox backend is `none`, so commands run unconfined.")
+        warn("warning: the policy's sandbox backend is `none`, so commands run unconfined.")
     return loaded
 
 

@@ -1,5 +1,6 @@
 """`melra serve`"""
 
+import logging
 import os
 import stat
 from contextlib import AbstractContextManager
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
     from melra.kernel.settings import Settings
 
+_log = logging.getLogger(__name__)
+
 
 def serve(
     *,
@@ -20,7 +23,7 @@ def serve(
     socket: str | None = None,
     socket_group: str | None = None,
     log_format: Literal["text", "json"] = "text",
-) -> None:
+) -> int:
     """Serve MCP on stdio, a port or a socket. MELRA_HARNESS_TOOLS=1 adds the short file and command tools.
 
     Parameters
@@ -52,13 +55,18 @@ def serve(
     if socket_group and not path:
         raise MelraError("usage", "`--socket-group` is for a socket.", "Add `--socket PATH`.")
     configure_logs(log_format, listening=bool(http or path))
-    settings = opening.settings()
-    if path:
-        trio.run(_listen, settings, socket_listener(path, socket_group, settings), bool(socket_group))
-    elif http:
-        trio.run(_listen, settings, loopback_listener(http_port(os.environ, port)), False)
-    else:
-        trio.run(_serve_stdio, settings)
+    try:
+        settings = opening.settings(warn=_log.warning)
+        if path:
+            trio.run(_listen, settings, socket_listener(path, socket_group, settings), bool(socket_group))
+        elif http:
+            trio.run(_listen, settings, loopback_listener(http_port(os.environ, port)), False)
+        else:
+            trio.run(_serve_stdio, settings)
+    except MelraError as error:
+        _log.error("%s", error, extra={"fields": {"event": "failed", "code": error.code}})
+        return 1
+    return 0
 
 
 def _has_client() -> bool:
@@ -102,7 +110,6 @@ async def _serve_stdio(settings: "Settings") -> None:
 
 async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]", by_group: bool) -> None:
     import gc
-    import logging
     import signal
     from functools import partial
 
@@ -112,9 +119,11 @@ async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]
     from melra.kernel.startup import open_kernel
 
     harness_tools = is_on(settings.environment, "MELRA_HARNESS_TOOLS")
+    # A shell starts a background job with it ignored, and it should stay so.
+    interrupt = [] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT]
     # Signals are caught from first to last, so that none leaves the socket behind or cuts a record short.
     with (
-        trio.open_signal_receiver(signal.SIGTERM) as stops,
+        trio.open_signal_receiver(signal.SIGTERM, *interrupt) as stops,
         trio.open_signal_receiver(signal.SIGHUP) as reloads,
         binding as listener,
     ):
@@ -131,4 +140,4 @@ async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]
             )
             await anext(stops)
             nursery.cancel_scope.cancel()
-        logging.getLogger("melra.serve").info("stopped", extra={"fields": {"event": "stopped"}})
+        _log.info("stopped", extra={"fields": {"event": "stopped"}})

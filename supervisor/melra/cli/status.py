@@ -7,6 +7,7 @@ import melra
 from melra.cli import shell, tables
 from melra.contract.canonical import JsonObject
 from melra.kernel.settings import load_settings
+from melra.serve.addresses import listeners
 from melra.store.home import database_path
 from melra.store.overview import open_overview
 
@@ -35,6 +36,7 @@ def status() -> None:
         "workflows": {},
         "awaitingApproval": counts.get("awaiting_approval", 0),
         "lastActivity": last_activity,
+        "server": listeners(os.environ),
     }
     if shell.for_a_person():
         _show(found)
@@ -46,6 +48,10 @@ def _show(found: JsonObject) -> None:
     counts, database = found["tasks"], found["database"]
     width = len(f"{max(counts.values(), default=0):,}")
     waiting = [status for status in ("awaiting_approval", "recovery_required") if status in counts]
+    # Most people serve on stdio, and need not hear that the default port is free.
+    servers = [
+        each for kind, each in found["server"].items() if kind == "socket" or each["state"] == "listening"
+    ]
     tables.print_fields(
         [
             ("MELRA", f"{found['version']}, {found['mode']} mode"),
@@ -55,6 +61,7 @@ def _show(found: JsonObject) -> None:
                 "none (--unsafe-local)" if found["unhinged"] else f"{found['preset']} ({found['policy']})",
             ),
             ("Sandbox", found["sandbox"]),
+            ("Server", [f"{each['address']} ({each['state']})" for each in servers]),
             (
                 "Store",
                 f"{database['path']} ({tables.size(database['bytes'])})" * database["exists"] or "none yet",

@@ -65,9 +65,17 @@ class Launch:
                 yield Fault("fail", what, "by_choice" if name == "MELRA_WORKSPACE" else "no")
         if fault := self._program_fault():
             yield fault
+        if self.argv[1:2] == ["connect"]:
+            # The settings are those of a supervisor that runs elsewhere.
+            yield from self._bridge_faults()
+            return
         flags, others = _flags(self.argv[1:])
         if fault is None and "serve" not in others:
             yield Fault("fail", "does not run `melra serve`", "safely")
+        elif fault is None and {"--http", "--socket"} & {each.partition("=")[0] for each in others}:
+            yield Fault(
+                "fail", "starts a listener, which does not speak on stdio; use `melra connect` or a URL"
+            )
         elif fault is None and others != ["serve"]:
             # A value is not shown, since it may be a secret.
             named = [each.partition("=")[0] for each in others if each.startswith("--")]
@@ -75,6 +83,11 @@ class Launch:
                 "fail", f"has an argument that `melra serve` refuses{f' ({named[0]})' if named else ''}"
             )
         yield from self._settings_faults(flags)
+
+    def _bridge_faults(self) -> Iterator[Fault]:
+        names_socket = any(each.partition("=")[0] == "--socket" for each in self.argv)
+        if not (names_socket or self.variables.get("MELRA_SOCKET")):
+            yield Fault("warn", "runs `melra connect` with neither `--socket` nor MELRA_SOCKET")
 
     def _is_expanded(self, value: str) -> bool:
         return self.client.expands and bool(EXPANDED.search(value))
@@ -145,6 +158,7 @@ def _flags(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--mode")
     parser.add_argument("--unsafe-local", "--unhinged", action="store_true")
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--log-format", choices=("text", "json"))
     try:
         return parser.parse_known_args(arguments)
     except argparse.ArgumentError:

@@ -57,13 +57,17 @@ class Governance:
                 settings = self._settings.reload()
                 if settings.policy != self.policy or settings.policy_path != self._settings.policy_path:
                     await self._adopt(settings)
-                    _log.info("policy %s is now in force", self.digest[:12])
+                    fields = {"event": "policy_loaded", "policyDigest": self.digest}
+                    _log.info("policy %s is now in force", self.digest[:12], extra={"fields": fields})
                 self.problem = None
             except MelraError as error:
                 if not self._keeps_policy or isinstance(error, StoreUnavailable):
                     raise
                 self.problem = error
-                _log.error("the policy was not reloaded, and the old one stays in force: %s", error)
+                message = "the policy was not reloaded, and the old one stays in force: %s"
+                _log.error(
+                    message, error, extra={"fields": {"event": "policy_not_reloaded", "code": error.code}}
+                )
             self._seen = seen
 
     def _signature(self) -> object:

@@ -8,7 +8,9 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
+from melra_executors.publishing import is_a_supervisors
 
 LOOPBACK = "127.0.0.1"
 _DEFAULT_PORT = 7457
@@ -39,3 +41,16 @@ def socket_state(path: Path) -> str:
         outcome = error.errno or errno.EINVAL
     states = {0: "listening", errno.EAGAIN: "listening", errno.ECONNREFUSED: "stale", errno.ENOENT: "absent"}
     return states.get(outcome, "inaccessible")
+
+
+def listeners(environment: Mapping[str, str]) -> JsonObject:
+    """Of the port and the socket that the environment names. Nothing is sent to either."""
+    try:
+        port = http_port(environment)
+        state = "listening" if is_a_supervisors(port) else "absent"
+        found: JsonObject = {"http": {"address": f"{LOOPBACK}:{port}", "state": state}}
+    except MelraError:
+        found = {"http": {"address": None, "state": "invalid"}}
+    if path := socket_path(environment):
+        found["socket"] = {"address": str(path), "state": socket_state(path)}
+    return found

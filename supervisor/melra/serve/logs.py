@@ -2,10 +2,16 @@
 
 import json
 import logging
+import select
+import sys
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, TextIO
 
 LogFormat = Literal["text", "json"]
+
+_log = logging.getLogger(__name__)
+
+_PATIENCE_MS = 1000
 
 
 class _Text(logging.Formatter):
@@ -28,9 +34,30 @@ class _Json(logging.Formatter):
         return json.dumps(own | getattr(record, "fields", {}) | own | fault, default=str)
 
 
+class _Unhurried(logging.StreamHandler[TextIO]):
+    """Drops lines while nobody reads them. A write that waited would stop every caller's work."""
+
+    def __init__(self) -> None:
+        super().__init__(sys.stderr)
+        self._dropped = 0
+        self._room = select.poll()
+        self._room.register(sys.stderr, select.POLLOUT)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self._room.poll(0 if self._dropped else _PATIENCE_MS):
+            self._dropped += 1
+        elif dropped := self._dropped:
+            self._dropped = 0
+            fields = {"event": "lines_dropped", "count": dropped}
+            _log.warning("%d lines were dropped, since nobody read them", dropped, extra={"fields": fields})
+            self.emit(record)
+        else:
+            super().emit(record)
+
+
 def configure_logs(log_format: LogFormat, *, listening: bool) -> None:
     """A client shows its stdio server's stderr to the user, so there only trouble is worth a line."""
-    handler = logging.StreamHandler()
+    handler = _Unhurried()
     handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)
@@ -42,7 +69,7 @@ def configure_logs(log_format: LogFormat, *, listening: bool) -> None:
 
 
 def warn_unconfined(owner: str, reason: str) -> None:
-    logging.getLogger(__name__).warning(
+    _log.warning(
         "warning: nothing is seen to confine %s, since %s. Its receipts will say boundary `none`. "
         "Run the agent with `melra jail`, or as another user through a socket.",
         owner,

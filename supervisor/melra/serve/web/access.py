@@ -2,30 +2,18 @@
 
 import hmac
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from starlette.requests import Request
-from starlette.routing import Route
 
 from melra.contract.errors import MelraError
 from melra.kernel.caller import Caller
+from melra.serve.oauth import OAuth
 from melra.serve.web.refusals import Refusal
 
 # With any port, since a forwarded one differs. It is a name that a rebinding page cannot choose.
 _LOOPBACK_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
-
-
-class Issuer(Protocol):
-    """An OAuth server, whose tokens count besides the listener's own."""
-
-    @property
-    def routes(self) -> Sequence[Route]: ...
-
-    def resource_metadata_url(self, host: str) -> str: ...
-
-    def caller_of(self, bearer: str) -> Caller | None: ...
 
 
 @dataclass(frozen=True)
@@ -34,7 +22,7 @@ class Access:
     token: str | None = None
     # Whether the read API shows the token's holder every task of the workspace.
     token_is_operators: bool = False
-    oauth: Issuer | None = None
+    oauth: OAuth | None = None
     # Told of each caller once it has been let in.
     admitted: Callable[[Caller], None] = lambda _: None
 

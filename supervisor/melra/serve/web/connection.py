@@ -88,12 +88,13 @@ class Connection:
 
     async def answer(self, request: Request | None, app: ASGIApp, body: bytes = b"") -> None:
         """Runs an ASGI application, of which a Starlette response is one."""
-        unread = [body]
+        unread, watching = [body], trio.Lock()
 
         async def receive() -> Message:
             if unread:
                 return {"type": "http.request", "body": unread.pop(), "more_body": False}
-            await self._until_gone()
+            async with watching:
+                await self._until_gone()
             return {"type": "http.disconnect"}
 
         await app(request.scope if request else {"type": "http"}, receive, self._send_message)
