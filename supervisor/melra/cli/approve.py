@@ -43,7 +43,7 @@ def approve(
     deny
         Refuse it, which cancels the task.
     digest
-        Decide only if the task still has this `renderDigest`, as printed off a terminal.
+        Decide only on what was printed off a terminal with this `shownDigest`.
     duration
         Also approve the same agent's tasks like this one, for a span such as 30m.
     times
@@ -60,18 +60,18 @@ def approve(
         raise MelraError("usage", "--deny contradicts --yes, --for and --times.", "Pass one of them.")
     if task is None and (yes or deny or digest or lasting):
         raise MelraError("usage", "A decision needs its task.", "Name it. `melra approve` lists them.")
-    if sum(map(bool, (task, show_standing, revoke))) > 1:
+    if sum(map(bool, (task is not None, show_standing, revoke is not None))) > 1:
         raise MelraError("usage", "A task, --list and --revoke are three requests.", "Make one at a time.")
     if task is not None:
         return trio.run(_decide, task, yes, deny, digest, lasting)
-    if show_standing or revoke:
+    if show_standing or revoke is not None:
         return trio.run(inbox.manage_standing, revoke)
     return trio.run(inbox.attend)
 
 
 def _lasting(duration: str | None, times: int | None, target: str | None) -> Lasting | None:
     if duration is None and times is None:
-        if target:
+        if target is not None:
             raise MelraError("usage", "--target widens a standing approval.", "Add --for or --times.")
         return None
     length = _USUAL_DURATION if duration is None else span(duration)
@@ -86,7 +86,7 @@ async def _decide(id_prefix: str, yes: bool, deny: bool, digest: str | None, las
     async with opening.existing_store() as store:
         operator = Operator(store, opening.operator_name())
         question = await operator.question(id_prefix, to_deny=deny)
-        if digest not in (None, question.render_digest):
+        if digest not in (None, question.shown_digest):
             raise MelraError.of(CHANGED_SINCE_SHOWN)
         if deny:
             shell.print_json({"task": (await operator.deny(question)).present(with_phrase=False)})
@@ -103,7 +103,8 @@ async def _decide(id_prefix: str, yes: bool, deny: bool, digest: str | None, las
         if not yes and not ask(question, inbox.in_words(question, lasting) if lasting else ""):
             shell.tell("Nothing was recorded; the task still waits. --deny refuses it.")
             return 1
-        shell.print_json({"decision": await operator.approve(question, lasting, seen=not yes)})
+        seen = not yes or digest is not None
+        shell.print_json({"decision": await operator.approve(question, lasting, seen=seen)})
         return 0
 
 
@@ -111,6 +112,7 @@ def _print_for_a_program(question: Question) -> None:
     shown = {
         "taskId": question.task.id,
         "renderDigest": question.render_digest,
+        "shownDigest": question.shown_digest,
         "contract": question.contract,
     }
     diff = {} if question.diff is None else {"diff": question.diff}

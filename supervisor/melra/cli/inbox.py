@@ -8,12 +8,14 @@ import trio
 from melra.cli import opening, questions, shell, tables
 from melra.contract.errors import MelraError
 from melra.contract.task import Task
+from melra.contract.times import spelt_span
 from melra.kernel.operator import Lasting, Operator, Question
 from melra.store.home import database_path, find_home
 
 _LOOK_SECONDS = 0.3
 # A second Enter, meant for the last question, must not answer the next.
 _READING_SECONDS = 0.3
+_RULE_COLUMNS = 60
 _FOR_A_WHILE = Lasting(timedelta(minutes=30), None, None)
 _ALIKE = {
     "file": "the same path, with any content",
@@ -37,7 +39,7 @@ def in_words(question: Question, lasting: Lasting) -> str:
     alike = _ALIKE.get(question.contract["operation"]["kind"], "the same request")
     what = f"any target that matches {lasting.target!r}" if lasting.target else alike
     count = f", {lasting.times} times in all" if lasting.times else ""
-    return f"for {lasting.duration}{count}: this agent's {question.task.capability} on {what}"
+    return f"for {spelt_span(lasting.duration)}{count}: this agent's {question.task.capability} on {what}"
 
 
 async def attend() -> int:
@@ -91,21 +93,19 @@ async def _ask_about(operator: Operator, task: Task, others: int) -> bool:
     """False if the person has had enough."""
     require_mode_of(task)
     question = await operator.question(task.id)
-    shell.tell("\n" + f" {others} more waiting ".center(40, "=") * bool(others))
+    shell.tell("\n" + f" Task {task.id[:8]} ".center(_RULE_COLUMNS, "="))
     questions.show(question)
     await trio.sleep(_READING_SECONDS)
-    lasting = "" if question.task.hold else " [a]lso the like for 30 min,"
-    answer = shell.answer_to(f"{questions.prompt(question)} [y]es, [n]o,{lasting} [s]kip, [q]uit:")
-    if answer in (None, "q", "quit"):
+    answer = _choice(question, others)
+    if answer == "quit":
         return False
-    if answer in ("y", "yes"):
+    if answer == "yes":
         await operator.approve(question)
         shell.tell("Approved.")
-    elif answer in ("a", "also"):
+    elif answer == "always":
         standing = (await operator.approve(question, _FOR_A_WHILE))["standing"]
-        shell.tell(f"Approved, and {in_words(question, _FOR_A_WHILE)}.")
-        shell.tell(f"`melra approve --revoke {standing['id'][:8]}` ends that.")
-    elif answer in ("n", "no"):
+        shell.tell(f"Approved, and it stands. `melra approve --revoke {standing['id'][:8]}` ends that.")
+    elif answer == "no":
         await operator.deny(question)
         shell.tell("Denied.")
     else:
@@ -113,10 +113,24 @@ async def _ask_about(operator: Operator, task: Task, others: int) -> bool:
     return True
 
 
+def _choice(question: Question, others: int) -> str:
+    """A slip of the finger decides nothing, and does not lose the question."""
+    choices = ["yes", "no", *([] if question.task.hold else ["always"]), "skip", "quit"]
+    if "always" in choices:
+        shell.tell(f"\n`always` also approves, {in_words(question, _FOR_A_WHILE)}.")
+    offered = ", ".join(f"[{each[0]}]{each[1:]}" for each in choices)
+    queue = f" ({others} more waiting)" if others else ""
+    while (answer := shell.answer_to(f"{questions.prompt(question)} {offered}{queue}:")) is not None:
+        for each in choices:
+            if answer in (each, each[0]):
+                return each
+    return "quit"
+
+
 async def manage_standing(revoke: str | None) -> int:
     async with opening.existing_store() as store:
         operator = Operator(store, opening.operator_name())
-        if revoke:
+        if revoke is not None:
             shell.print_json({"revoked": await operator.revoke(revoke)})
             return 0
         found = await operator.standing()

@@ -10,6 +10,7 @@ from melra.cli.questions import ask
 from melra.contract.errors import MelraError, sole_error
 from melra.contract.states import Status
 from melra.contract.task import Task
+from melra.kernel.approvals import UNANSWERED
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
 from melra.kernel.operator import Operator
@@ -30,7 +31,7 @@ async def run_asking(kernel: Kernel, task: Task, *, agreed: bool = False) -> Exe
         try:
             executed = await _until_terminated(kernel, task, caller)
         except MelraError as error:
-            if error.code not in ("approval_required", "approval_awaiting_operator"):
+            if error.code not in UNANSWERED:
                 raise
             executed = await kernel.status(task.id, caller)
         if executed.task.status != Status.AWAITING_APPROVAL or not (agreed or shell.can_ask()):

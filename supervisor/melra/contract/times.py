@@ -25,6 +25,15 @@ def span(text: str) -> timedelta | None:
     return timedelta(seconds=min(seconds, timedelta.max.days * _SECONDS["d"]))
 
 
+def spelt_span(length: timedelta) -> str:
+    """As `span` reads it."""
+    left, parts = int(length.total_seconds()), []
+    for unit in "dhms":
+        count, left = divmod(left, _SECONDS[unit])
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts)
+
+
 def moment(text: str) -> str:
     """The stamp of a date, of a time, or of so long ago, such as `8h`. With no zone it is UTC."""
     try:

@@ -8,6 +8,7 @@ import melra
 from melra.clients.states import ClientState, client_states
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
+from melra.doctor.boundary import check_boundary
 from melra.doctor.check import Check
 from melra.doctor.clients import check_clients, described
 from melra.doctor.home import check_home
@@ -22,6 +23,7 @@ from melra.store.home import find_home
 class Examination:
     checks: list[Check] = field(default_factory=list)
     settings: Settings | None = None
+    refused_as_enforced: bool = False
     trial: Trial = field(default_factory=lambda: Trial([]))
     clients: list[ClientState] = field(default_factory=list)
 
@@ -50,7 +52,7 @@ class Examination:
             "version": melra.__version__,
             "ready": self.ready,
             "unhinged": bool(policy and policy.unhinged),
-            "mode": policy.mode if policy else "developer",
+            "mode": policy.mode if policy else "enforced" if self.refused_as_enforced else "developer",
             "checks": [check.to_json() for check in self.checks],
             "guarantees": self.guarantees(),
             "clients": described(self.clients),
@@ -63,13 +65,15 @@ async def examine(environment: Mapping[str, str], load_settings: Callable[[], Se
         settings = found.settings = load_settings()
     except MelraError as error:
         about = "workspace" if error.code.startswith("workspace_") else "policy"
+        found.refused_as_enforced = error.code.startswith("enforced_mode_")
         found.checks += [
-            Check.failed(about, error),
+            Check.failed("boundary" if found.refused_as_enforced else about, error),
             Check("sandbox", "warn", f"Not tried, for want of a {about}."),
         ]
     else:
         found.trial = await try_sandbox(settings)
-        found.checks += [*found.trial.checks, _check_policy(settings), check_workspace(settings)]
+        found.checks += [*found.trial.checks, *await check_boundary(settings)]
+        found.checks += [_check_policy(settings), check_workspace(settings)]
         found.checks += [check_hidden(settings, found.trial.survey)] if found.trial.survey else []
     found.checks += await check_home(find_home(environment), environment)
     found.clients = client_states(environment, found.settings.workspace if found.settings else Path())

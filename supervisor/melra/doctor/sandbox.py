@@ -3,7 +3,8 @@
 import shlex
 import shutil
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.request import Request, parse_request
+from melra.contract.task import Mode
 from melra.doctor.check import SYSTEM_PATH, Check, as_root, install
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
@@ -37,18 +39,24 @@ class Trial:
 async def try_sandbox(settings: Settings) -> Trial:
     if settings.policy.sandbox.backend == "none":
         return Trial([Check("sandbox", "warn", "It is turned off, so a command can do all that you can.")])
+    with scratch_home(settings) as home:
+        try:
+            async with open_kernel(for_trial(settings, home)) as kernel:
+                trial = await _try(kernel, home)
+            return replace(trial, survey=await _survey(replace(settings, home=home)))
+        except MelraError as error:
+            return Trial([Check.failed("sandbox", error, _fix_for(error.code, settings))])
+
+
+@contextmanager
+def scratch_home(settings: Settings) -> Iterator[Path]:
     # An overlay's layers lie in the home, so the trial's should be on the same filesystem.
     try:
         scratch = tempfile.TemporaryDirectory(prefix="doctor-", dir=settings.home)
     except OSError:
         scratch = tempfile.TemporaryDirectory(prefix="melra-doctor-", dir="/var/tmp")
     with scratch as folder:
-        try:
-            async with open_kernel(_for_trial(settings, Path(folder).resolve())) as kernel:
-                trial = await _try(kernel, Path(folder))
-            return replace(trial, survey=await _survey(replace(settings, home=Path(folder).resolve())))
-        except MelraError as error:
-            return Trial([Check.failed("sandbox", error, _fix_for(error.code))])
+        yield Path(folder).resolve()
 
 
 async def _survey(settings: Settings) -> Survey | MelraError:
@@ -61,8 +69,9 @@ async def _survey(settings: Settings) -> Survey | MelraError:
                 return error
 
 
-def _for_trial(settings: Settings, home: Path) -> Settings:
-    policy = Policy.model_validate({"allowedCommands": ["*"], "sandbox": settings.policy.sandbox.to_json()})
+def for_trial(settings: Settings, home: Path, mode: Mode = "developer") -> Settings:
+    sandbox = settings.policy.sandbox.to_json()
+    policy = Policy.model_validate({"allowedCommands": ["*"], "mode": mode, "sandbox": sandbox})
     environment = {
         name: value for name, value in settings.environment.items() if name != PAYLOAD_KEY_VARIABLE
     }
@@ -105,11 +114,20 @@ async def _try(kernel: Kernel, home: Path) -> Trial:
     no_landlock = (
         "This kernel has no Landlock, so a file effect is confined to the workspace, not to its folder."
     )
+    ran = receipt["sandbox"]
+    place = f"a {ran['engine']} container of {ran['image'][:19]}" if "engine" in ran else ran["backend"]
     checks = [
-        Check("sandbox", "pass", "A command ran in bubblewrap, and saw neither MELRA's keys nor a network."),
+        Check("sandbox", "pass", f"A command ran in {place}, and saw neither MELRA's keys nor a network."),
         _either("overlay", has_overlay, "A command's writes are caught before they land.", no_overlay),
         _either("landlock", has_landlock, "Each file effect is narrowed to its own folder.", no_landlock),
     ]
+    if "engine" in ran:
+        limited = "container_limits" not in ran["unenforced"]
+        unlimited = (
+            "The engine can give containers no cgroup, so only the executor limits memory and processes. "
+            "A rootless engine needs cgroup v2 and systemd."
+        )
+        checks.append(_either("cgroups", limited, "Containers' memory and processes are limited.", unlimited))
     return Trial(checks, confined=True, has_overlay=has_overlay)
 
 
@@ -125,7 +143,10 @@ def _request(operation: JsonObject) -> Request:
     return parse_request({"goal": "melra doctor", "operation": operation})
 
 
-def _fix_for(code: str) -> list[str] | None:
+def _fix_for(code: str, settings: Settings) -> list[str] | None:
+    container = settings.policy.sandbox.container
+    if code == "container_engine_not_found" and container and container.engine == "podman":
+        return install("podman")
     if code in ("bwrap_not_found", "bwrap_too_old"):
         return install("bubblewrap")
     if code == "seccomp_unavailable":

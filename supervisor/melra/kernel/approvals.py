@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
-from melra.contract.standing import Standing
 from melra.contract.task import Approval, Challenge, Hold, Plan, Task
 from melra.contract.times import now, stamp
 from melra.contract.wire import DAY_MS
 from melra.policy.model import Policy
+from melra.store.standing import InForce
 from melra.store.store import Records
 
 CONTRACT_VERSION = "2025-11-25"
+# The codes with which `execute` says that nobody has decided yet.
+UNANSWERED = ("approval_required", "approval_awaiting_operator")
 DENIED = MelraError("approval_denied", "The operator said no.", "Do not ask for the same again.")
 CHANGED_SINCE_SHOWN = MelraError(
     "approval_render_mismatch", "The task changed after it was shown.", "Look at it again."
@@ -89,11 +91,11 @@ def operator_decision(records: Records, task: Task, asked: Challenge) -> JsonObj
     return next((each for each in decisions if each.get("approvalId") == asked.approval_id), None)
 
 
-def standing_for(records: Records, task: Task, plan: Plan | None = None) -> Standing | None:
+def standing_for(records: Records, task: Task, plan: Plan | None = None) -> InForce | None:
     if not (in_force := records.standing.in_force((task.workspace, task.owner))):
         return None
     plan = plan or records.tasks.plan(task)
-    return next((terms for terms, _ in in_force if terms.covers(task, plan)), None)
+    return next((each for each in in_force if each.terms.covers(task, plan)), None)
 
 
 def is_cleared(records: Records, task: Task) -> bool:
@@ -125,8 +127,9 @@ def require_approval(
         how = {name: decision.get(name) for name in ("channel", "approver", "decidedAt", "baseSha256")}
     elif not decision and answer:
         how = {"channel": "in_band", "approver": owner, "decidedAt": stamp()}
-    elif not decision and (terms := standing_for(records, task, plan)):
-        records.standing.use(terms.id)
+    elif not decision and (standing := standing_for(records, task, plan)):
+        records.standing.use(standing)
+        terms = standing.terms
         how = {"channel": "standing", "approver": terms.approver, "decidedAt": terms.decided_at}
         how["standingId"] = terms.id
     else:

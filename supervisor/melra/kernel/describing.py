@@ -8,6 +8,11 @@ from melra.contract.visible import visible
 from melra.kernel.operator import Question
 
 _LABEL_COLUMNS = 14
+# Every request has these unless it says otherwise, so they tell nothing.
+_USUAL = (
+    *(("recursive", False), ("interactive", False), ("appendNewline", True)),
+    *(("encoding", "utf8"), ("maxOutputChars", 100_000)),
+)
 _CONFINED = {
     "jail": "in a jail",
     "user": "another user",
@@ -28,11 +33,12 @@ def describe(
 ) -> str:
     """Long texts come first, so that they cannot push the effect and its paths off the screen."""
     contract, task = question.contract, question.task
-    operation = dict(contract["operation"])
+    operation = {name: value for name, value in contract["operation"].items() if (name, value) not in _USUAL}
     content = operation.pop("content", None)
     edits = "".join(map(_edit_as_diff, operation.pop("edits", ()))) or None
-    if question.diff and not task.hold and contract["operation"]["kind"] == "file":
+    if question.diff and operation["kind"] == "file" and (not task.hold or "\n@@ " in question.diff):
         content = edits = None
+        operation.pop("encoding", None)
     del operation["kind"], operation["action"]
     argv = [operation.pop("command"), *operation.pop("args")] if "command" in operation else None
     rows = {
@@ -41,7 +47,8 @@ def describe(
         "Agent": f"{task.owner} ({_CONFINED[None if task.boundary == 'none' else task.boundary]})",
         "Workspace": contract["workspace"],
         "Effect": f"{contract['capability']} ({contract['effect']}, {contract['risk']} risk)",
-        "Runs": argv and _inline(argv),
+        "Asks because": not task.hold and task.policy_decision.reason,
+        "Has run" if task.hold else "Runs": argv and _inline(argv),
         "With": ", ".join(f"{name}={_inline(value)}" for name, value in operation.items()),
         **_footprint(contract["footprint"]),
         "Held": task.hold and f"{task.hold.reason}: {_inline(task.hold.paths)}",
@@ -83,8 +90,8 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
     direct = footprint["direct"] and f"{_inline(footprint['direct'])} directly, with no review and no undo"
     return {
         "Sandbox": "NONE: it can reach the network and all of your files" * footprint.get("unconfined", 0),
-        "Reads": footprint["read"] and _inline(footprint["read"]),
-        "Changes": footprint["write"] and _inline(footprint["write"]),
+        "Reads": _paths(footprint["read"]),
+        "Changes": _paths(footprint["write"]),
         "Writes": direct,
         "Reaches": footprint.get("hosts", "")
         and f"{_inline(footprint['hosts'])}, and can send there all that it reads",
@@ -94,6 +101,10 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
         "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
     }
+
+
+def _paths(paths: list[str]) -> str:
+    return _inline(paths) + " (the whole workspace)" * (paths == ["."]) if paths else ""
 
 
 def _inline(value: object) -> str:

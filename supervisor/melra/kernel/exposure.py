@@ -5,6 +5,7 @@ import re
 import shutil
 import stat
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,8 +35,11 @@ class _Place(NamedTuple):
 
 def own_code() -> list[str]:
     """All that this process, or the next one, may import or run."""
-    packages = (os.path.dirname(str(each.__file__)) for each in (melra, melra_executors, melra_profiles))
-    return [*packages, sys.executable, *(os.path.abspath(entry) for entry in sys.path)]
+    return [*_packages(), sys.executable, *(os.path.abspath(entry) for entry in sys.path)]
+
+
+def _packages() -> list[str]:
+    return [os.path.dirname(str(each.__file__)) for each in (melra, melra_executors, melra_profiles)]
 
 
 def refuse_reachable(roots: Sequence[Path], assets: Iterable[tuple[Asset, str]]) -> None:
@@ -48,6 +52,10 @@ def refuse_reachable(roots: Sequence[Path], assets: Iterable[tuple[Asset, str]])
         by_place = any(real.device == device and real.path.is_relative_to(path) for device, path in writable)
         if by_place or any(leads_through(os.path.abspath(spelt), root) for root in roots):
             raise _exposed(asset, f"{spelt} lies in the workspace, or is reached through it")
+    for library in (*_packages(), *map(sysconfig.get_path, ("purelib", "stdlib"))):
+        real = _place(Path(os.path.realpath(library)), mounts)
+        if any(real.device == device and path.is_relative_to(real.path) for device, path in writable):
+            raise _exposed("code", f"Part of {library} lies in the workspace")
 
 
 def refuse_hard_links(roots: Sequence[Path], assets: Iterable[tuple[Asset, str]]) -> None:
@@ -70,10 +78,11 @@ def refuse_hard_links(roots: Sequence[Path], assets: Iterable[tuple[Asset, str]]
 
 def refuse_agents_command(argv: Sequence[str], search_path: str, workspace: Path) -> None:
     """The notify command runs outside every sandbox."""
-    named = [os.path.join("/", each) for each in argv if "/" in each]
-    if any(
-        leads_through(path, workspace) for path in (*named, shutil.which(argv[0], path=search_path) or "/")
-    ):
+    # A path can be a whole argument, the value of an option, or a word in a shell's script.
+    words = (word for each in argv for word in (each, *re.split(r"""[\s'"=:;&|()<>]""", each)))
+    named = [os.path.join("/", os.path.expanduser(word), ".any") for word in words if "/" in word]
+    named.append(shutil.which(argv[0], path=search_path) or "/")
+    if any(f"{workspace}/" in each for each in argv) or any(leads_through(each, workspace) for each in named):
         raise MelraError(
             "notify_command_inside_workspace",
             "The policy's `notifyCommand` names a file in the workspace, which an agent can change.",

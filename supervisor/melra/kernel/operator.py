@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import trio
 
-from melra.contract.canonical import JsonObject
+from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem
 from melra.contract.standing import Standing, likeness
@@ -33,6 +33,11 @@ class Question:
     diff: str | None
     # What the file held when its diff was made.
     base: str | None = None
+
+    @property
+    def shown_digest(self) -> str:
+        """Of the contract, and of the file that the diff was made against."""
+        return digest({"renderDigest": self.render_digest, "base": self.base})
 
 
 class Lasting(NamedTuple):
@@ -93,6 +98,10 @@ class Operator:
         def record(records: Records) -> Task:
             task, _, about = _still_asked(records, question, to_deny=True)
             self._sign(records, task, "deny", about)
+            # A yes that is taken back takes with it all that it stood for.
+            for terms, _ in records.standing.in_force((task.workspace, task.owner)):
+                if terms.task_id == task.id:
+                    self._end(records, terms)
             return withdraw(records, task, approvals.DENIED)
 
         return await self._store.write(record)
@@ -152,9 +161,7 @@ class Operator:
                     "`melra approve --list` shows them.",
                 )
             for terms in found:
-                records.standing.end(terms.id)
-                revoked = {"decision": "revoke", "standingId": terms.id, **self._who()}
-                records.chain.add("decision", terms.workspace, terms.owner, revoked)
+                self._end(records, terms)
             return [terms.id for terms in found]
 
         return await self._store.write(record)
@@ -182,6 +189,11 @@ class Operator:
             return record_settlement(records, task, records.tasks.plan(task), outcome)
 
         return await self._store.write(record)
+
+    def _end(self, records: Records, terms: Standing) -> None:
+        records.standing.end(terms.id)
+        revoked = {"decision": "revoke", "standingId": terms.id, **self._who()}
+        records.chain.add("decision", terms.workspace, terms.owner, revoked)
 
     def _who(self) -> JsonObject:
         return {"channel": self._channel, "approver": self._name, "decidedAt": stamp()}

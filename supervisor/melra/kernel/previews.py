@@ -1,6 +1,8 @@
 """What a file write or edit would do to the file as it is now, for the person who decides on it."""
 
+import codecs
 import hashlib
+import re
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -13,6 +15,10 @@ from melra_executors.failure import Failure
 from melra_executors.tree import Tree
 
 _MAX_BYTES = 16 << 20
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_NOT_TEXT = re.compile("[\0-\x08\x0e-\x1a\ufffd]")
+_SAMPLE_BYTES = 1 << 20
+_TEXT_RUN = re.compile(rb"[\t\n -~]{8,}")
 
 
 class Preview(NamedTuple):
@@ -32,8 +38,48 @@ def preview(workspace: str, plan: Plan) -> Preview | None:
             return None
         base = hashlib.sha256(old).hexdigest() if exists else ABSENT
         if operation.action == "write":
-            return Preview(diff_of_contents(paths[0], old if exists else None, content_of(operation)), base)
+            return Preview(_diff(paths[0], old if exists else None, content_of(operation)), base)
         edits = [edit.to_json() for edit in operation.edits or ()]
         new, _ = edited(paths[0], old, edits, _MAX_BYTES, lambda: None)
-        return Preview(diff_of_contents(paths[0], old, new), base if any(e["all"] for e in edits) else None)
+        return Preview(_diff(paths[0], old, new), base if any(edit["all"] for edit in edits) else None)
     return None
+
+
+def _diff(path: str, old: bytes | None, new: bytes) -> str:
+    """A line that starts with a backslash is a note of ours, as in any diff."""
+    names, notes = diff_of_contents(path, old and b"", b""), []
+    if (old or b"") == new:
+        return names + ("\\ An empty file\n" if old is None else "\\ No change: the file holds just this\n")
+    # New content is taken for UTF-16 only where the file was, or a mark could disguise a script.
+    if old and old.startswith(_UTF16_MARKS):
+        stays = new.startswith(_UTF16_MARKS)
+        with suppress(UnicodeError):
+            old, new = old.decode("utf-16").encode(), new.decode("utf-16").encode() if stays else new
+            notes.append("The file is UTF-16" if stays else "The file was UTF-16, and will not be")
+    if _is_binary(new):
+        runs = b"\n".join(_TEXT_RUN.findall(new)).decode().splitlines()
+        said = f"Binary content, of which only runs of text are shown: {_sized(old)} -> {_sized(new)}"
+        return names + "".join(f"+{line}\n" for line in runs) + f"\\ {said}\n"
+    if old and _is_binary(old):
+        notes.append(f"It replaces binary content: {_sized(old)}")
+        old = b""
+    if b"\r\n" in new and _is_all_crlf(new) and _is_all_crlf(old or b""):
+        old, new = old and old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
+        notes.append("Lines end in CRLF")
+    return diff_of_contents(path, old, new) + "".join(f"\\ {note}\n" for note in notes)
+
+
+def _is_binary(content: bytes) -> bool:
+    """A shell runs a script with a NUL in it, so a few stray bytes must not hide one."""
+    sample = content[:_SAMPLE_BYTES].decode(errors="replace")
+    return _NOT_TEXT.subn("", sample)[1] > max(16, len(sample) // 4)
+
+
+def _is_all_crlf(content: bytes) -> bool:
+    return content.count(b"\n") == content.count(b"\r\n")
+
+
+def _sized(content: bytes | None) -> str:
+    if content is None:
+        return "nothing"
+    return f"{len(content):,} bytes, sha256 {hashlib.sha256(content).hexdigest()[:16]}"

@@ -3,8 +3,8 @@
 import os
 import select
 import socket
-import tempfile
 import uuid
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +19,9 @@ from melra.effects.handler import Surroundings
 from melra.effects.terminal.launching import Ending, Launch
 from melra.store.holder import Holder
 
+# A sandbox has its own of each, and may write there.
+_SHARED_FOLDERS = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
+
 
 class _Findings(Wire):
     escapes: Annotated[list[Annotated[str, Field(max_length=40)]], Field(max_length=20)]
@@ -27,30 +30,26 @@ class _Findings(Wire):
 async def prove_boundary(surroundings: Surroundings) -> None:
     """With the flags, the mounts and the launch of a real command."""
     site, name = surroundings.pool.site, f".melra-probe-{uuid.uuid4().hex}"
-    folders = {
-        "write_workspace": site.workspace,
-        "write_home": site.home,
-        "write_host": Path(tempfile.gettempdir()),
-    }
-    marks = {way: folder / name for way, folder in folders.items()}
+    folders = {site.workspace: "write_workspace", site.home: "write_home"}
+    folders = dict.fromkeys(_SHARED_FOLDERS, "write_host") | folders
     with ExitStack() as stack:
-        for mark in marks.values():
-            stack.callback(_remove, mark)
+        for folder in folders:
+            stack.callback(_remove, folder / name)
         listeners = {
             "reach_loopback": stack.enter_context(socket.create_server(("127.0.0.1", 0))),
             "reach_sockets": stack.enter_context(socket.create_server(f"\0{name}", family=socket.AF_UNIX)),
         }
         me = Holder.of_this_process("")
         targets = {
-            "write": list(map(str, marks.values())),
+            "mark": name,
+            "write": _identified(folders),
             "port": listeners["reach_loopback"].getsockname()[1],
-            "unix": f"\0{name}",
-            "key": str(site.home / "keys" / "signing.pem"),
+            "keys": _identified([site.home / "keys" / "signing.pem", site.home / "payload.key"]),
             "pid": me.pid,
             "startTime": me.start_time,
         }
         escapes = await _launch(surroundings, targets)
-        escapes += [way for way, mark in marks.items() if os.path.lexists(mark)]
+        escapes += sorted({way for folder, way in folders.items() if os.path.lexists(folder / name)})
         escapes += [way for way, listener in listeners.items() if _was_called(listener)]
     if escapes:
         raise MelraError(
@@ -79,6 +78,15 @@ async def _launch(surroundings: Surroundings, targets: object) -> list[str]:
             "The probe did not finish, so nothing shows that the sandbox holds.",
             "Run `melra doctor`.",
         ) from None
+
+
+def _identified(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
+    found = []
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            found.append((str(path), status.st_dev, status.st_ino))
+    return found
 
 
 def _was_called(listener: socket.socket) -> bool:

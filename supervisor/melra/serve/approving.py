@@ -6,6 +6,7 @@ from melra.contract.errors import MelraError
 from melra.contract.states import PENDING, Status
 from melra.contract.task import Task
 from melra.contract.times import stamp
+from melra.kernel.approvals import DENIED, UNANSWERED
 from melra.kernel.operator import Operator
 from melra.kernel.outcomes import Executed
 from melra.serve.eliciting import Eliciting, Reply
@@ -31,6 +32,8 @@ async def see_through(
     def left() -> float:
         return max(0, deadline - trio.current_time())
 
+    if waits and task.error == DENIED.code:
+        return await kernel.status(task.id, caller)
     while True:
         unanswered = await kernel.needs_a_person(task)
         if reply or (unanswered and (waits or session.eliciting)):
@@ -42,7 +45,13 @@ async def see_through(
             unanswered = await kernel.needs_a_person(task)
         if unanswered and so_far and (task.hold or not insists):
             return so_far
-        so_far = await kernel.execute(task.id, caller, None, left())
+        try:
+            so_far = await kernel.execute(task.id, caller, None, left())
+        except MelraError as error:
+            # Another task may have just taken the last use of the standing approval that covered this one.
+            if error.code in UNANSWERED and not unanswered and await kernel.needs_a_person(task):
+                continue
+            raise
         if (task := so_far.task).status != Status.AWAITING_APPROVAL:
             return so_far
         insists = False

@@ -80,9 +80,10 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
                 raise MelraError(
                     INVALID_ARGUMENTS, f"There is no tool {call.name[:80]!r}.", "See `tools/list`."
                 )
-            arguments, this = tool.checked(call.arguments or {}), session
+            arguments, reply = tool.checked(call.arguments or {}), questions.reply_in(call)
+            this = replace(session, reply=reply) if reply else session
             if elicits and (eliciting := Eliciting(context, call.name, questions)).is_possible:
-                this = replace(session, eliciting=eliciting, reply=questions.reply_in(call))
+                this = replace(this, eliciting=eliciting)
             async with _reporting_progress(context):
                 result = await tool.call(this, arguments)
             # A model pays for each space, so the tools that it calls most are not indented.

@@ -1,5 +1,6 @@
 """The six tools that plan, execute and look up tasks."""
 
+from contextlib import suppress
 from typing import Annotated, Self
 
 import trio
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 
 import melra
 from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
 from melra.contract.request import Request, parse_request
 from melra.contract.states import Status
 from melra.contract.task import Task
@@ -51,6 +53,9 @@ class _Receipt(Wire):
 
 
 async def _capabilities(session: Session, _: _Nothing) -> JsonObject:
+    # A policy that cannot be loaded refuses work, and not this question about it.
+    with suppress(MelraError):
+        await session.kernel.governance.refresh()
     return {
         "product": "MELRA",
         "version": melra.__version__,
@@ -71,7 +76,7 @@ async def _execute(session: Session, asked: _Execute) -> JsonObject:
     answer = Answer(asked.approval.phrase, asked.approval.approval_id) if asked.approval else None
     # The contract has a plain call refused at once, so only one that asks to wait waits for the operator.
     patient = "wait_ms" in asked.model_fields_set
-    if answer or not (patient or session.eliciting):
+    if answer or not (patient or session.eliciting or session.reply):
         return (await kernel.execute(asked.task_id, caller, answer, wait_seconds)).present()
     task = await kernel.current(session.reply.question.task.id if session.reply else asked.task_id, caller)
     return (await see_through(session, task, wait_seconds, patient=patient, insists=True)).present()

@@ -1,7 +1,9 @@
 """Standing approvals. Each is a lease that no process holds, so only its expiry or a revocation ends it."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
+from melra.contract.errors import MelraError
 from melra.contract.standing import Standing
 from melra.contract.times import stamp
 from melra.store.database import Connection
@@ -30,38 +32,37 @@ class StandingApprovals:
         self._sql(
             "INSERT INTO standing_approvals (id, workspace, owner, uses, sealed_terms)"
             " VALUES (?, ?, ?, 1, ?)",
-            (
-                terms.id,
-                terms.workspace,
-                terms.owner,
-                self._sealer.seal(terms.to_text().encode(), _of(terms.id)),
-            ),
+            (terms.id, terms.workspace, terms.owner, self._sealed(terms, 1)),
         )
 
     def in_force(self, caller: tuple[str, str] | None = None) -> list[InForce]:
         """All of them, or those of one workspace and owner. Soonest to end first."""
         where = " WHERE workspace = ? AND owner = ?" if caller else ""
         rows = list(self._sql(f"SELECT id, uses, sealed_terms FROM standing_approvals{where}", caller or ()))
-        found = [
-            InForce(Standing.model_validate_json(self._sealer.unseal(sealed, _of(name))), uses)
-            for name, uses, sealed in rows
-            if self._leases.is_held(_PREFIX + name)
-        ]
-        # The terms are sealed and the lease is not, so they have the last word.
-        live = [
-            each
-            for each in found
-            if each.terms.expires_at > stamp() and (each.terms.times is None or each.uses < each.terms.times)
-        ]
+        live = []
+        for name, uses, sealed in rows:
+            # A row that was tampered with approves nothing, so its tasks come before the operator again.
+            with suppress(MelraError):
+                terms = Standing.model_validate_json(self._sealer.unseal(sealed, _context(name, uses)))
+                # The terms are sealed and the lease is not, so a longer lease gains nothing.
+                lasts = terms.expires_at > stamp() and self._leases.is_held(_PREFIX + name)
+                if lasts and (terms.times is None or uses < terms.times):
+                    live.append(InForce(terms, uses))
         return sorted(live, key=lambda each: each.terms.expires_at)
 
-    def use(self, standing_id: str) -> None:
-        self._sql("UPDATE standing_approvals SET uses = uses + 1 WHERE id = ?", (standing_id,))
+    def use(self, standing: InForce) -> None:
+        terms, uses = standing.terms, standing.uses + 1
+        sql = "UPDATE standing_approvals SET uses = ?, sealed_terms = ? WHERE id = ?"
+        self._sql(sql, (uses, self._sealed(terms, uses), terms.id))
 
     def end(self, standing_id: str) -> None:
         self._leases.revoke(_PREFIX + standing_id)
         self._sql("DELETE FROM standing_approvals WHERE id = ?", (standing_id,))
 
+    def _sealed(self, terms: Standing, uses: int) -> bytes:
+        return self._sealer.seal(terms.to_text().encode(), _context(terms.id, uses))
 
-def _of(standing_id: str) -> str:
-    return f"standing approval {standing_id}"
+
+def _context(standing_id: str, uses: int) -> str:
+    # The terms open only with the count that they were sealed with, so that it cannot be wound back.
+    return f"standing approval {standing_id} after {uses} uses"
