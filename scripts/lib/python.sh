@@ -45,6 +45,8 @@ ensure_uv() {
 ensure_venv() (
     unset VIRTUAL_ENV
     export UV_PROJECT_ENVIRONMENT="$CHECKOUT/.venv"
+    # Enforced mode refuses code that a workspace's own .venv shares by hard links.
+    export UV_LINK_MODE=copy
     # --inexact keeps the test tools when only the product is asked for.
     sync=(uv sync --project "$CHECKOUT" --python "$(find_python)" --locked --inexact "$@")
     if ! "${sync[@]}" --check --offline &>/dev/null; then
