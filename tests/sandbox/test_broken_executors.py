@@ -1,5 +1,7 @@
 """Executors that hang, flood, lie or die, each in a real sandbox."""
 
+from functools import partial
+
 import pytest
 import trio
 import trio.testing
@@ -8,8 +10,7 @@ from melra.contract.errors import MelraError
 from melra.kernel import layout
 from melra.sandbox import channel
 from melra.sandbox.backend import SandboxUnavailable
-from melra.sandbox.bubblewrap import Bubblewrap
-from tests.support.sandboxes import Altered, before_main
+from tests.support.sandboxes import ONLY_BUBBLEWRAP, Altered, before_main
 from tests.support.site import command, file, shell
 
 MISDEEDS = {
@@ -51,10 +52,11 @@ def broken(monkeypatch):
     """Edits in this list are made to each executor that a kernel starts."""
     edits = []
 
-    def backend(*arguments):
-        return Altered(Bubblewrap(*arguments), lambda launch: [edit(launch) for edit in edits])
+    def altered(backend, *arguments):
+        return Altered(backend(*arguments), lambda launch: [edit(launch) for edit in edits])
 
-    monkeypatch.setattr(layout, "Bubblewrap", backend)
+    for name in ("Bubblewrap", "Container"):
+        monkeypatch.setattr(layout, name, partial(altered, getattr(layout, name)))
     return edits
 
 
@@ -64,6 +66,7 @@ def shorten_silence(monkeypatch, code):
 
 
 @pytest.mark.parametrize("name", MISDEEDS)
+@ONLY_BUBBLEWRAP
 async def test_a_broken_executor_gets_a_code_a_cause_and_a_fix_and_is_ended(rig, monkeypatch, name):
     code, misdeed = MISDEEDS[name]
     async with rig.pool(edit=instead_of("result", misdeed)) as pool, pool.command() as sandbox:
@@ -77,6 +80,7 @@ async def test_a_broken_executor_gets_a_code_a_cause_and_a_fix_and_is_ended(rig,
 
 
 @pytest.mark.parametrize("name", ["silence", "not_json", "wrong_shape"])
+@ONLY_BUBBLEWRAP
 async def test_an_executor_that_breaks_while_starting_counts_as_no_sandbox(rig, monkeypatch, name):
     code, misdeed = MISDEEDS[name]
     shorten_silence(monkeypatch, code)
@@ -86,7 +90,7 @@ async def test_an_executor_that_breaks_while_starting_counts_as_no_sandbox(rig, 
 
 async def test_an_executor_that_floods_its_own_error_stream_is_still_explained(rig):
     flood = before_main("import os\nwhile True: os.write(2, b'x' * 4096)")
-    with pytest.raises(SandboxUnavailable, match="sandbox_start_failed") as caught:
+    with pytest.raises(SandboxUnavailable, match=r"(sandbox|container)_start_failed") as caught:
         await rig.run("true", edit=flood)
     assert len(caught.value.cause) < 500
 
@@ -119,6 +123,7 @@ async def test_ending_a_sandbox_wakes_whoever_waits_for_it_to_start(rig):
     ],
     ids=["exit", "wrong_shape", "wrong_length", "too_much_output"],
 )
+@ONLY_BUBBLEWRAP
 async def test_a_command_whose_executor_breaks_fails_with_nothing_applied(site, broken, code, misdeed):
     broken.append(instead_of("result", misdeed))
     async with site.kernel() as agent:

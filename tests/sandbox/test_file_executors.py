@@ -12,7 +12,7 @@ from melra.store.store import open_store
 from melra.workspace.landing import land
 from melra.workspace.receiving import receive_set
 from melra_executors import linux
-from tests.support.sandboxes import PRELUDE, before_main
+from tests.support.sandboxes import ONLY_BUBBLEWRAP, PRELUDE, before_main
 
 RENAME_EXCHANGE = 2
 STAGING = {"maxJournalBytes": 1 << 20, "protected": None}
@@ -119,6 +119,7 @@ EACH_TARGET = pytest.mark.parametrize(
 
 @EACH_SWAP
 @EACH_TARGET
+@ONLY_BUBBLEWRAP
 async def test_a_link_swapped_in_between_staging_and_applying_is_not_followed(rig, name, target, confined):
     swap = Swap(rig, name, target)
     before = swap.victim_state()
@@ -132,6 +133,7 @@ async def test_a_link_swapped_in_between_staging_and_applying_is_not_followed(ri
 
 @EACH_SWAP
 @EACH_TARGET
+@ONLY_BUBBLEWRAP
 async def test_links_swapped_all_through_many_writes_never_change_their_target(rig, name, target, confined):
     swap, stop = Swap(rig, name, target), threading.Event()
     before = swap.victim_state()

@@ -1,4 +1,4 @@
-"""Nothing of a sandbox outlives its use, or its supervisor."""
+"""Nothing of a sandbox outlives its use, or its supervisor. See also test_container_lifetime.py."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import trio.testing
 
 from melra.contract.errors import MelraError
 from melra.sandbox.layers import Layers
-from tests.support.sandboxes import SUPERVISOR, eventually, is_running, running_with
+from tests.support.sandboxes import ONLY_BUBBLEWRAP, SUPERVISOR, eventually, is_running, running_with
 from tests.support.site import command, file, shell
 
 
@@ -51,6 +51,7 @@ async def test_the_pool_leaves_no_process_descriptor_or_layer_however_its_comman
     assert os.listdir(rig.home / "run") == []
 
 
+@ONLY_BUBBLEWRAP
 async def test_a_serving_pool_does_not_grow(rig):
     async def settled():
         # Two templates with two forks each, and two spare sandboxes.
@@ -76,6 +77,7 @@ async def test_a_serving_pool_does_not_grow(rig):
             assert await settled() == descriptors
 
 
+@ONLY_BUBBLEWRAP
 async def test_sandboxes_that_are_ended_while_starting_leave_nothing(rig):
     for step in range(40):
         async with rig.pool() as pool:
@@ -119,6 +121,7 @@ async def test_a_new_supervisor_sweeps_dead_layers_and_spares_living_ones(rig):
 
 
 @pytest.mark.parametrize("stopped", [False, True], ids=["running", "stopped"])
+@ONLY_BUBBLEWRAP
 def test_killing_the_supervisor_kills_every_executor(site, stopped):
     seconds = f"600.{uuid.uuid4().int}"
     work = [
@@ -168,6 +171,7 @@ for _ in range(10):
 """
 
 
+@ONLY_BUBBLEWRAP
 def test_a_supervisor_that_dies_just_after_a_spawn_leaves_no_bubblewrap_waiting(rig):
     environment = {"WORKSPACE": rig.workspace, "STATE": rig.home, "PATH": os.environ["PATH"]}
     subprocess.run([sys.executable, "-c", DIES_WHILE_STARTING], env=environment, check=True)

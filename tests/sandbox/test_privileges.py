@@ -8,6 +8,7 @@ import pytest
 
 from melra.sandbox.profiles import load_profile
 from melra.toolchains.layouts import layouts
+from tests.support.podman import PATH as IMAGE_PATH
 from tests.support.sandboxes import VIEWS, WITHOUT_LANDLOCK, before_main
 from tests.support.site import SYSTEM_PATH, python
 
@@ -52,15 +53,16 @@ async def test_the_environment_holds_only_what_was_asked_for(rig, monkeypatch):
     assert (await rig.run("env")).stdout == f"PATH={SYSTEM_PATH}\n"
 
 
-async def test_the_supervisor_passes_on_only_harmless_variables(site):
+async def test_the_supervisor_passes_on_only_harmless_variables(site, backend):
     site.extra_environment = {"A_TOKEN": "secret", "TERM": "dumb"}
     async with site.kernel() as agent:
         done = await agent.ok(python("print(open('/proc/self/environ').read(), end='')"))
     variables = set(done["output"]["stdout"].strip("\0").split("\0"))
     for_tools = [f"{rule['name']}={rule['value']}" for rule in layouts()["set"]]
     # These are set if the system has cargo and uv.
-    variables -= {f"CARGO_HOME={site.user_home}/.cargo", "UV_CACHE_DIR=/run/home/.uv-cache"}
-    assert variables == {"TERM=dumb", "HOME=/run/home", f"PATH={SYSTEM_PATH}", "GIT_EDITOR=true", *for_tools}
+    cargo_home, path = ("/run/home", IMAGE_PATH) if backend == "container" else (site.user_home, SYSTEM_PATH)
+    variables -= {f"CARGO_HOME={cargo_home}/.cargo", "UV_CACHE_DIR=/run/home/.uv-cache"}
+    assert variables == {"TERM=dumb", "HOME=/run/home", f"PATH={path}", "GIT_EDITOR=true", *for_tools}
 
 
 @pytest.mark.parametrize("view", VIEWS)

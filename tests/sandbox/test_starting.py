@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.support.sandboxes import SUPERVISOR, as_ordinary_user, on_altered_host, supervise
+from tests.support.sandboxes import ONLY_BUBBLEWRAP, SUPERVISOR, as_ordinary_user, on_altered_host, supervise
 from tests.support.site import SYSTEM_PATH, command, file, python, shell
 
 REFUSALS = {
@@ -34,6 +34,7 @@ async def failures_of_a_write_and_a_command(site):
     return wrote["task"], ran["task"]
 
 
+@ONLY_BUBBLEWRAP
 async def test_without_bwrap_nothing_runs_and_the_fix_is_to_install_it(site):
     program(site.workspace / "bin/python3", f"touch {site.folder}/ran")
     site.extra_environment = {"PATH": str(site.workspace / "bin")}
@@ -43,6 +44,7 @@ async def test_without_bwrap_nothing_runs_and_the_fix_is_to_install_it(site):
 
 
 @pytest.mark.parametrize("code", REFUSALS)
+@ONLY_BUBBLEWRAP
 async def test_a_refusal_by_bwrap_is_explained_and_nothing_runs_unconfined(site, code):
     stub = program(site.folder / "bin/bwrap", f"echo {shlex.quote(REFUSALS[code])} >&2; exit 1")
     site.extra_environment = {"PATH": f"{stub.parent}:{SYSTEM_PATH}"}
@@ -54,6 +56,7 @@ async def test_a_refusal_by_bwrap_is_explained_and_nothing_runs_unconfined(site,
 
 
 @pytest.mark.parametrize("folder", ["workspace/bin", "linked", "holds_a_link", "workspace/leads_out", "back"])
+@ONLY_BUBBLEWRAP
 async def test_a_bwrap_that_the_agent_could_plant_or_choose_is_never_run(site, folder):
     mark = site.folder / "ran"
     planted = program(site.workspace / "bin/bwrap", f": > {mark}")
@@ -75,6 +78,7 @@ async def test_a_bwrap_that_the_agent_could_plant_or_choose_is_never_run(site, f
     assert mark.exists()
 
 
+@ONLY_BUBBLEWRAP
 def test_links_in_etc_that_lead_to_unmounted_folders_do_not_stop_commands(site):
     etc, elsewhere = site.folder / "etc", site.folder / "wsl"
     for folder in (etc, elsewhere):
@@ -94,6 +98,7 @@ async def test_the_longest_list_of_protected_paths_does_not_stop_a_sandbox(rig):
     assert (await rig.run("echo", "ran")).stdout == "ran\n"
 
 
+@ONLY_BUBBLEWRAP
 async def test_a_program_in_a_linked_folder_on_the_path_is_found(site):
     program(site.folder / "tools/bin/hello", "echo hello")
     (site.folder / "bin").symlink_to(site.folder / "tools/bin")
@@ -104,6 +109,7 @@ async def test_a_program_in_a_linked_folder_on_the_path_is_found(site):
 
 
 @pytest.mark.slow
+@ONLY_BUBBLEWRAP
 def test_an_ordinary_user_runs_file_effects_and_commands_whatever_modes_they_leave(site):
     wrote, ran, locked, read = supervise(
         site,

@@ -68,6 +68,13 @@ class Podman:
         chosen = [f"--filter={each}" for each in filters]
         return self("ps", "--all", "--format={{.Names}}", *chosen).stdout.split()
 
+    def derive(self, name, script, *changes):
+        """An image made by running a script in the base. `changes` are lines as in a Dockerfile."""
+        self("run", f"--name={name}", "--network=none", BASE, "sh", "-ec", script)
+        self("commit", "--quiet", *(f"--change={each}" for each in changes), name, f"localhost/{name}")
+        self("rm", name)
+        return f"localhost/{name}"
+
     def remove(self):
         self("rm", "--all", "--force", "--time=0", check=False)
         if os.geteuid():

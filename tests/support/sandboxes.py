@@ -194,7 +194,7 @@ def on_altered_host(mounts, *argv):
     return [bwrap, "--die-with-parent", "--dev-bind", "/", "/", *map(str, mounts), "--", *map(str, argv)]
 
 
-def as_ordinary_user(folder, *argv):
+def as_ordinary_user(folder, *argv, also=()):
     """The command line that runs a program without root, as the owner of `folder`."""
     if os.geteuid():
         return list(argv)
@@ -202,7 +202,7 @@ def as_ordinary_user(folder, *argv):
         os.lchown(path, NOBODY, NOBODY)
     # What the program needs may lie in a folder that only root can enter.
     code = [Path(package.__file__).parent for package in (melra, melra_executors, melra_profiles)]
-    needed = [folder, Path(sys.prefix), Path(sys.base_prefix), *code]
+    needed = [folder, Path(sys.prefix), Path(sys.base_prefix), *code, *also]
     closed = {above for path in needed for above in path.parents if not above.stat().st_mode & 0o001}
     mounts = [word for above in sorted(closed) for word in ("--tmpfs", above)]
     for path in needed:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import SandboxUnavailable
@@ -45,21 +45,24 @@ class Engine:
     environment: tuple[tuple[str, str], ...]
 
     def ask(self, *arguments: str) -> str:
-        try:
-            done = subprocess.run(
-                [self.program, *arguments],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=dict(self.environment),
-                cwd="/",
-                timeout=_ANSWER_SECONDS,
-                start_new_session=True,
-            )
-        except subprocess.TimeoutExpired:
-            raise self.unavailable(f"no answer in {_ANSWER_SECONDS} seconds") from None
-        if done.returncode:
-            raise self.unavailable(_last_line(done.stderr.decode(errors="replace")))
-        return done.stdout.decode(errors="replace")
+        # Not pipes: Python leaks the first if it cannot make the second.
+        with _in_memory() as nothing, _in_memory() as stdout, _in_memory() as stderr:
+            try:
+                done = subprocess.run(
+                    [self.program, *arguments],
+                    stdin=nothing,
+                    stdout=stdout,
+                    stderr=stderr,
+                    env=dict(self.environment),
+                    cwd="/",
+                    timeout=_ANSWER_SECONDS,
+                    start_new_session=True,
+                )
+            except subprocess.TimeoutExpired:
+                raise self.unavailable(f"no answer in {_ANSWER_SECONDS} seconds") from None
+            if done.returncode:
+                raise self.unavailable(_last_line(_text(stderr)))
+            return _text(stdout)
 
     def image(self, name: str) -> Image:
         try:
@@ -156,3 +159,12 @@ def _last_line(stderr: str) -> str:
     # Docker ends with a line on how to get help.
     lines = [line for line in stderr.splitlines() if line.strip() and "--help'" not in line[-40:]]
     return (lines or stderr.strip().splitlines() or ["it ended without a word"])[-1][:400]
+
+
+def _in_memory() -> BinaryIO:
+    return open(os.memfd_create("engine"), "w+b")
+
+
+def _text(file: BinaryIO) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
