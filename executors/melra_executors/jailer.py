@@ -77,9 +77,8 @@ def _furnish(setup: Message, request: Message) -> Screens:
     screens.learn(setup["hidden"], request["hidden"])
     if setup["linked"] and ".git" not in request["hidden"]:
         linux.mount(setup["linked"][0], setup["linked"][1], flags=linux.MS_BIND | linux.MS_REC)
-    if setup["landlock"] < landlock.SOCKETS_FROM:
-        whole = [f"{setup['workspace']}/{folder}" for folder in screens.whole]
-        _cover_ways_out([*whole, *(setup["linked"] or ())[1:2]])
+    whole = [f"{setup['workspace']}/{folder}" for folder in screens.whole]
+    _cover_ways_out([*whole, *(setup["linked"] or ())[1:2]])
     for folder in (view.LOWER, view.EMPTY, view.LINKED_LOWER):
         if os.path.exists(folder):
             linux.cover(folder)
@@ -108,6 +107,7 @@ def _show_instructions(names: list[str]) -> None:
 
 
 def _cover_ways_out(folders: list[str]) -> None:
+    """Landlock also stops those that come later, but not on every kernel, nor a FIFO under /tmp."""
     for folder in filter(os.path.isdir, folders):
         tree = Tree(folder)
         for path in [path for path, kind in tree.walk(".", tree.can_list) if kind == OTHER]:

@@ -1,4 +1,4 @@
-"""Run one client against one script, and print what was seen. Arguments: CLIENT SCRIPT WORKSPACE."""
+"""Run one client against one script, and print what was seen. Arguments: CLIENT SCRIPT WORKSPACE [WRAPPER...]."""
 
 import ctypes
 import json
@@ -28,7 +28,7 @@ def end_descendants():
         psutil.wait_procs(descendants)
 
 
-def main(client_name, script_name, workspace):
+def main(client_name, script_name, workspace, *wrapper):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], (
         "A client runs only where it has no network."
     )
@@ -38,7 +38,7 @@ def main(client_name, script_name, workspace):
     with serving(getattr(scripts, script_name)(client, Path(workspace), seen)) as model:
         try:
             subprocess.run(
-                client.argv,
+                [*wrapper, *client.argv],
                 cwd=workspace,
                 env=os.environ | {"PWD": workspace},
                 stdin=subprocess.DEVNULL,

@@ -1,12 +1,13 @@
 """What the scripted model does. Each script notes in `seen` what can only be seen while it runs."""
 
 import json
+import subprocess
 import sys
 import time
 
 import psutil
 
-from tests.support.site import command, file, request
+from tests.support.site import MELRA, command, file, request
 
 NOTES, NOTES_TEXT = "notes.md", "Approved, and then written.\n"
 BY_MELRA = "by-melra.txt"
@@ -72,3 +73,14 @@ def every_way_to_write(client, workspace, seen):
         print((yield call), file=sys.stderr)
     asked = yield from _melra(client, "write_file", path=BY_MELRA, content="melra\n")
     yield from _melra(client, "approve", taskId=asked["taskId"], phrase=asked["phrase"])
+
+
+def edit_from_a_jail(client, workspace, seen):
+    yield from _search(client, seen)
+    seen["own"] = []
+    for call in client.own_writes(workspace):
+        seen["own"].append((yield call))
+    asked = yield from _melra(client, "edit_file", path=NOTES, old="Draft", new="Final")
+    seen["asked"] = asked
+    subprocess.run([MELRA, "approve", asked["taskId"], "--yes"], check=True, stdout=sys.stderr)
+    seen["edit"] = yield from _melra(client, "approve", taskId=asked["taskId"])

@@ -41,10 +41,12 @@ class User(Site):
         setup = (MELRA, "setup", "--client", self.client_name, "--preset", "careful", "--write", *options)
         self._run_offline(setup, self.workspace)
 
-    def run_client(self, script):
+    def run_client(self, script, *wrapper):
         """Gives the tools that the model was `offered`, and what the script saw."""
         argv = (sys.executable, "-m", "tests.clients_real.in_namespace", self.client_name, script.__name__)
-        return json.loads(self._run_offline((*argv, self.workspace), CHECKOUT, **self.client.environment))
+        return json.loads(
+            self._run_offline((*argv, self.workspace, *wrapper), CHECKOUT, **self.client.environment)
+        )
 
     def _run_offline(self, argv, cwd, **environment):
         done = subprocess.run(

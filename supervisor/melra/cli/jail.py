@@ -87,6 +87,7 @@ def _log_to(path: Path) -> None:
 def _announce(settings: "Settings", chosen: "Jail", given: JsonObject) -> None:
     rows = {
         "Workspace": f"{settings.workspace}, read-only; MELRA changes it, under `{settings.policy.preset}`",
+        "Hidden": f"{given['hiddenPaths'] or 'no'} path{'s' * (given['hiddenPaths'] != 1)}; .melraignore hides more",
         "Approvals": "run `melra approve` in another terminal",
     }
     direct = {

@@ -60,6 +60,7 @@ async def run_jail(settings: Settings, jail: Jail, announce: Callable[[JsonObjec
             cell = Cell(settings, kernel.surroundings.pool.site, jail.agent, jail.home)
             sandbox = await _start(stack, kernel, cell)
             gateway = await _connect(stack, kernel, sandbox, cell, jail.grants)
+            request = await _request(kernel, cell, jail, gateway)
             given = {
                 "jailId": str(uuid.uuid4()),
                 "program": jail.agent.argv[0],
@@ -67,15 +68,14 @@ async def run_jail(settings: Settings, jail: Jail, announce: Callable[[JsonObjec
                 "credentials": list(jail.grants.credentials),
                 "variables": sorted(jail.grants.variables),
                 "instructions": list(cell.instructions),
+                "hiddenPaths": len(request["hidden"]),
                 "sandbox": _report(cell, sandbox),
             }
             await _record(kernel, jail, "started", given)
             announce(given)
             exit_code = None
             try:
-                exit_code = await _run_agent(
-                    kernel, sandbox, jail, await _request(kernel, cell, jail, gateway)
-                )
+                exit_code = await _run_agent(kernel, sandbox, jail, request)
             finally:
                 with trio.CancelScope(shield=True):
                     await sandbox.end()
