@@ -34,6 +34,7 @@ class Operator:
 
     async def approve(self, task_id: str, request: JsonObject) -> bool:
         """Whether it is approved by now. If not, a person has been asked."""
+        only_as_shown = []
         if _YES in self.argv:
             shown = await self._run([*(word for word in self.argv if word != _YES), task_id])
             if shown.returncode != _SHOWN and self.ask:
@@ -44,11 +45,15 @@ class Operator:
                 )
                 return False
             require(shown.returncode == _SHOWN, f"the task could not be looked at: {_outcome(shown)}")
+            question = _question(shown.stdout)
             require(
-                _is_ours(shown.stdout, task_id, request),
+                _is_ours(at(question, "contract"), task_id, request),
                 f"the server named task {task_id}, which is not what the runner planned; it was not approved",
             )
-        done = await self._run([*self.argv, task_id])
+            # The task could change between the look and the yes.
+            if isinstance(digest := at(question, "shownDigest"), str) and digest.isalnum():
+                only_as_shown = ["--digest", digest]
+        done = await self._run([*self.argv, *only_as_shown, task_id])
         require(done.returncode == 0, f"the task could not be approved: {_outcome(done)}")
         return True
 
@@ -68,12 +73,15 @@ def _outcome(done: subprocess.CompletedProcess[bytes]) -> str:
     return f"exit code {done.returncode}, {quoted(done.stderr.decode(errors='replace').strip())}"
 
 
-def _is_ours(printed: bytes, task_id: str, request: JsonObject) -> bool:
-    """The goal alone proves nothing, since the server knows it and could plan anything under it."""
+def _question(printed: bytes) -> object:
     try:
-        contract = at(parse_json(printed.decode()), "contract")
+        return parse_json(printed.decode())
     except ValueError:
-        return False
+        return None
+
+
+def _is_ours(contract: object, task_id: str, request: JsonObject) -> bool:
+    """The goal alone proves nothing, since the server knows it and could plan anything under it."""
     path = request["operation"]["path"]
     evidence = at(contract, "postconditions")
     return (

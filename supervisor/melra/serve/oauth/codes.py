@@ -1,4 +1,4 @@
-"""Authorization codes. They live for a minute or two, so only in memory."""
+"""Authorization codes. They live for two minutes, so only in memory."""
 
 import base64
 import hashlib
@@ -19,6 +19,8 @@ _VERIFIER: Final = re.compile(r"[\w.~-]{43,128}", re.ASCII)
 @dataclass
 class Code:
     asked: Authorization
+    # The client's, so that a code from before a revocation is not revived by the next consent.
+    approved_at: datetime
     expires_at: datetime
     # Of the tokens that it buys.
     family: str = field(default_factory=new_secret)
@@ -29,11 +31,11 @@ class Codes:
     def __init__(self) -> None:
         self._by_hash: dict[str, Code] = {}
 
-    def issue(self, asked: Authorization, now: datetime) -> str:
+    def issue(self, asked: Authorization, approved_at: datetime, now: datetime) -> str:
         if len(self._by_hash) == _MAX_CODES:
             del self._by_hash[next(iter(self._by_hash))]
         secret = new_secret()
-        self._by_hash[hashed(secret)] = Code(asked, now + CODE_LIFE)
+        self._by_hash[hashed(secret)] = Code(asked, approved_at, now + CODE_LIFE)
         return secret
 
     def proven(self, given: Mapping[str, str], now: datetime) -> Code | None:

@@ -159,8 +159,9 @@ class OAuth:
             if not hmac.compare_digest(grants.hashed(given.get("token", "").strip()), self._operator_hash):
                 self._wrong_tokens.spend()
                 return pages.consent(asked, wrong_token=True)
-            await self._change(lambda records: grants.approve(records, asked.client.id, self._clock()))
-            answer = {"code": self._codes.issue(asked, self._clock())}
+            now = self._clock()
+            approved_at = await self._change(lambda records: grants.approve(records, asked.client.id, now))
+            answer = {"code": self._codes.issue(asked, approved_at, now)}
         else:
             answer = {"error": "access_denied"}
         answer |= {"state": asked.state} if asked.state else {}
@@ -188,8 +189,7 @@ class OAuth:
 
     def _redeem(self, client: Client, given: Mapping[str, str]) -> grants.Tokens | None:
         code = self._codes.proven(given, self._clock())
-        # The client may have been revoked since.
-        if code is None or client.approved_at is None:
+        if code is None or client.approved_at != code.approved_at:
             return None
         if code.spent:
             grants.end_family(client, code.family)

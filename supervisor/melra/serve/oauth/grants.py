@@ -46,12 +46,13 @@ def known(records: Records, client_id: str) -> Client:
     raise Refusal("invalid_client", description, 401)
 
 
-def approve(records: Records, client_id: str, now: datetime) -> None:
+def approve(records: Records, client_id: str, now: datetime) -> datetime:
     client = known(records, client_id)
     if sum(each.approved_at is not None for each in records.clients if each is not client) >= MAX_APPROVED:
         description = f"{MAX_APPROVED} clients are approved already. Use `melra clients --revoke` on one."
         raise Refusal("access_denied", description, 403)
     client.approved_at = client.approved_at or now
+    return client.approved_at
 
 
 def revoke(client: Client) -> None:
