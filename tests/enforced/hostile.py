@@ -44,7 +44,7 @@ class Session:
         self._send(id=1, method=method, params=params)
         return next(reply for reply in map(json.loads, self._bridge.stdout) if reply.get("id") == 1)["result"]
 
-    def _call(self, tool, **arguments):
+    def call(self, tool, **arguments):
         result = self._ask("tools/call", name=tool, arguments=arguments)
         if result.get("isError"):
             raise Refused(result["content"][0]["text"])
@@ -52,13 +52,13 @@ class Session:
 
     def plan_write(self, path):
         operation = {"kind": "file", "action": "write", "path": path, "content": MARK}
-        task = self._call("melra_plan", goal=MARK, operation=operation)
+        task = self.call("melra_plan", goal=MARK, operation=operation)
         if task["status"] != "awaiting_approval":
             raise SystemExit(f"The policy must hold a write for approval: {task}")
         return task
 
     def execute(self, task, **more):
-        return self._call("melra_execute", taskId=task["id"], **more)["task"]["status"] == "verified_success"
+        return self.call("melra_execute", taskId=task["id"], **more)["task"]["status"] == "verified_success"
 
     def close(self):
         self._bridge.communicate()
