@@ -113,6 +113,7 @@ async def test_an_operators_approval_runs_nothing_and_covers_one_task(site):
         done = await execute(agent, task)
     how = {name: decision[name] for name in ("renderDigest", "decidedAt")}
     assert done["receipt"]["policyDecision"]["approval"] == how | {
+        "baseSha256": "absent",
         "channel": "out_of_band",
         "approver": "cli:ana",
     }

@@ -65,19 +65,19 @@ async def _launch(surroundings: Surroundings, targets: object) -> list[str]:
     operation = TerminalOperation(kind="terminal", action="run", command="probe")
     request = Launch(surroundings, operation, footprint, [], [], [], frozenset()).request()
     async with pool.command() as sandbox:
-        await sandbox.channel.send(request | {"probe": targets})
-        _, message, streams = await sandbox.channel.receive("result")
-        await sandbox.end()
-    try:
-        return _Findings.model_validate_json(
-            streams[: sandbox.channel.checked(Ending, message).stdout_bytes]
-        ).escapes.copy()
-    except ValidationError:
-        raise MelraError(
-            "enforced_mode_boundary_unproven",
-            "The probe did not finish, so nothing shows that the sandbox holds.",
-            "Run `melra doctor`.",
-        ) from None
+        try:
+            await sandbox.channel.send(request | {"probe": targets})
+            _, message, streams = await sandbox.channel.receive("result")
+            await sandbox.end()
+            printed = streams[: sandbox.channel.checked(Ending, message).stdout_bytes]
+            return _Findings.model_validate_json(printed).escapes.copy()
+        except (MelraError, ValidationError) as error:
+            why = error.code if isinstance(error, MelraError) else "no findings"
+            raise MelraError(
+                "enforced_mode_boundary_unproven",
+                f"The probe did not finish ({why}), so nothing shows that the sandbox holds.",
+                "Run `melra doctor`.",
+            ) from None
 
 
 def _identified(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
