@@ -1,4 +1,4 @@
-"""Run one client against one script, and print what was seen. Arguments: CLIENT SCRIPT WORKSPACE [WRAPPER...]."""
+"""Run a client against a script, and print what was seen. Arguments: CLIENT SCRIPT WORKSPACE [WRAPPER...]."""
 
 import ctypes
 import json

@@ -85,9 +85,10 @@ def _log_to(path: Path) -> None:
 
 
 def _announce(settings: "Settings", chosen: "Jail", given: JsonObject) -> None:
+    hidden = given["hiddenPaths"]
     rows = {
         "Workspace": f"{settings.workspace}, read-only; MELRA changes it, under `{settings.policy.preset}`",
-        "Hidden": f"{given['hiddenPaths'] or 'no'} path{'s' * (given['hiddenPaths'] != 1)}; .melraignore hides more",
+        "Hidden": f"{hidden or 'no'} path{'s' * (hidden != 1)}; .melraignore hides more",
         "Approvals": "run `melra approve` in another terminal",
     }
     direct = {
