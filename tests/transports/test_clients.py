@@ -33,7 +33,7 @@ async def test_a_write_is_asked_about_and_lands_whole(door):
         assert client.protocol_version == {"legacy": "2025-11-25", "auto": "2026-07-28"}[era]
         done = await call(client, "write_file", path="b", content=content)
         listener.site.put("large", large := "é😀\u2028" * 3000)
-        assert (await call(client, "read_file", path="large"))["content"] == large
+        assert (await call(client, "read_file", path="large"))["result"]["content"] == large
     assert done["status"] == "verified_success", done
     written = listener.site.workspace / "b"
     assert written.read_bytes() == content.encode()
