@@ -33,7 +33,7 @@ def the_container(rig):
 
 
 async def test_around_the_sandbox_the_container_has_no_privilege_network_or_other_host_path(rig):
-    rig.limits, rig.read_only = Limits(memory_bytes=64 * MIB, processes=16), [rig.outside]
+    rig.limits, rig.read_only = Limits(memoryBytes=64 * MIB, processes=16), [rig.outside]
     async with rig.pool() as pool, pool.command() as sandbox:
         container = the_container(rig)
         first = Path("/proc", str(container["State"]["Pid"]))
@@ -68,7 +68,7 @@ async def test_the_cgroup_stops_what_the_executor_does_not_or_the_receipt_says_s
 
 async def test_no_path_can_add_an_option_to_a_mount(backend, podman, tmp_path):
     folder = tmp_path / "a,readonly=false,target=/usr:rw \"b\" 'c' \\d\né"
-    folder.mkdir()
+    folder.mkdir(parents=True)
     rig = Rig(folder, podman)
     rig.read_only = [rig.outside]
     (rig.outside / "a").write_text("kept")

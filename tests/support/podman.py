@@ -8,6 +8,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 BASE = "localhost/melra-test-base"
@@ -75,8 +76,14 @@ class Podman:
         self("rm", name)
         return f"localhost/{name}"
 
+    def _is_mine(self, process):
+        settings = (process.info["environ"] or {}).get("CONTAINERS_CONF")
+        return process.info["name"] in ("podman", "conmon") and settings == self.variables["CONTAINERS_CONF"]
+
     def remove(self):
         self("rm", "--all", "--force", "--time=0", check=False)
+        # A podman that is still tidying up after its container would make the folders again.
+        psutil.wait_procs(list(filter(self._is_mine, psutil.process_iter(["name", "environ"]))), timeout=20)
         if os.geteuid():
             # Its files may belong to subordinate ids, and a process holds its user namespace open.
             self("unshare", "rm", "-rf", self.folder / "storage", check=False)

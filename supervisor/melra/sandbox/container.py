@@ -97,10 +97,11 @@ class Container(Bubblewrap):
         name = f"melra-{supervisor.name}-{uuid.uuid4().hex[:12]}"
         self._doors.mkdir(0o700, exist_ok=True)
         door = self._doors / name
+        variables = _variables(image.environment)
         limits = self._limits if kind == "command" else Limits()
         run = [self._engine.program, "run", f"--name={name}", f"--label={self._label}"]
         run += walls(self._engine.name, able, profile, limits, [Mount(str(door), DOOR), *mounts])
-        run += [f"--security-opt=seccomp={door / SECCOMP}", image.id]
+        run += [f"--security-opt=seccomp={door / SECCOMP}", f"--env=PATH={variables['PATH']}", image.id]
         order = {
             "engine": [*run, *python_arguments(f"{DOOR}/{CODE}", "entering")],
             "environment": dict(self._engine.environment),
@@ -114,7 +115,7 @@ class Container(Bubblewrap):
         code = launch.passing(executor_code(with_source=True))
         keeper = [interpreter(), *python_arguments(f"/proc/self/fd/{code}", "keeping")]
         launch.argv = [*keeper, launch.passing(json.dumps(order).encode()), *options, *launch.argv[end:]]
-        launch.setup["environment"] = _for_commands(image.environment)
+        launch.setup["environment"] = variables
         launch.facts = {"engine": self._engine.name, "image": image.id}
         launch.unenforced = [] if able.limits else ["container_limits"]
 
@@ -141,7 +142,7 @@ def _options(arguments: list[str]) -> Iterator[list[str]]:
     return (arguments[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
 
 
-def _for_commands(image: Mapping[str, str]) -> dict[str, str]:
+def _variables(image: Mapping[str, str]) -> dict[str, str]:
     # A relative folder would let a file in the workspace stand in for an allowed program.
     folders = filter(os.path.isabs, image.get("PATH", "").split(os.pathsep))
     return {**image, "PATH": os.pathsep.join(folders) or _DEFAULT_PATH}

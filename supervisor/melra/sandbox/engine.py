@@ -2,7 +2,6 @@
 
 import json
 import os
-import pwd
 import re
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import SandboxUnavailable
+from melra.sandbox.bubblewrap import user_name
 from melra.sandbox.bwrap_program import leads_through
 from melra_executors.entering import UNFIT
 
@@ -128,9 +128,7 @@ def find(name: str, host: Mapping[str, str], workspace: Path) -> Engine:
 
 
 def _settings(environment: Mapping[str, str]) -> list[str]:
-    home = environment.get("HOME") or next(
-        (u.pw_dir for u in pwd.getpwall() if u.pw_uid == os.geteuid()), "/"
-    )
+    home = environment.get("HOME") or os.path.expanduser(f"~{user_name()}")
     shared = [f"{home}/.config", f"{home}/.local/share", *map(environment.get, _FOLDERS[1:]), "/etc"]
     named = filter(None, map(environment.get, _SETTINGS))
     return [*named, f"{home}/.docker", *(f"{folder}/containers" for folder in shared if folder)]
