@@ -27,7 +27,7 @@ def lines_starting(terminal, label):
 def test_run_shows_the_effect_and_does_it_on_yes(site):
     with running(site, WRITE) as terminal:
         terminal.wait_for("Approve? [y/N]")
-        assert "  | one\n  | two\n" in terminal.screen()
+        assert "  | +one\n  | +two\n" in terminal.screen()
         assert 'path="a.txt"' in terminal.screen()
         assert not (site.workspace / "a.txt").exists()
         terminal.press("y", "Enter")

@@ -84,7 +84,7 @@ async def test_a_missing_wall_stops_start_up(site, way, monkeypatch):
 
 def test_the_probe_notices_that_privileges_can_be_gained():
     """Bubblewrap cannot be told to allow that, so the probe is run bare."""
-    targets = {"write": [], "keys": [], "mark": "none", "port": 0, "pid": 0, "startTime": 0}
+    targets = {"write": [], "keys": [], "mark": uuid.uuid4().hex, "port": 0, "pid": 0, "startTime": 0}
     code = f"from melra_executors import linux, probing; {{}}; probing.attempt({targets!r})"
 
     def notices(setting_up):
