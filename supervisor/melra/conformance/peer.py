@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar
 import trio
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp_types import INVALID_PARAMS
+from mcp_types import INVALID_PARAMS, CallToolRequest, CallToolRequestParams, CallToolResult
 
 from melra.contract.canonical import JsonObject
 from melra.contract.documents import parse_json
@@ -84,8 +84,10 @@ class Peer:
 
     async def reply(self, tool: str, **arguments: object) -> Reply:
         async def call() -> Reply:
+            request = CallToolRequest(params=CallToolRequestParams(name=tool, arguments=arguments))
             try:
-                result = await self._client.call_tool(tool, arguments)
+                # Not `call_tool`, which runs the server's output schema, whose patterns may never end.
+                result = await self._client.session.send_request(request, CallToolResult)
             except MCPError as error:
                 if error.error.code != INVALID_PARAMS:
                     raise

@@ -135,6 +135,7 @@ class _Bounded(httpx2.AsyncByteStream):
 async def _process(argv: Sequence[str], environment: Mapping[str, str], clues: Clues) -> AsyncIterator[Any]:
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
+    all_overheard = trio.Event()
 
     async def read(stdout: trio.abc.ReceiveStream) -> None:
         with to_client, suppress(anyio.BrokenResourceError):
@@ -151,6 +152,9 @@ async def _process(argv: Sequence[str], environment: Mapping[str, str], clues: C
                 if len(rest) > MAX_DOCUMENT_BYTES:
                     clues.fault = _TOO_LARGE
                     return
+            # Why it ended may still be in the other pipe.
+            with trio.move_on_after(_EXIT_WAIT_S):
+                await all_overheard.wait()
 
     async def write(stdin: trio.abc.SendStream) -> None:
         async for each in from_client:
@@ -162,6 +166,7 @@ async def _process(argv: Sequence[str], environment: Mapping[str, str], clues: C
         # It never reaches the terminal as it is.
         async for chunk in stderr:
             clues.stderr = (clues.stderr + chunk)[-_LAST_WORDS_BYTES:]
+        all_overheard.set()
 
     with incoming, outgoing, from_client:
         async with _started(argv, environment) as (stdin, stdout, stderr), trio.open_nursery() as nursery:
