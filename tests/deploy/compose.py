@@ -1,6 +1,7 @@
 """deploy/compose.yaml on podman. Every flag comes from that file, and a key that is not known here fails."""
 
 import json
+import os
 import re
 import time
 import uuid
@@ -37,7 +38,13 @@ def services(workspace):
     return YAML(typ="safe").load(filled)["services"]
 
 
+def require_many_users(podman):
+    has_more = os.geteuid() == 0 or podman("unshare", "cat", "/proc/self/uid_map").stdout.count("\n") > 1
+    assert has_more, "These tests need several user ids: run them as root, or get a range in /etc/subuid."
+
+
 def build(podman):
+    require_many_users(podman)
     for name, service in services("/unused").items():
         offline = {"BASE": BASE, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": "/wheels"}
         podman(

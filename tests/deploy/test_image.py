@@ -90,7 +90,7 @@ def test_commands_run_whole_under_the_profile_and_can_be_undone(project):
         assert done["output"]["exitCode"] == 0, done["output"]
         return done
 
-    run("git init -q && mkdir a && echo x > a/f && git add . && python3 -m venv .venv")
+    run("git init -q && mkdir a && echo x > a/f && git add . && python3 -m venv --without-pip .venv")
     moved = run("git mv a b && .venv/bin/python -c 'import multiprocessing as m; m.Pool(2).map(abs, [1])'")
     assert (moved["receipt"]["undoable"], moved["receipt"]["sandbox"].get("unenforced") or []) == (True, [])
     project.melra("undo", moved["task"]["id"], "--yes")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.deploy.compose import require_many_users
 from tests.enforced.targets import CONFINED, HOSTILE, laid_out
 from tests.support.installing import CHECKOUT, downloaded
 from tests.support.podman import BASE
@@ -105,6 +106,7 @@ def syscall_groups():
 
 @pytest.fixture(scope="module")
 def machine(podman):
+    require_many_users(podman)
     machine = Machine(podman, f"machine-{uuid.uuid4().hex[:8]}")
     podman(
         *("run", "--detach", "--init", f"--name={machine.name}", "--pull=never", "--network=none"),
@@ -144,7 +146,9 @@ def test_the_guide_works_from_install_to_upgrade(machine):
     machine.add("alice")
     machine.follow("Run the agent", "alice")
     assert json.loads(machine.log("melra-agent@alice"))["status"] == "ok"
-    done = command("git init -q && mkdir a && echo kept > a/f && git add . && python3 -m venv .venv")
+    done = command(
+        "git init -q && mkdir a && echo kept > a/f && git add . && python3 -m venv --without-pip .venv"
+    )
     assert "'verified_success'" in done and "'exitCode': 0" in done, done
 
     _, _, _, *later = SECTIONS
