@@ -24,6 +24,10 @@ LINKED_LOWER = f"{BACKSTAGE}/git"
 CACHES = f"{BACKSTAGE}/caches"
 HOST_CACHES = f"{BACKSTAGE}/host-caches"
 EMPTY = f"{BACKSTAGE}/empty"
+STAGE = f"{BACKSTAGE}/stage"
+PATCH = f"{BACKSTAGE}/patch"
+# Where the Git folder of a gate's tree borrows the repository's objects from.
+OBJECTS = "/run/home/gate/objects"
 _INERT = linux.MS_NOSUID | linux.MS_NODEV
 _CLOCK_TICK_NS = 20_000_000
 _PASSING_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
@@ -87,6 +91,9 @@ def mount_footprint(setup: Message, request: Message, pipe: Pipe) -> Message:
         refuse_unshieldable(request["indexes"], request["direct"])
         replaced, gits = shielded_indexes(LOWER, setup["linked"], request["indexes"], request["hidden"])
     lower = LOWER if view == "direct" else masks.over(LOWER, _mask_folder(setup), request["hidden"], replaced)
+    if staged := request.get("staged"):
+        lower = ":".join([*(f"{STAGE}/{each}" for each in staged["layers"]), lower])
+        _mount_staged(setup, staged)
     if view == "overlay":
         _overlay_for_changes(workspace, _writable_layers(lower, ""))
     live = view == "direct" or (view == "readonly" and not _read_only_overlay(workspace, lower))
@@ -125,6 +132,26 @@ def _mount_linked(setup: Message, writable: bool, replaced: dict[str, bytes]) ->
     elif not _read_only_overlay(target, lower):
         linux.mount(source, target, flags=linux.MS_BIND | linux.MS_REC)
         linux.make_read_only(target)
+
+
+def _mount_staged(setup: Message, staged: Message) -> None:
+    """For a gate. Of the repository it has the objects, and not the configuration, which can hold a token."""
+    source, path = (LINKED_LOWER, "objects") if setup["linked"] else (LOWER, ".git/objects")
+    objects = linux.open_beneath(os.open(source, os.O_PATH), path, os.O_PATH)
+    os.makedirs(OBJECTS)
+    if not _read_only_overlay(OBJECTS, f"/proc/self/fd/{objects}"):
+        raise Failure(
+            "overlay_unavailable", "The repository's objects cannot be given an overlay.", "Clone it anew."
+        )
+    setup["linked"] = None
+    for target, folder in staged["writable"].items():
+        os.makedirs(target, exist_ok=True)
+        linux.mount(f"{STAGE}/{folder}", target, flags=linux.MS_BIND)
+    for number, (target, folders) in enumerate(staged["overlays"].items()):
+        os.makedirs(target, exist_ok=True)
+        lower = ":".join(f"{STAGE}/{each}" for each in folders)
+        _overlay_for_changes(target, _new_layers(lower, f"staged-{number}-"))
+    setup["writable"] += [*staged["writable"], *staged["overlays"]]
 
 
 def _mount_caches(setup: Message) -> None:

@@ -44,6 +44,11 @@ EXAMPLES = {
     ),
     "export": ("melra export 3f2a", "melra export --all --since 7d", "melra export --head"),
     "verify": ("melra verify", "melra verify chain.jsonl --key melra.pem", "melra verify --head heads.jsonl"),
+    "gate": (
+        "melra gate init",
+        "melra gate run --base origin/main --output ../reports",
+        "melra gate check ../reports/attestation.json --key gate.pub --base origin/main",
+    ),
     "key": ("melra key", "melra key --rotate"),
     "backup": ("melra backup /var/backups/melra/monday",),
     "prune": ("melra prune --dry-run", "melra prune --before 30d"),

@@ -29,7 +29,7 @@ _GROUPS = {
         "completion",
     ),
     "Every day": ("jail", "status", "tasks", "watch", "inspect", "approve", "diff", "undo", "resolve", "run"),
-    "Receipts": ("verify", "export", "key", "prune", "backup"),
+    "Receipts": ("gate", "verify", "export", "key", "prune", "backup"),
 }
 
 

@@ -38,14 +38,14 @@ def verify(
     """
     if file and head:
         raise MelraError("usage", "--head checks the store, not an export.", "Leave one of the two out.")
-    trusted, kept, compared = _trusted(key), [], 0
+    trusted, kept, compared = public_keys(key), [], 0
     if head:
-        with _opened(head, "head_unreadable") as stream:
+        with opened(head, "head_unreadable") as stream:
             kept = read_heads(stream, trusted)
     if file is None:
         report, compared = trio.run(_check_store, trusted if key else None, kept)
     else:
-        with _opened(file, "export_unreadable") as stream:
+        with opened(file, "export_unreadable") as stream:
             report = check_export(stream, trusted, partial=partial)
     if not shell.for_a_person():
         shell.print_json({"verified": True, **report.to_json(), **({"keptHeads": compared} if head else {})})
@@ -63,11 +63,11 @@ def verify(
         print(f"Kept heads that it goes on from: {compared}.")
 
 
-def _trusted(key: str | None) -> TrustedKeys:
+def public_keys(key: str | None) -> TrustedKeys:
     if key and "-----BEGIN" in key:
         return TrustedKeys.from_pem(os.fsencode(key))
     if key:
-        with _opened(Path(key), "public_key_unreadable") as stream:
+        with opened(Path(key), "public_key_unreadable") as stream:
             return TrustedKeys.from_pem(stream.read(_MAX_KEY_BYTES))
     home = find_home(os.environ)
     if not home.exists():
@@ -79,7 +79,7 @@ def _trusted(key: str | None) -> TrustedKeys:
     return trusted_keys(home)
 
 
-def _opened(path: Path, code: str) -> BinaryIO:
+def opened(path: Path, code: str) -> BinaryIO:
     try:
         return sys.stdin.buffer if str(path) == shell.STDIN else path.open("rb")
     except OSError as error:

@@ -36,6 +36,8 @@ class Footprint(Reach):
     published: list[int] | None = None
     # What the verifiers of its evidence may reach. The effect itself may not.
     checks: Checks | None = None
+    # The Git tree that a gate's command saw in place of the workspace. What it wrote there was thrown away.
+    tree: str | None = None
     # There is no sandbox, so nothing holds the effect to the rest of this.
     unconfined: bool | None = None
     limits: dict[str, int] | None = None

@@ -42,13 +42,14 @@ async def open_kernel(
     rehearsal: bool = False,
     keeps_policy: bool = False,
     kinds: Sequence[Callable[[Surroundings], Handler]] = HANDLERS,
+    layout: Layout | None = None,
 ) -> AsyncIterator[Kernel]:
     """`warm` keeps executors started ahead, for a process that will serve many requests.
 
     A `rehearsal` only decides: it records nothing, and recovers nothing. With `keeps_policy`, and always in
     enforced mode, a policy file that breaks leaves the last good one in force.
     """
-    layout = lay_out(settings)
+    layout = layout or lay_out(settings)
     proves = settings.mode == "enforced" and not rehearsal
     if proves:
         refuse_exposure(settings, layout)

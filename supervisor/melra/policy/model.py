@@ -138,8 +138,11 @@ class SandboxPolicy(Wire):
         return self
 
 
+Hosts = Annotated[list[Name], Field(max_length=64), AfterValidator(_exact_domains)]
+
+
 class JailPolicy(Wire):
-    hosts: Annotated[list[Name], Field(max_length=64), AfterValidator(_exact_domains)] = []
+    hosts: Hosts = []
     credentials: Annotated[list[Name], Field(max_length=64)] = []
     environment: Annotated[list[Token], Field(max_length=200)] = []
 

@@ -4,11 +4,17 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Final, NamedTuple, Self
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_der_public_key
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    PublicFormat,
+    load_der_public_key,
+    load_pem_private_key,
+)
 
 from melra.contract.canonical import JsonObject, canonical
 from melra.contract.errors import MelraError
@@ -47,6 +53,19 @@ class Signer:
     @classmethod
     def generate(cls) -> Self:
         return cls(Ed25519PrivateKey.generate())
+
+    @classmethod
+    def from_pem(cls, data: bytes, source: str) -> Self:
+        # A CI's settings page may have turned its line ends into `\n`.
+        text = data.decode(encoding_of(data), errors="replace").replace("\\n", "\n")
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            if isinstance(key := load_pem_private_key(text.encode(), None), Ed25519PrivateKey):
+                return cls(key)
+        cause = f"{source} does not hold an unencrypted Ed25519 private key in PEM."
+        raise MelraError("private_key_invalid", cause, "`openssl genpkey -algorithm ed25519` makes one.")
+
+    def sign_bytes(self, data: bytes) -> bytes:
+        return self._private_key.sign(data)
 
     def sign(self, document: JsonObject) -> JsonObject:
         """A shallow copy of the document with its `signature`, in place of any that it had."""
@@ -126,6 +145,13 @@ class TrustedKeys:
 
     def pem_of(self, key_id: str) -> str:
         return (self.retired[key_id].line if key_id in self.retired else "") + _pem_of(self._keys[key_id])
+
+    def signer_of(self, data: bytes, signature: bytes) -> str | None:
+        for key_id, key in self._keys.items():
+            with suppress(InvalidSignature):
+                key.verify(signature, data)
+                return key_id
+        return None
 
     def check(self, document: JsonObject, subject: str = "The document") -> None:
         """Raises unless one of these keys signed the document. An error's cause starts with `subject`."""

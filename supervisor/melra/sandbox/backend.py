@@ -11,7 +11,7 @@ from melra.contract.errors import MelraError
 from melra.sandbox.profiles import Profile
 from melra.store.home import workspace_folder
 
-Kind = Literal["reader", "writer", "command", "proxy", "http", "jail"]
+Kind = Literal["reader", "writer", "command", "proxy", "http", "jail", "repository"]
 ENTRY: dict[Kind, str] = {
     "reader": "template",
     "writer": "template",
@@ -19,6 +19,7 @@ ENTRY: dict[Kind, str] = {
     "proxy": "proxy",
     "http": "fetching",
     "jail": "jailer",
+    "repository": "repository",
 }
 PRIVATE_HOME = "/run/home"
 
@@ -68,6 +69,8 @@ class Site:
     furnishings: Furnishings = field(default_factory=Furnishings)
     linked: LinkedGit | None = None
     ripgrep: Path | None = None
+    # For a gate: the folder of all that is laid over and beside the workspace. Its commands get no caches.
+    stage: Path | None = None
 
     @property
     def caches(self) -> Path:

@@ -17,7 +17,7 @@ from melra.sandbox.backend import ENTRY, PRIVATE_HOME, Kind, Launch, SandboxUnav
 from melra.sandbox.profiles import Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
 from melra.sandbox.seccomp import compile_filter, rename_filter
-from melra_executors.view import BACKSTAGE, CACHES, EMPTY, HOST_CACHES, LAYER, LINKED_LOWER, LOWER
+from melra_executors.view import BACKSTAGE, CACHES, EMPTY, HOST_CACHES, LAYER, LINKED_LOWER, LOWER, STAGE
 
 CODE = f"{BACKSTAGE}/code.zip"
 _PYTHON = f"{BACKSTAGE}/python"
@@ -185,6 +185,11 @@ class Bubblewrap:
 
     def _show_caches(self, launch: Launch, tools: _Tools) -> list[tuple[str, str, bool]]:
         site, shown = self._site, []
+        if site.stage:
+            # An agent's commands have written those, and a build cache can say that a test has passed.
+            launch.argv += [word for cache in site.furnishings.caches for word in ("--dir", cache.target)]
+            launch.argv += ["--bind", str(site.stage), STAGE]
+            return []
         for name, target, host in site.furnishings.caches:
             # Made each time, so that a cache can be deleted whenever the user likes.
             for folder in (site.caches.parents[1], site.caches.parent, site.caches, site.caches / name):

@@ -33,8 +33,11 @@ class _Collected(Wire):
 
 
 async def run_command(surroundings: Surroundings, attempt: Attempt, operation: TerminalOperation) -> None:
-    footprint = attempt.plan.effect.footprint
-    launch = await Launch.prepare(surroundings, operation, footprint)
+    await run_launched(await Launch.prepare(surroundings, operation, attempt.plan.effect.footprint), attempt)
+
+
+async def run_launched(launch: Launch, attempt: Attempt) -> None:
+    surroundings, operation, footprint = launch.surroundings, launch.operation, launch.footprint
     async with surroundings.pool.command() as sandbox:
         async with launch.connected(attempt, sandbox) as launch:
             message, streams = await launch.begin(attempt, sandbox, "result")

@@ -1,0 +1,62 @@
+"""What the gate's commands share."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from melra.cli import shell
+from melra.contract.errors import MelraError
+
+if TYPE_CHECKING:
+    from melra.kernel.settings import Settings
+    from melra.receipts.signing import Signer
+
+KEY_VARIABLE = "MELRA_GATE_KEY"
+_MAX_KEY_BYTES = 1 << 16
+
+
+def settings() -> "Settings":
+    """For the repository that holds MELRA_WORKSPACE, or the current folder."""
+    from melra.cli import opening
+    from melra.gate.repository import find_checkout
+    from melra.gate.setting import gate_settings
+
+    start = Path(os.path.realpath(os.path.expanduser(os.environ.get("MELRA_WORKSPACE") or ".")))
+    return gate_settings(opening.settings(str(find_checkout(start))))
+
+
+def private_key(path: Path | None) -> "Signer | None":
+    """From the file, or else from the variable. Never from an argument, which any process can read."""
+    from melra.receipts.signing import Signer
+
+    if path is None:
+        pem = os.environ.get(KEY_VARIABLE, "").strip()
+        return Signer.from_pem(os.fsencode(pem), KEY_VARIABLE) if pem else None
+    if "PRIVATE KEY" in str(path):
+        raise MelraError(
+            "usage", "--key takes a file, not the key itself.", f"Put the key in {KEY_VARIABLE}."
+        )
+    try:
+        with path.open("rb") as file:
+            return Signer.from_pem(file.read(_MAX_KEY_BYTES), str(path))
+    except OSError as error:
+        raise MelraError(
+            "private_key_unreadable", f"{path} cannot be read ({error.strerror}).", "Check the path."
+        ) from None
+
+
+def log(line: str) -> None:
+    """On one line, and never as a command to a CI runner, some of which look for those anywhere in it."""
+    shell.tell(
+        shell.visible(line, keep="\t")
+        .replace("##[", "## [")
+        .replace("##vso[", "## vso[")
+        .replace("##teamcity[", "## teamcity[")
+    )
+
+
+def print_json(value: object) -> None:
+    """As safe in a CI's log as `log` is. The escape is JSON's own, so the value is the same."""
+    text = json.dumps(value, indent=2)
+    print(text.replace("##", "#\\u0023"))

@@ -1,0 +1,1 @@
+"""Verification gates: signed proof that a tree passed checks that it could not rewrite."""

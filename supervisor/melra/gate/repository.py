@@ -1,0 +1,179 @@
+"""Ask about a repository, of two executors. The supervisor reads none of it."""
+
+import importlib.util
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.wire import Wire
+from melra.gate.file import NAME
+from melra.sandbox.backend import Kind, Launch, Site
+from melra.sandbox.bubblewrap import Bubblewrap
+from melra.sandbox.channel import Reply
+from melra.sandbox.process import Sandbox
+from melra.sandbox.profiles import Profile
+from melra_executors.view import BACKSTAGE, PATCH
+
+ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+_LIBRARIES = f"{BACKSTAGE}/libraries"
+
+
+class _Resolved(Wire):
+    commit: ObjectId
+
+
+class Status(Wire):
+    modified: list[str]
+    untracked: list[str]
+
+
+class Comparison(Wire):
+    tree: ObjectId
+    kind: Literal["head", "merge"]
+    compared_with: ObjectId
+    changed: list[str]
+
+
+class Laid(Wire):
+    checked_tree: ObjectId
+    from_base: list[str]
+    empty_submodules: list[str]
+
+
+class State(Wire):
+    type: Literal["file", "symlink", "submodule"]
+    sha256: str
+    executable: bool
+
+
+class Changed(Wire):
+    path: str
+    before: State | None
+    after: State | None
+
+
+class _Digests(Wire):
+    changes: list[Changed]
+
+
+class _Found(Wire):
+    found: bool
+
+
+class _Listed(Wire):
+    paths: list[str]
+
+
+def find_checkout(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if os.path.lexists(folder / ".git"):
+            return folder
+    raise MelraError(
+        "gate_repository_not_found", f"{start} is in no Git repository.", "Run it in a checkout."
+    )
+
+
+class _Reading(Bubblewrap):
+    def __init__(self, site: Site, search_path: str, patch: Path | None, libraries: str | None) -> None:
+        super().__init__(site, search_path)
+        self._patch, self._libraries = patch, libraries
+
+    def _furnish(self, launch: Launch, kind: Kind, profile: Profile, layers: Path) -> None:
+        self._show_host(launch, profile)
+        for root in self._roots:
+            launch.argv += ["--ro-bind", str(root), str(root)]
+        launch.argv += ["--bind", str(self._patch), PATCH] if self._patch else ["--tmpfs", PATCH]
+        launch.argv += ["--ro-bind", self._libraries, _LIBRARIES] if self._libraries else []
+        # Root needs no capability to write /proc/sys.
+        launch.argv += ["--remount-ro", "/proc"]
+        launch.setup = {"libraries": self._libraries and _LIBRARIES}
+
+
+class Repository:
+    def __init__(self, checkout: Sandbox, objects: Sandbox) -> None:
+        self._checkout, self._objects = checkout, objects
+
+    async def resolve(self, name: str) -> str:
+        return (await _ask(self._checkout, {"type": "resolve", "name": name}, _Resolved))[0].commit
+
+    async def require_clean(self) -> list[str]:
+        """Gives some of the untracked paths. This is only advice: what is checked is the commit anyway."""
+        status = (await _ask(self._checkout, {"type": "status"}, Status))[0]
+        if status.modified:
+            raise MelraError(
+                "gate_tree_dirty",
+                f"Changes are not committed: {', '.join(map(repr, status.modified[:5]))}.",
+                "A gate is about a commit, so commit or stash them. For a submodule, `git submodule update`.",
+            )
+        return status.untracked
+
+    async def compare(self, head: str, base: str, *, merge: bool) -> Comparison:
+        """This comes first, and once."""
+        request = {"type": "compare", "head": head, "base": base, "merge": merge}
+        return (await _ask(self._objects, request, Comparison))[0]
+
+    async def gate_file(self, base_name: str) -> bytes:
+        if (content := await self.read(NAME, from_base=True)) is None:
+            raise MelraError(
+                "gate_file_not_found",
+                f"The base, {base_name}, has no {NAME}. A change's own copy is never used.",
+                "Run `melra gate init`, and commit the file to the base branch first.",
+            )
+        return content
+
+    async def read(self, path: str, *, from_base: bool = False) -> bytes | None:
+        answer, content = await _ask(
+            self._objects, {"type": "read", "path": path, "fromBase": from_base}, _Found
+        )
+        return content if answer.found else None
+
+    async def named(self, *names: str) -> list[str]:
+        return (await _ask(self._objects, {"type": "named", "names": names}, _Listed))[0].paths
+
+    async def digests(self) -> list[Changed]:
+        return (await _ask(self._objects, {"type": "digests"}, _Digests))[0].changes
+
+    async def lay(self, from_base: list[str]) -> Laid:
+        """From here on, `read` and `named` are of the tree that checks see."""
+        return (await _ask(self._objects, {"type": "lay", "fromBase": from_base}, Laid))[0]
+
+    async def moved(self) -> list[str]:
+        return (await _ask(self._objects, {"type": "moved"}, _Listed))[0].paths
+
+
+async def _ask(sandbox: Sandbox, request: JsonObject, model: type[Reply]) -> tuple[Reply, bytes]:
+    await sandbox.ready()
+    await sandbox.channel.send(request)
+    return await sandbox.channel.result(model)
+
+
+@asynccontextmanager
+async def open_repository(
+    site: Site, search_path: str, environment: dict[str, str], patch: Path | None = None
+) -> AsyncIterator[Repository]:
+    """`environment` is a command's. `patch` is the empty folder that `lay` fills."""
+    common = site.linked.folder if site.linked else site.workspace / ".git"
+    if common.is_symlink() or not common.is_dir():
+        raise MelraError(
+            "gate_repository_unsupported",
+            "`.git` leads to a Git folder that does not name this checkout as its own.",
+            "If the checkout was moved, run `git worktree repair`. Otherwise use a plain clone.",
+        )
+    spec = importlib.util.find_spec("pygit2")
+    libraries = str(Path(str(spec and spec.origin)).parents[1])
+    setup = {"workspace": str(site.workspace), "common": str(common), "env": environment}
+    async with AsyncExitStack() as stack:
+
+        def start(patch: Path | None, libraries: str | None) -> Sandbox:
+            sandbox = Sandbox(_Reading(site, search_path, patch, libraries), "repository", site.home, setup)
+            stack.push_async_callback(sandbox.end)
+            return sandbox
+
+        objects = start(patch, libraries)
+        yield Repository(start(None, None), objects)

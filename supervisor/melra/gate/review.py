@@ -1,0 +1,88 @@
+"""What a gate makes of the list of changed paths, before anything runs."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from melra.gate.file import NAME, Check, GateFile
+from melra_executors.patterns import Patterns, literal
+
+# What decides whether and how the gate runs.
+PROTECTED = [
+    *(
+        f"/{NAME}",
+        "/.github/workflows/",
+        "/.github/actions/",
+        "/.gitlab-ci.yml",
+        "/.gitlab/ci/",
+        "CODEOWNERS",
+    ),
+    *("/.circleci/", "/.buildkite/", "/.forgejo/workflows/", "/.gitea/workflows/", "/.woodpecker*", "/.ci/"),
+    *("Jenkinsfile", "/azure-pipelines.yml", "/bitbucket-pipelines.yml", "/.travis.yml", "/.drone.yml"),
+]
+# Tests, and what decides which of them run and with which programs.
+TESTS = [
+    *("test/", "tests/", "__tests__/", "spec/", "testdata/", "__snapshots__/", "__mocks__/", "*.snap"),
+    *("test_*", "*_test.*", "*.test.*", "*.spec.*", "*_spec.*", "*Test.java", "tests.py", "tests.rs"),
+    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "noxfile.py", ".coveragerc"),
+    *(
+        "pyproject.toml",
+        "setup.cfg",
+        "sitecustomize.py",
+        "pytest.py",
+        "/pytest/",
+        "unittest.py",
+        "/unittest/",
+    ),
+    *(
+        "package.json",
+        ".npmrc",
+        "jest.config.*",
+        "vitest.config.*",
+        "vite.config.*",
+        ".mocharc*",
+        "node_modules/",
+    ),
+    *(
+        "playwright.config.*",
+        "Cargo.toml",
+        ".cargo/",
+        "build.rs",
+        "rust-toolchain*",
+        "go.mod",
+        "go.work",
+        "/vendor/",
+    ),
+    *("Makefile", "GNUmakefile", "justfile", ".python-version", ".nvmrc", ".tool-versions", ".gitmodules"),
+]
+
+
+def _matching(patterns: Iterable[str], paths: Sequence[str]) -> list[str]:
+    # Some filesystems and forges take `.GitHub` for `.github`.
+    compiled = Patterns(patterns, ignore_case=True)
+    # A link or a submodule can stand where a folder would.
+    return [
+        path for path in paths if compiled.covers(path, folder=False) or compiled.covers(path, folder=True)
+    ]
+
+
+def protected_among(gate: GateFile, changed: Sequence[str]) -> list[str]:
+    """What is taken from the base is protected too, or it could be rewritten now and obeyed next time."""
+    return _matching([*PROTECTED, *gate.pinned, *gate.protected], changed)
+
+
+def tests_among(gate: GateFile, changed: Sequence[str]) -> list[str]:
+    named = [
+        os.path.normpath(os.path.join(check.cwd, each))
+        for check in gate.checks.values()
+        for each in check.argv[1:]
+    ]
+    files = sorted({*named, *(each.lock for each in gate.bootstraps.values())}.intersection(changed))
+    return _matching([*TESTS, *map(literal, files), *gate.tests], changed)
+
+
+def is_selected(gate: GateFile, check: Check, changed: Sequence[str]) -> bool:
+    """With no change at all the base itself is being checked, and every check runs."""
+    if not (check.paths and changed):
+        return True
+    locks = {each.lock for each in gate.bootstraps.values()}
+    return bool(_matching(check.paths, changed)) or not locks.isdisjoint(changed)

@@ -1,0 +1,44 @@
+"""Where a run's reports go. A change decides what is in the checkout, so no link there is followed."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from melra.contract.errors import MelraError
+from melra.sandbox.bwrap_program import leads_through
+
+ATTESTATION, JUNIT, SUMMARY, RECEIPTS = REPORTS = (
+    "attestation.json",
+    "junit.xml",
+    "summary.md",
+    "receipts.jsonl",
+)
+
+
+def prepare_output(spelt: Path, workspace: Path) -> Path:
+    """An earlier run's reports go first, so that a gate that cannot run leaves no pass behind."""
+    folder = Path(os.path.abspath(spelt))
+    for each in (folder, *folder.parents):
+        if each.is_symlink() and leads_through(str(each), workspace):
+            cause = f"{each} is a link in the checkout, so the change would choose where the reports go."
+            raise MelraError("gate_output_refused", cause, "Pass another --output.")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    if is_new and leads_through(str(folder), workspace):
+        save(folder / ".gitignore", b"*\n")
+    for name in REPORTS:
+        (folder / name).unlink(missing_ok=True)
+    return folder
+
+
+def save(path: Path, content: bytes) -> None:
+    """Whole or not at all. It replaces a link, and does not write through it."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
+        try:
+            draft.write(content)
+            draft.flush()
+            os.fchmod(draft.fileno(), 0o644)
+            os.replace(draft.name, path)
+        except OSError:
+            os.unlink(draft.name)
+            raise

@@ -1,0 +1,56 @@
+"""The settings that a gate runs under. The gate file is its policy; the operator's lends only the sandbox."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from melra.contract.errors import MelraError
+from melra.kernel.layout import Layout, lay_out
+from melra.kernel.settings import Settings
+from melra.policy.model import CircuitBreaker, Policy
+from melra.sandbox.bubblewrap import Bubblewrap
+from melra.sandbox.bwrap_program import leads_through
+
+_OF_AN_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+def gate_settings(usual: Settings) -> Settings:
+    if usual.policy.sandbox.backend == "none":
+        raise MelraError(
+            "gate_refuses_unsafe_local",
+            "A check that runs unconfined proves nothing, so the gate does not run one.",
+            "Drop --unsafe-local, or the backend `none`.",
+        )
+    policy = Policy.model_validate({"preset": "ci", "version": "gate", "mode": usual.mode})
+    policy = policy.model_copy(
+        update={
+            "sandbox": usual.policy.sandbox.model_copy(update={"backend": "bubblewrap", "container": None}),
+            "allowed_addresses": usual.policy.allowed_addresses,
+            # Only a bootstrap has hosts, and only those that the base or the command line names.
+            "allowed_domains": ["*"],
+            "allow_localhost": True,
+            "reserved_environment": [],
+            "circuit_breaker": CircuitBreaker(threshold=0),
+            # Or this kernel would trim the workspace's history by other limits than its own.
+            "journal": usual.policy.journal,
+        }
+    )
+    settings = replace(
+        usual, policy=policy, environment=_outside(usual), policy_candidates=(), reload=lambda: settings
+    )
+    return settings
+
+
+def _outside(usual: Settings) -> Mapping[str, str]:
+    """A PATH that led into the checkout would let the change bring its own `python` or `sh`."""
+    environment = {**usual.environment, "PATH": usual.path_outside_workspace}
+    for name in _OF_AN_ENVIRONMENT:
+        if leads_through(os.path.abspath(environment.get(name, "/")), usual.workspace):
+            del environment[name]
+    return environment
+
+
+def gate_layout(settings: Settings) -> Layout:
+    usual = lay_out(settings)
+    site = replace(usual.site, stage=settings.home / "gate")
+    return replace(usual, site=site, backend=Bubblewrap(site, settings.environment["PATH"]))
