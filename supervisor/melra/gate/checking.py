@@ -1,18 +1,20 @@
 """Hold an attestation against a checkout. Nothing of the checkout runs, and nothing is stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
-from melra.gate.accounting import Standard, unaccounted
+from melra.gate.accounting import TOO_LARGE, Export, Ledger
 from melra.gate.envelope import Claims
 from melra.gate.file import NAME, digest_of
 from melra.gate.repository import Comparison, open_repository
 from melra.kernel.layout import lay_out
 from melra.kernel.settings import Settings
+from melra.receipts.checking import check_export
 
 _AGAIN = "Run the gate on this commit, against this base."
+_IF_LANDED = "If the change has landed, give the commit before it as --base, such as HEAD^."
 
 
 @dataclass
@@ -23,7 +25,7 @@ class Findings:
 
 
 async def check_against_checkout(
-    settings: Settings, claims: Claims, base_name: str, accounts: tuple[Sequence[JsonObject], Standard] | None
+    settings: Settings, claims: Claims, base_name: str, export: Export | None
 ) -> Findings:
     layout, findings = lay_out(settings), Findings()
     async with open_repository(
@@ -41,14 +43,28 @@ async def check_against_checkout(
         comparison = await repository.compare(head, base, merge=merge)
         gate_file = await repository.read(NAME, from_base=True)
         findings.problems += _mismatches(claims, comparison, base, gate_file)
-        if accounts:
-            findings.unaccounted = unaccounted(await repository.digests(), *accounts)
+        changes = await repository.digests() if export else []
+    if export:
+        _account(Ledger(changes, export.standard), export, findings)
+    return findings
+
+
+def _account(ledger: Ledger, export: Export, findings: Findings) -> None:
+    try:
+        # Read once, so that what is used is what was checked.
+        check_export(export.stream, export.trusted, note=ledger.note)
+    except MelraError as error:
+        if error.code == TOO_LARGE:
+            raise
+        findings.problems.append(MelraError(error.code, f"In the export: {error.cause}", error.fix))
+        findings.unaccounted = ledger.all_unaccounted("The export does not verify, so no receipt counts.")
+    else:
+        findings.unaccounted = ledger.unaccounted()
     if findings.unaccounted:
         cause = f"Changed files that no chain of receipts accounts for: {len(findings.unaccounted)}."
         findings.problems.append(
             MelraError("changes_unaccounted", cause, "Review those by hand, or redo them through MELRA.")
         )
-    return findings
 
 
 def _mismatches(
@@ -64,7 +80,9 @@ def _mismatches(
         yield MelraError("attestation_tree_mismatch", cause, _AGAIN)
     if claims.base != base:
         yield MelraError(
-            "attestation_base_mismatch", f"The attestation's base is {claims.base}, not {base}.", _AGAIN
+            "attestation_base_mismatch",
+            f"The attestation's base is {claims.base}, not {base}.",
+            f"{_AGAIN} {_IF_LANDED}",
         )
     elif claims.tree.id == found.tree and claims.compared_with not in (base, found.compared_with):
         # Which checks ran, and which paths counted as changed, followed from that.

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import ConfigDict, Field
 
 from melra.contract.canonical import JsonObject, canonical
-from melra.contract.documents import parse_document
+from melra.contract.documents import parse_json
 from melra.contract.errors import MelraError
-from melra.contract.validation import validate
+from melra.contract.validation import M, validate
 from melra.contract.wire import Sha256, Wire
 from melra.receipts.signing import Signer, TrustedKeys
 
@@ -16,6 +16,7 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:melra:gate:v1"
 _INVALID = "attestation_invalid"
+_GET_ONE = "Give the attestation.json that `melra gate run` wrote."
 _ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 
 
@@ -65,9 +66,13 @@ class Claims(_Open):
     changes: _Changes
 
 
+class _Subject(_Open):
+    digest: dict[str, str]
+
+
 class _Statement(_Open):
     type: Annotated[Literal["https://in-toto.io/Statement/v1"], Field(alias="_type")]
-    subject: Annotated[list[dict[str, object]], Field(min_length=1, max_length=1)]
+    subject: Annotated[list[_Subject], Field(min_length=1, max_length=1)]
     predicate_type: Literal["urn:melra:gate:v1"]
     predicate: Claims
 
@@ -83,9 +88,7 @@ class Envelope(NamedTuple):
 
     @classmethod
     def from_json(cls, document: JsonObject) -> Self:
-        return cls(
-            _decoded(validate(_Envelope, document, code=_INVALID).payload), tuple(document["signatures"])
-        )
+        return cls(_decoded(_validated(_Envelope, document).payload), tuple(document["signatures"]))
 
     def to_json(self) -> JsonObject:
         payload = base64.b64encode(self.payload).decode()
@@ -94,9 +97,13 @@ class Envelope(NamedTuple):
     @property
     def claims(self) -> Claims:
         """Whether or not anyone has signed them."""
-        document = parse_document(self.payload, what="attestation", source="its payload")
-        statement = validate(_Statement, document, code=_INVALID)
-        if statement.subject[0].get("digest") != {"gitTree": statement.predicate.tree.id}:
+        try:
+            # Plain JSON only: whoever else reads what was signed must find the same in it.
+            document = parse_json(self.payload.decode())
+        except ValueError:
+            raise MelraError(_INVALID, "The attestation's payload is not plain JSON.", _GET_ONE) from None
+        statement = _validated(_Statement, document)
+        if statement.subject[0].digest.get("gitTree") != statement.predicate.tree.id:
             raise MelraError(
                 _INVALID, "Its subject is not the tree that it speaks of.", "Run the gate again."
             )
@@ -144,6 +151,13 @@ class Envelope(NamedTuple):
         )
 
 
+def _validated(model: type[M], document: object) -> M:
+    try:
+        return validate(model, document, code=_INVALID)
+    except MelraError as error:
+        raise MelraError(_INVALID, f"That is not a gate's attestation. {error.cause}", _GET_ONE) from None
+
+
 def _decoded(text: str) -> bytes:
     """DSSE allows either alphabet."""
     try:
@@ -151,6 +165,4 @@ def _decoded(text: str) -> bytes:
             text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4), validate=True
         )
     except ValueError:
-        raise MelraError(
-            _INVALID, "A part of the attestation is not base64.", "Get it again from its source."
-        ) from None
+        raise MelraError(_INVALID, "A part of the attestation is not base64.", _GET_ONE) from None

@@ -36,6 +36,7 @@ from melra.receipts.walk import Entry, Tally, Walk
 
 __all__ = ["Report", "check_chain", "check_export", "export", "export_head", "read_heads"]
 
+_Note = Callable[[JsonObject], None]
 _EXPORT_FIELDS: Final = {"selection": dict, "count": int, "digest": str, "createdAt": str}
 _USE_AN_EXPORT: Final = "Give the whole output of `melra export TASK` or `melra export --all`."
 
@@ -82,13 +83,18 @@ def export_head(head: Head, entries: list[JsonObject], selection: JsonObject, si
     return _closing_head(head, walk.tally, selection, signer)
 
 
-def check_export(stream: BinaryIO, trusted: TrustedKeys, *, partial: bool = False) -> Report:
-    """Checks JSON lines or a task's document. `partial` admits entries that come without a head."""
-    check = _ExportCheck(trusted, partial=partial)
+def check_export(
+    stream: BinaryIO, trusted: TrustedKeys, *, partial: bool = False, note: _Note | None = None
+) -> Report:
+    """Checks JSON lines or a task's document. `partial` admits entries that come without a head.
+
+    `note` is given each entry once that is checked. What it gathers counts only if this returns.
+    """
+    check = _ExportCheck(trusted, note, partial=partial)
     objects = read_objects(stream)
     for index, (number, document) in enumerate(objects):
         if index == 0 and "signature" not in document and document.keys() & {"receipt", "receipts"}:
-            report = _check_task_document(document, trusted, partial=partial)
+            report = _check_task_document(document, trusted, note, partial=partial)
             if extra := next(objects, None):
                 cause = f"Line {extra[0]} follows the end of the document."
                 raise MelraError("entry_after_head", cause, "Check one task's document at a time.")
@@ -149,8 +155,9 @@ def _closing_head(
 
 
 class _ExportCheck:
-    def __init__(self, trusted: TrustedKeys, *, partial: bool) -> None:
+    def __init__(self, trusted: TrustedKeys, note: _Note | None, *, partial: bool) -> None:
         self._trusted = trusted
+        self._note = note
         self._partial = partial
         self._open: dict[str, Walk] = {}
         self._closed: dict[str, ChainReport] = {}
@@ -158,6 +165,8 @@ class _ExportCheck:
     def add_entry(self, document: JsonObject, place: str) -> None:
         entry = Entry.checked(document, place, self._trusted)
         self._walk_of(entry.before.chain_id, entry.name).step(entry)
+        if self._note:
+            self._note(document)
 
     def add_head(self, document: JsonObject, name: str) -> None:
         # 6. It has a head, which a trusted key signed.
@@ -213,10 +222,12 @@ class _ExportCheck:
         return self._open[chain_id]
 
 
-def _check_task_document(document: JsonObject, trusted: TrustedKeys, *, partial: bool) -> Report:
+def _check_task_document(
+    document: JsonObject, trusted: TrustedKeys, note: _Note | None, *, partial: bool
+) -> Report:
     head = document.get("head")
     receipts = _receipts_of(document)
-    check = _ExportCheck(trusted, partial=partial and head is None)
+    check = _ExportCheck(trusted, note, partial=partial and head is None)
     for place, receipt in receipts.items():
         check.add_entry(receipt, place)
     if head is not None:

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import (
     Encoding,
     PublicFormat,
+    load_der_private_key,
     load_der_public_key,
-    load_pem_private_key,
 )
 
 from melra.contract.canonical import JsonObject, canonical
@@ -31,6 +31,7 @@ _SIGNATURE_FIELDS: Final = {
 }
 _PEM_BEGIN: Final = re.compile("-----BEGIN ([A-Z0-9 ]{1,50})-----")
 _PEM_PUBLIC_KEY: Final = re.compile("-----BEGIN PUBLIC KEY-----([^-]*)-----END PUBLIC KEY-----")
+_PEM_PRIVATE_KEY: Final = re.compile("-----BEGIN PRIVATE KEY-----([^-]*)-----END PRIVATE KEY-----")
 # PEM allows any text between its blocks, so other tools read a file with these lines too.
 _RETIREMENT: Final = re.compile(r"Key ([0-9a-f]{16}) was retired at entry ([0-9]{1,16}) of chain ([\w-]+)\.")
 _GET_THE_KEY: Final = "Use the output of `melra key` from the host that signed."
@@ -56,12 +57,16 @@ class Signer:
 
     @classmethod
     def from_pem(cls, data: bytes, source: str) -> Self:
-        # A CI's settings page may have turned its line ends into `\n`.
-        text = data.decode(encoding_of(data), errors="replace").replace("\\n", "\n")
+        """Also as a CI's settings hold one: with its line ends escaped or lost, or all of it in base64."""
+        text = re.sub(r"\\[rn]", " ", data.decode(encoding_of(data), errors="replace"))
         with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-            if isinstance(key := load_pem_private_key(text.encode(), None), Ed25519PrivateKey):
+            if "-----BEGIN" not in text:
+                text = base64.b64decode(text.removeprefix("\ufeff")).decode()
+            [body] = _PEM_PRIVATE_KEY.findall(text)
+            key = load_der_private_key(base64.b64decode("".join(body.split()), validate=True), None)
+            if isinstance(key, Ed25519PrivateKey):
                 return cls(key)
-        cause = f"{source} does not hold an unencrypted Ed25519 private key in PEM."
+        cause = f"{source} does not hold one unencrypted Ed25519 private key in PEM."
         raise MelraError("private_key_invalid", cause, "`openssl genpkey -algorithm ed25519` makes one.")
 
     def sign_bytes(self, data: bytes) -> bytes:

@@ -1,6 +1,6 @@
 """`melra gate check`"""
 
-import io
+from contextlib import ExitStack
 from pathlib import Path
 
 import trio
@@ -12,15 +12,11 @@ from melra.contract.canonical import JsonObject
 from melra.contract.documents import read_document
 from melra.contract.errors import MelraError
 from melra.contract.task import Boundary, Mode
-from melra.gate.accounting import Standard
+from melra.gate.accounting import Export, Standard
 from melra.gate.checking import Findings, check_against_checkout
 from melra.gate.envelope import Envelope
-from melra.receipts.checking import check_export
-from melra.receipts.reading import read_objects
-from melra.receipts.signing import TrustedKeys
 
 _CONFINED = ("jail", "user", "container")
-_MAX_EXPORT_BYTES = 2 << 30
 
 
 def check(
@@ -51,10 +47,13 @@ def check(
     require_mode
         Of those receipts. The default is `enforced`; `developer` accepts both.
     require_boundary
-        Of those receipts. Repeat it for several. The default is any but `none`, which accepts all.
+        Of those receipts. Repeat it for several. `none` accepts all, and is the default only for `developer`.
     """
     if not receipts and (receipts_key or require_mode or require_boundary):
         raise MelraError("usage", "Those options are about receipts.", "Add --receipts.")
+    if "" in (key, receipts_key):
+        # As from a variable that is not set. Other keys must not be trusted in its place.
+        raise MelraError("public_key_required", "A key's option is empty.", "Give a file of public keys.")
     trusted, envelope = public_keys(key), Envelope.from_json(read_document(attestation, what="attestation"))
     shown: JsonObject = {}
     try:
@@ -62,28 +61,16 @@ def check(
     except MelraError as error:
         # What it says is then anyone's word, and is not looked at.
         return _report(Findings([error]), shown)
-    claims, accounts = envelope.claims, None
-    if receipts:
-        standard = Standard(require_mode != "developer", require_boundary or _CONFINED)
-        accounts = _verified(receipts, public_keys(receipts_key) if receipts_key else trusted), standard
-    findings = trio.run(check_against_checkout, common.settings(), claims, base, accounts)
+    claims, export = envelope.claims, None
+    with ExitStack() as stack:
+        if receipts:
+            enforced = require_mode != "developer"
+            standard = Standard(enforced, require_boundary or (_CONFINED if enforced else ["none"]))
+            stream = stack.enter_context(opened(receipts, "export_unreadable"))
+            export = Export(stream, public_keys(receipts_key) if receipts_key else trusted, standard)
+        findings = trio.run(check_against_checkout, common.settings(), claims, base, export)
     shown |= {"tree": claims.tree.to_json(), "base": claims.base, "changes": claims.changes.to_json()}
     return _report(findings, shown)
-
-
-def _verified(path: Path, trusted: TrustedKeys) -> list[JsonObject]:
-    """Read once, so that what is used is what was checked. One that is left out can only account for less."""
-    with opened(path, "export_unreadable") as stream:
-        data = stream.read(_MAX_EXPORT_BYTES + 1)
-    if len(data) > _MAX_EXPORT_BYTES:
-        raise MelraError(
-            "export_too_large", "The export is over 2 GiB.", "Narrow it with --since or --workspace."
-        )
-    check_export(io.BytesIO(data), trusted, partial=True)
-    documents = [document for _, document in read_objects(io.BytesIO(data))]
-    if "signature" not in documents[0]:
-        raise MelraError("usage", "That is one task's document.", "Pass the output of `melra export --all`.")
-    return [each for each in documents if each.get("type") == "receipt"]
 
 
 def _report(findings: Findings, shown: JsonObject) -> int:

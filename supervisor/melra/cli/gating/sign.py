@@ -29,6 +29,9 @@ def sign(
     if (signer := common.private_key(key)) is None:
         fix = "Pass --key, or set MELRA_GATE_KEY. `openssl genpkey -algorithm ed25519` makes one."
         raise MelraError("private_key_required", "There is no key to sign with.", fix)
+    if attestation.is_symlink() or (attestation.exists() and not attestation.is_file()):
+        cause = f"{attestation} is not a regular file, and signing would replace it with one."
+        raise MelraError("attestation_unreadable", cause, "Give the file itself.")
     envelope = Envelope.from_json(read_document(attestation, what="attestation"))
     claims = envelope.claims
     for name, expected, found in (("head", head, claims.head), ("base", base, claims.base)):
