@@ -50,7 +50,7 @@ def _read(path: Path | None) -> bytes:
     return b""
 
 
-def _text(path: Path | None) -> str:
+def read_text(path: Path | None) -> str:
     return _read(path).decode("utf-8-sig", errors="replace").replace("\0", "")
 
 
@@ -118,7 +118,7 @@ def cargo_config(cargo_home: Path) -> bytes:
 def _as_toml(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_as_toml, value))}]"
-    return json.dumps(_public(value) if isinstance(value, str) else value, ensure_ascii=False, default=str)
+    return json.dumps(public(value) if isinstance(value, str) else value, ensure_ascii=False, default=str)
 
 
 def _flattened(
@@ -151,7 +151,7 @@ def uv_config(host: Mapping[str, str]) -> bytes:
 def go_variables(host: Mapping[str, str]) -> dict[str, str]:
     """What `go env -w` has stored."""
     path = located(host, "$GOENV", "$XDG_CONFIG_HOME/go/env", "~/.config/go/env")
-    return dict(_GO_SETTING.findall(_text(path)))
+    return dict(_GO_SETTING.findall(read_text(path)))
 
 
 def npm_variables(host: Mapping[str, str]) -> dict[str, str]:
@@ -163,12 +163,12 @@ def _npm_settings(host: Mapping[str, str]) -> dict[str, str]:
     path = located(host, "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.npmrc")
     prefix = "npm_config_"
     variables = {n.lower()[len(prefix) :]: value for n, value in host.items() if n.lower().startswith(prefix)}
-    return dict(_NPM_SETTING.findall(_text(path))) | variables
+    return dict(_NPM_SETTING.findall(read_text(path))) | variables
 
 
 def npm_config(host: Mapping[str, str]) -> bytes:
     found = _npm_settings(host).items()
-    kept = "".join(f"{key}={_public(value)}\n" for key, value in found if _NPM_KEYS.fullmatch(key))
+    kept = "".join(f"{key}={public(value)}\n" for key, value in found if _NPM_KEYS.fullmatch(key))
     # With no network, npm would try again for over a minute before saying so.
     return os.fsencode(f"{kept}fetch-retries=0\naudit=false\nupdate-notifier=false\n")
 
@@ -189,7 +189,7 @@ def _copy_maven(source: ElementTree.Element, copy: ElementTree.Element, path: st
             # Maven refuses a second list of one kind, so the user's and the system's are joined.
             made = None if path else copy.find(name)
             made = ElementTree.SubElement(copy, name) if made is None else made
-            made.text = _public((child.text or "").strip())
+            made.text = public((child.text or "").strip())
             _copy_maven(child, made, f"{path}/{name}")
 
 
@@ -197,7 +197,7 @@ def asdf_versions(host: Mapping[str, str]) -> bytes:
     return _read(located(host, "~/.tool-versions"))
 
 
-def _public(text: str) -> str:
+def public(text: str) -> str:
     return _USER_INFO.sub("", text) if "://" in text else text
 
 

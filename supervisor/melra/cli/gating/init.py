@@ -1,6 +1,27 @@
 """`melra gate init`"""
 
+import os
+from pathlib import Path
+
+from melra.cli import shell
+
 
 def init() -> None:
     """Write a first melra-gate.toml for this Python, Node, Rust or Go project."""
-    raise NotImplementedError
+    from melra.gate.drafting.writing import write_first
+    from melra.gate.file import NAME
+    from melra.gate.repository import find_checkout
+
+    start = os.path.realpath(os.path.expanduser(os.environ.get("MELRA_WORKSPACE") or "."))
+    top = find_checkout(Path(start))
+    drafted = write_first(top)
+    lines = [
+        f"Wrote {top / NAME}, with these checks: {', '.join(drafted.checks)}.",
+        *drafted.notes,
+        f"Next, commit {' and '.join([NAME, *drafted.locks])} to the base branch, where the gate reads it.",
+        "Then try it with `melra gate run --base HEAD`.",
+    ]
+    for line in lines:
+        shell.tell(shell.visible(line))
+    if not shell.for_a_person():
+        shell.print_json({"path": str(top / NAME), "checks": drafted.checks, "notes": drafted.notes})

@@ -1,0 +1,1 @@
+"""Look at a project, and draft its first gate file."""
