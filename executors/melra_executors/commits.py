@@ -14,10 +14,12 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import FileMode
 
-from melra_executors.exacting import Exacting, large_file_digest, require_sound
+from melra_executors.exacting import Exacting
 from melra_executors.failure import Failure
-from melra_executors.gitrunning import git
-from melra_executors.patterns import Patterns
+from melra_executors.gitrunning import Said, git
+from melra_executors.patterns import fixed_start
+from melra_executors.rules import Rules
+from melra_executors.trees import detours, large_file_digest, require_sound
 from melra_executors.view import OBJECTS, PATCH
 
 TYPE_CHECKING = False
@@ -54,8 +56,9 @@ class Commits:
         fork = self._fork(head)
         self._commit = self._merged(head, fork) if request["merge"] and fork != self._base.id else head
         is_merge = request["merge"] or (len(parents := _parents(head)) > 1 and parents[0] == self._base.id)
-        # With no history, whatever differs from the base is taken for the change's doing.
-        earlier = self._base if is_merge or fork is None else repository[fork].peel(pygit2.Commit)
+        # With no one place where it began, whatever differs from the base is taken for the change's doing.
+        began = None if is_merge or fork is None or self._has_forks(head, fork) else repository[fork]
+        earlier = self._base if began is None else began.peel(pygit2.Commit)
         self._tree = self._commit.tree
         require_sound(self._tree, self._pulse)
         self._changes = list(self._differences(earlier.tree))
@@ -98,6 +101,17 @@ class Commits:
             )
         return fork
 
+    def _has_forks(self, head: pygit2.Commit, fork: pygit2.Oid) -> bool:
+        """Of several, the change could match an old one, and so undo the base's work unseen."""
+        if fork == self._base.id:
+            return False
+        return self._git("merge-base", "--all", str(self._base.id), str(head.id)).out.split() != [
+            str(fork).encode()
+        ]
+
+    def _git(self, *arguments: str) -> Said:
+        return git(list(arguments), PATCH, {"PATH": self._setup["env"]["PATH"]}, self._pulse)
+
     def _merged(self, head: pygit2.Commit, fork: pygit2.Oid | None) -> pygit2.Commit:
         """By Git, whose merge is the one that a forge will make."""
         if fork is None:
@@ -106,23 +120,15 @@ class Commits:
                 "The clone is too shallow to show where HEAD left the base, so they cannot be merged.",
                 "Run `git fetch --unshallow`. With actions/checkout, set `fetch-depth: 0`.",
             )
-        arguments = [
-            "merge-tree",
-            "--write-tree",
-            "--name-only",
-            "--no-messages",
-            str(self._base.id),
-            str(head.id),
-        ]
-        said = git(arguments, PATCH, {"PATH": self._setup["env"]["PATH"]}, self._pulse)
+        sides = str(self._base.id), str(head.id)
+        said = self._git("merge-tree", "--write-tree", "--name-only", "--no-messages", *sides)
         tree, *conflicts = said.out.decode(errors="replace").split("\n")
         if said.code == 1 and any(conflicts):
             cause = f"HEAD conflicts with the base, in {', '.join(filter(None, conflicts[:5]))}."
             raise Failure("gate_merge_conflict", cause, "Merge the base into the branch first.")
         if said.code:
-            raise Failure(
-                "gate_merge_failed", f"Git could not merge ({said.error}).", "It takes Git 2.38 or later."
-            )
+            fix = "It takes Git 2.38 or later, and a clone made with no --filter."
+            raise Failure("gate_merge_failed", f"Git could not merge ({said.error}).", fix)
         who, parents = pygit2.Signature(*_NOBODY, head.commit_time), [self._base.id, head.id]
         made = self._repository.create_commit(None, who, who, "Merge", pygit2.Oid(hex=tree), parents)
         return self._repository[made].peel(pygit2.Commit)
@@ -138,7 +144,9 @@ class Commits:
     def _digests(self, _: Message) -> tuple[Message, bytes]:
         """Each change, as a receipt would name its two states."""
 
-        def state(side: pygit2.DiffFile) -> Message | None:
+        self._index()
+
+        def state(path: str, side: pygit2.DiffFile) -> Message | None:
             if not side.mode:
                 return None
             self._pulse()
@@ -147,13 +155,15 @@ class Commits:
             data = self._repository[side.id].read_raw()
             return {
                 "type": "symlink" if side.mode == FileMode.LINK else "file",
-                "sha256": large_file_digest(data) or hashlib.sha256(data).hexdigest(),
+                "sha256": large_file_digest(self._repository, path, data) or hashlib.sha256(data).hexdigest(),
                 "executable": side.mode == FileMode.BLOB_EXECUTABLE,
             }
 
-        return {
-            "changes": [{"path": p, "before": state(a), "after": state(b)} for p, a, b in self._changes]
-        }, b""
+        changes = [
+            {"path": path, "before": state(path, old), "after": state(path, new)}
+            for path, old, new in self._changes
+        ]
+        return {"changes": changes}, b""
 
     def _read(self, request: Message) -> tuple[Message, bytes]:
         """A regular file, reached through no link."""
@@ -165,6 +175,9 @@ class Commits:
             raise Failure("gate_file_too_large", cause, "The gate reads no larger file of its own.")
         return {"found": True}, data
 
+    def _has(self, request: Message) -> tuple[Message, bytes]:
+        return {"found": request["path"] in self._tree}, b""
+
     def _named(self, request: Message) -> tuple[Message, bytes]:
         """The files that have one of these names."""
         paths = (entry.path for entry in self._index() if entry.mode in _FILES)
@@ -175,16 +188,19 @@ class Commits:
         index.read_tree(self._tree)
         return index
 
+    def _detours(self, request: Message) -> tuple[Message, bytes]:
+        """Where the base's links lead from the paths that these patterns spell out."""
+        patterns = request["patterns"]
+        named = Rules(patterns).among(filter(None, map(fixed_start, patterns)))
+        return {"paths": [path for start in named for path in detours(self._base.tree, start)]}, b""
+
     def _lay(self, request: Message) -> tuple[Message, bytes]:
-        pinned, index = Patterns(request["fromBase"]), self._index()
+        pinned, index = Rules(request["fromBase"]), self._index()
         # Git, in a check, sees the commit as it is, and what was taken from the base as a change to it.
         index.write()
         Path(_GIT, "HEAD").write_text(f"{self._commit.id}\n")
-        taken = (
-            [each for each in self._differences(self._base.tree) if pinned.covers(each[0], folder=False)]
-            if pinned
-            else []
-        )
+        differences = self._differences(self._base.tree) if request["fromBase"] else ()
+        taken = [each for each in differences if pinned.verdict(each[0])]
         if taken:
             for path, _, new in taken:
                 if new.mode:

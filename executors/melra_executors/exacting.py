@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -19,45 +18,22 @@ from pygit2.enums import FileMode
 
 from melra_executors.changes import child, parent
 from melra_executors.failure import Failure
-from melra_executors.tree import Tree, checked_length
+from melra_executors.tree import Tree
+from melra_executors.trees import entries_of, large_file_digest, require_sound
 from melra_executors.view import PATCH
 
-MAX_PATHS = 2_000_000
 MAX_WRITTEN_BYTES = 16 << 30
 _WHOLE_BYTES = 4 << 20
 _MOVED_LISTED = 20
+# How a sandbox shows every id but our own. If it is ours too, nothing tells them apart.
+_UNMAPPED_ID = 65534
 # A file's times come from a clock that ticks this slowly at worst.
 _TICK_NS = 20_000_000
-_LARGE_FILE = re.compile(
-    rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\nsize \d+\n"
-)
 
-
-def large_file_digest(blob: bytes) -> str | None:
-    """Of the content that a Git LFS pointer stands for."""
-    return found[1].decode() if (found := _LARGE_FILE.fullmatch(blob)) else None
-
-
-def require_sound(top: pygit2.Tree, pulse: Callable[[], None]) -> None:
-    """Git can store a tree that it would never check out, or a small one that unfolds without end."""
-    waiting, count = [(".", top)], 0
-    while waiting:
-        folder, tree = waiting.pop()
-        pulse()
-        names = [entry.raw_name or b"" for entry in tree]
-        odd = [name for name in names if name.lower() in (b"", b".", b"..", b".git") or b"/" in name]
-        if odd or len(set(names)) < len(names):
-            cause = f"The tree has a name in {folder!r} that no checkout may have."
-            raise Failure("gate_tree_invalid", cause, "`git fsck` says which.")
-        if (count := count + len(names)) > MAX_PATHS:
-            raise Failure(
-                "gate_tree_too_large", f"The tree has over {MAX_PATHS:,} paths.", "The gate takes no more."
-            )
-        waiting += [(checked_length(_path_of(folder, e)), e) for e in tree if isinstance(e, pygit2.Tree)]
-
-
-def _path_of(folder: str, entry: pygit2.Object) -> str:
-    return child(folder, os.fsdecode(entry.raw_name or b""))
+# A file's inode, and when that last changed.
+_Stamp = tuple[int, int]
+# A folder, what it is to hold, and whether the checkout has a folder there.
+_Visit = tuple[str, pygit2.Tree | None, bool]
 
 
 class Exacting:
@@ -66,8 +42,10 @@ class Exacting:
         self._checkout = Tree(workspace, workspace)
         self._pulse = pulse
         self._written = 0
+        ids = os.geteuid(), os.getegid()
+        self._us = None if _UNMAPPED_ID in ids else ids
         # What shows through from the checkout: for each folder its stamp, and those of its files.
-        self._seen: dict[str, dict[str, tuple[int, int]]] = {}
+        self._seen: dict[str, dict[str, _Stamp]] = {}
         self.empty_submodules: list[str] = []
 
     def lay(self, top: pygit2.Tree) -> None:
@@ -79,42 +57,66 @@ class Exacting:
                 "MELRA's home is on a filesystem with no extended attributes, which an overlay needs.",
                 "Set MELRA_HOME to a folder on a local disk, outside the checkout.",
             ) from None
-        waiting: list[tuple[str, pygit2.Tree | None, bool]] = [(".", top, True)]
+        waiting: list[_Visit] = [(".", top, True)]
         while waiting:
             folder, tree, is_there = waiting.pop()
-            entries = {os.fsdecode(entry.raw_name or b""): entry for entry in tree or ()}
             if is_there:
                 with self._checkout.open(folder, os.O_RDONLY | os.O_DIRECTORY) as fd:
-                    waiting += list(self._over(folder, fd, entries))
-            else:
-                os.makedirs(f"{PATCH}/{folder}", exist_ok=True)
-                waiting += [
-                    each
-                    for e in entries.values()
-                    for each in self._place(_path_of(folder, e), e, is_folder=False)
-                ]
+                    waiting += self._over(folder, fd, entries_of(tree))
+                continue
+            os.makedirs(f"{PATCH}/{folder}", exist_ok=True)
+            for name, entry in entries_of(tree).items():
+                waiting += self._place(child(folder, name), entry, is_folder=False)
 
-    def _over(
-        self, folder: str, fd: int, entries: dict[str, pygit2.Object]
-    ) -> Iterator[tuple[str, pygit2.Tree | None, bool]]:
-        stamps = self._seen[folder] = {".": _stamp(_settled(fd))}
+    def _over(self, folder: str, fd: int, entries: dict[str, pygit2.Object]) -> Iterator[_Visit]:
+        status = _settled(fd)
+        stamps = self._seen[folder] = {".": _stamp(status)}
         with os.scandir(fd) as listing:
             there = {each.name: each for each in listing}
-        for name in there.keys() - entries.keys() - ({".git"} if folder == "." else set()):
+        strays = there.keys() - entries.keys() - ({".git"} if folder == "." else set())
+        if strays or not self._is_ours(status):
             os.makedirs(f"{PATCH}/{folder}", exist_ok=True)
+        for name in strays:
             os.mknod(f"{PATCH}/{folder}/{name}", stat.S_IFCHR, 0)
         for name, entry in entries.items():
             self._pulse()
-            found = there.get(name)
-            if found and found.is_file(follow_symlinks=False) and (stamp := _if_the_same(fd, name, entry)):
+            path, found = child(folder, name), there.get(name)
+            is_file = found and found.is_file(follow_symlinks=False)
+            if is_file and (stamp := self._if_the_same(fd, name, path, entry)):
                 stamps[name] = stamp
             else:
                 is_folder = bool(found and found.is_dir(follow_symlinks=False))
-                yield from self._place(child(folder, name), entry, is_folder=is_folder)
+                yield from self._place(path, entry, is_folder=is_folder)
 
-    def _place(
-        self, path: str, entry: pygit2.Object, *, is_folder: bool
-    ) -> Iterator[tuple[str, pygit2.Tree | None, bool]]:
+    def _is_ours(self, status: os.stat_result) -> bool:
+        """A check could write it. An overlay cannot copy up what has another owner or group."""
+        return (status.st_uid, status.st_gid) == self._us and status.st_mode & 0o600 == 0o600
+
+    def _if_the_same(self, folder: int, name: str, path: str, entry: pygit2.Object) -> _Stamp | None:
+        try:
+            fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        except OSError:
+            return None
+        try:
+            status = _settled(fd)
+            mode = FileMode.BLOB_EXECUTABLE if status.st_mode & stat.S_IXUSR else FileMode.BLOB
+            # An attribute can make an overlay take an empty file for a whiteout.
+            is_marked = not status.st_size and any(".overlay." in each for each in os.listxattr(fd))
+            if not stat.S_ISREG(status.st_mode) or mode != entry.filemode or is_marked:
+                return None
+            if self._is_ours(status) and _blob_id(fd, status.st_size) == entry.id:
+                return _stamp(status)
+            if wanted := large_file_digest(self._repository, path, entry.read_raw()):
+                with open(f"/proc/self/fd/{fd}", "rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() == wanted:
+                        return _stamp(status)
+            return None
+        except OSError:
+            return None
+        finally:
+            os.close(fd)
+
+    def _place(self, path: str, entry: pygit2.Object, *, is_folder: bool) -> Iterator[_Visit]:
         """Yields it if it is a folder. `is_folder` is of what the checkout has there."""
         if isinstance(entry, pygit2.Tree):
             yield path, entry, is_folder
@@ -165,35 +167,18 @@ class Exacting:
             self._pulse()
             try:
                 with self._checkout.folder(folder) as fd:
-                    found += [
-                        child(folder, n) if n != "." else f"{folder}/"
-                        for n, s in stamps.items()
-                        if _now(fd, n) != s
-                    ]
+                    names = [name for name, stamp in stamps.items() if _now(fd, name) != stamp]
             except OSError:
-                found.append(f"{folder}/")
+                names = ["."]
+            found += [f"{folder}/" if name == "." else child(folder, name) for name in names]
         return sorted(found, key=lambda path: path.endswith("/"))[:_MOVED_LISTED]
 
 
-def _if_the_same(folder: int, name: str, entry: pygit2.Object) -> tuple[int, int] | None:
-    try:
-        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    except OSError:
-        return None
-    try:
-        status = _settled(fd)
-        mode = FileMode.BLOB_EXECUTABLE if status.st_mode & stat.S_IXUSR else FileMode.BLOB
-        if not stat.S_ISREG(status.st_mode) or mode != entry.filemode:
-            return None
-        is_small, path = status.st_size <= _WHOLE_BYTES, f"/proc/self/fd/{fd}"
-        if (pygit2.hash(os.read(fd, status.st_size + 1)) if is_small else pygit2.hashfile(path)) == entry.id:
-            return _stamp(status)
-        if wanted := large_file_digest(entry.read_raw()):
-            with open(path, "rb") as file:
-                return _stamp(status) if hashlib.file_digest(file, "sha256").hexdigest() == wanted else None
-        return None
-    finally:
-        os.close(fd)
+def _blob_id(fd: int, size: int) -> pygit2.Oid:
+    """By libgit2, which unlike hashlib notices a SHA-1 collision."""
+    return (
+        pygit2.hash(os.read(fd, size + 1)) if size <= _WHOLE_BYTES else pygit2.hashfile(f"/proc/self/fd/{fd}")
+    )
 
 
 def _settled(fd: int) -> os.stat_result:
@@ -204,11 +189,11 @@ def _settled(fd: int) -> os.stat_result:
     return status
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
+def _stamp(status: os.stat_result) -> _Stamp:
     return status.st_ino, status.st_ctime_ns
 
 
-def _now(folder: int, name: str) -> tuple[int, int] | None:
+def _now(folder: int, name: str) -> _Stamp | None:
     try:
         return _stamp(os.stat(name, dir_fd=folder, follow_symlinks=False))
     except OSError:

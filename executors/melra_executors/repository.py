@@ -59,9 +59,9 @@ class _Checkout:
         self._pulse = pulse
 
     def answer(self, request: Message) -> tuple[Message, bytes]:
-        return (
-            {"commit": self._resolve(request["name"])} if request["type"] == "resolve" else self._status()
-        ), b""
+        if request["type"] == "resolve":
+            return {"commit": self._resolve(request["name"])}, b""
+        return self._status(), b""
 
     def _git(self, *arguments: str) -> Said:
         return git(list(arguments), self._setup["workspace"], self._setup["env"], self._pulse)
@@ -83,7 +83,7 @@ class _Checkout:
             )
         if said.code == 0:
             return commit
-        if "Needed a single revision" not in said.error:
+        if "Needed a single revision" not in said.error or "alternate" in said.error:
             raise _unreadable(said)
         fix = "Commit first." if name == "HEAD" else "Check the name, or fetch it: `git fetch origin BRANCH`."
         if name != "HEAD" and self._git("rev-parse", "--is-shallow-repository").out.startswith(b"true"):
@@ -91,14 +91,8 @@ class _Checkout:
         raise Failure("gate_ref_not_found", f"The repository has no commit {name!r}.", fix)
 
     def _status(self) -> Message:
-        said = self._git(
-            "status",
-            "--porcelain=v1",
-            "-z",
-            "--no-renames",
-            "--untracked-files=normal",
-            "--ignore-submodules=untracked",
-        )
+        listing = "--untracked-files=normal", "--ignore-submodules=untracked"
+        said = self._git("status", "--porcelain=v1", "-z", "--no-renames", *listing)
         if said.code:
             raise _unreadable(said)
         rows = [(row.startswith(b"??"), os.fsdecode(row[3:])) for row in said.out.split(b"\0") if row]
@@ -111,6 +105,6 @@ class _Checkout:
 def _unreadable(said: Said) -> Failure:
     return Failure(
         "gate_repository_unreadable",
-        f"Git could not read the repository ({said.error.rpartition(chr(10))[2]}).",
+        f"Git could not read the repository ({' '.join(said.error.splitlines())}).",
         "Clone it anew. After `git clone --shared` or `--reference`, `git repack -a -d` is enough.",
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tomllib
 from typing import Annotated, Literal, Self
 
@@ -19,7 +20,16 @@ from melra_executors.patterns import literal
 
 NAME = "melra-gate.toml"
 MAX_BYTES = 1 << 20
+# These tools find their lock by its name, so another file would be examined and not used.
+_LOCK_NAMES = {
+    "npm": ("package-lock.json", "npm-shrinkwrap.json"),
+    "cargo": ("Cargo.lock",),
+    "go": ("go.sum", "go.work"),
+}
 _SHELLS = ("sh", "bash", "dash", "zsh")
+# Those that leave the next word a script. With `o`, that word is the option's name.
+_SHELL_FLAGS = re.compile(r"[-+][abefhlnuvxCE]*o?|--(?:noprofile|norc|posix)?")
+_INTERPRETERS = re.compile(r"python[\d.]*|node|ruby|perl|php")
 
 
 def milliseconds(timeout: str) -> int:
@@ -72,13 +82,17 @@ class Check(Wire):
     paths: Lines = []
 
     @property
-    def script(self) -> str | None:
-        """The file of the repository that it plainly runs."""
+    def scripts(self) -> list[str]:
+        """The files of the repository that it plainly runs."""
         program, *rest = self.argv
-        is_shell = os.path.basename(program) in _SHELLS and rest and not rest[0].startswith("-")
-        named = rest[0] if is_shell else program if "/" in program else "/"
-        path = os.path.normpath(os.path.join(self.cwd, named))
-        return None if path.startswith(("/", "../")) else path
+        name = os.path.basename(program)
+        while name in _SHELLS and rest and _SHELL_FLAGS.fullmatch(rest[0]):
+            del rest[: 2 if rest[0].endswith("o") else 1]
+        named = [program] if "/" in program else []
+        if (name in _SHELLS or _INTERPRETERS.fullmatch(name)) and rest and not rest[0].startswith("-"):
+            named.append(rest[0])
+        paths = (os.path.normpath(os.path.join(self.cwd, each)) for each in named)
+        return [path for path in paths if path.split("/")[0] not in ("", ".", "..")]
 
 
 class Bootstrap(Wire):
@@ -87,6 +101,21 @@ class Bootstrap(Wire):
     # With none, the kind's public registry.
     hosts: Hosts = []
     timeout: Timeout = "15m"
+    # What to install from a uv.lock, besides its default groups.
+    groups: Annotated[list[Key], Field(max_length=32)] = []
+    extras: Annotated[list[Key], Field(max_length=32)] = []
+
+    @property
+    def is_uvs(self) -> bool:
+        return self.kind == "python" and os.path.basename(self.lock) == "uv.lock"
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if (self.groups or self.extras) and not self.is_uvs:
+            raise ValueError("can have `groups` and `extras` only with a uv.lock")
+        if (names := _LOCK_NAMES.get(self.kind)) and os.path.basename(self.lock) not in names:
+            raise ValueError(f"must have a `lock` that is named {' or '.join(names)}")
+        return self
 
 
 class GateFile(Wire):
@@ -106,7 +135,7 @@ class GateFile(Wire):
     @property
     def pinned(self) -> list[str]:
         """Patterns for what is taken from the base."""
-        scripts = filter(None, (check.script for check in self.checks.values()))
+        scripts = (script for check in self.checks.values() for script in check.scripts)
         return [*map(literal, scripts), *self.from_base]
 
 

@@ -13,12 +13,11 @@ from melra.receipts.redaction import redact_text
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TAIL_LINES, _TAIL_CHARS = 60, 6000
 _PATHS_LISTED = 50
-_HEADLINES = {
-    "passed": "passed",
-    "failed": "failed",
-    "invalidated": "invalidated",
-    "error": "could not run",
-}
+# GitHub takes a summary of 1 MiB at most.
+_OUTPUTS_SHOWN = 10
+_HEADLINES = {"error": "could not run"}
+_WORD = re.compile(r"""(?:(`[^`]+`|'(?:[^'\\]|\\.)+'|"(?:[^"\\]|\\.)+")|(\S+?))([.,:;]*)(?= |\Z)""")
+_PLAIN = re.compile(r"[A-Za-z]+(?:['-][a-z]+)*|[0-9]+")
 
 
 def printed(ran: Ran, stream: str) -> str:
@@ -40,9 +39,8 @@ def failed_step(made: BootstrapResult) -> Ran | None:
 
 def notes(result: GateResult) -> Iterator[tuple[str, list[str]]]:
     """What a reviewer should look at, whatever the verdict."""
-    allowed = f", which was allowed ({result.allowed})" if result.allowed else ""
     titled = {
-        f"Protected paths changed{allowed}": result.protected,
+        "Protected paths changed": result.protected,
         "Taken from the base, and not as the change has them": result.laid.from_base,
         "Tests, their configuration or lock files changed": result.tests,
         "Submodules left empty (`git submodule update --init` fills them)": result.laid.empty_submodules,
@@ -52,80 +50,68 @@ def notes(result: GateResult) -> Iterator[tuple[str, list[str]]]:
 
 
 def junit(outcome: GateResult | MelraError) -> bytes:
-    suite = ElementTree.Element("testsuite", name="melra gate")
-
-    def case(
-        name: str, fault: str | None = None, code: str = "", said: str = "", ran: Ran | None = None
-    ) -> None:
-        seconds = f"{ran.duration_ms / 1000 if ran else 0:.3f}"
-        element = ElementTree.SubElement(suite, "testcase", classname="melra.gate", name=name, time=seconds)
-        if fault:
-            kind = {"type": visible(code, keep="")} if code else {}
-            ElementTree.SubElement(element, fault, kind, message=visible(said, keep="")).text = ran and tail(
-                ran
-            )
-        for tag, stream in (("system-out", "stdout"), ("system-err", "stderr")) if ran else ():
-            # Jenkins and GitLab attach the file that such a mark names.
-            text = printed(ran, stream).replace("[[ATTACHMENT|", "[[ATTACHMENT |") if ran else ""
-            ElementTree.SubElement(element, tag).text = text
-
-    if isinstance(outcome, MelraError):
-        case("(gate)", "error", outcome.code, outcome.advice)
-    else:
-        for code, said in outcome.reasons:
-            if code in ("tree_changed", "protected_path_changed"):
-                case(f"({code})", "failure", code, said)
-        for made in outcome.bootstraps:
-            if made.error:
-                case(
-                    f"(bootstrap {made.name})", "error", made.error.code, made.error.advice, failed_step(made)
-                )
-        for check in outcome.checks:
-            fault = {"passed": None, "failed": "failure"}.get(check.status, check.status)
-            case(check.name, fault, check.code or "", check.reason or "", check.ran)
-    counts = {
-        name: len(suite.findall(f"*/{tag}"))
-        for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped"))
-    }
-    seconds = sum(float(each.attrib["time"]) for each in suite)
-    suite.attrib |= {
-        "tests": str(len(suite)),
-        **{name: str(count) for name, count in counts.items()},
-        "time": f"{seconds:.3f}",
-    }
     suites = ElementTree.Element("testsuites")
-    suites.append(suite)
+    suite = ElementTree.SubElement(suites, "testsuite", name="melra gate")
+    suite.extend(list(_cases(outcome)))
+    suite.set("tests", str(len(suite)))
+    for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(name, str(len(suite.findall(f"*/{tag}"))))
+    suite.set("time", f"{sum(float(each.attrib['time']) for each in suite):.3f}")
     ElementTree.indent(suites)
     return bytes(ElementTree.tostring(suites, "utf-8", xml_declaration=True)) + b"\n"
 
 
+def _cases(outcome: GateResult | MelraError) -> Iterator[ElementTree.Element]:
+    if isinstance(outcome, MelraError):
+        yield _case("(gate)", "error", outcome.code, outcome.advice)
+        return
+    for code, said in outcome.reasons:
+        if code in ("tree_changed", "protected_path_changed"):
+            yield _case(f"({code})", "failure", code, said)
+    for made in outcome.bootstraps:
+        if error := made.error:
+            yield _case(f"(bootstrap {made.name})", "error", error.code, error.advice, failed_step(made))
+    for check in outcome.checks:
+        fault = {"passed": None, "failed": "failure"}.get(check.status, check.status)
+        yield _case(check.name, fault, check.code or "", check.reason or "", check.ran)
+
+
+def _case(name: str, fault: str | None, code: str, said: str, ran: Ran | None = None) -> ElementTree.Element:
+    seconds = f"{ran.duration_ms / 1000 if ran else 0:.3f}"
+    case = ElementTree.Element("testcase", classname="melra.gate", name=name, time=seconds)
+    if fault:
+        kind = {"type": visible(code, keep="")} if code else {}
+        ElementTree.SubElement(case, fault, kind, message=visible(said, keep="")).text = ran and tail(ran)
+    if ran:
+        for tag, stream in (("system-out", "stdout"), ("system-err", "stderr")):
+            ElementTree.SubElement(case, tag).text = printed(ran, stream)
+    for part in case:
+        # Jenkins and GitLab attach the file that such a mark names.
+        part.text = part.text and part.text.replace("[[ATTACHMENT|", "[[ATTACHMENT |")
+    return case
+
+
 def summary(outcome: GateResult | MelraError) -> str:
     if isinstance(outcome, MelraError):
-        return f"## MELRA gate: could not run\n\n{_block(visible(str(outcome)))}\n"
+        return f"## MELRA gate: could not run\n\n{_reason(outcome.code, outcome.advice)}\n"
     comparison = outcome.comparison
     parts = [
-        f"## MELRA gate: {_HEADLINES[outcome.verdict]}",
+        f"## MELRA gate: {_HEADLINES.get(outcome.verdict, outcome.verdict)}",
         f"The {comparison.kind} tree `{comparison.tree}`, against the base `{outcome.base}`. "
         f"Changed files: {len(comparison.changed)}.",
-        "\n".join(f"- {_code(f'{code}: {said}')}" for code, said in outcome.reasons),
+        "\n".join(_reason(code, said) for code, said in outcome.reasons),
+        f"Protected paths were allowed to change: {_code(outcome.allowed)}" if outcome.allowed else "",
         "\n".join(["| Check | Result | Time | Command |", "|-|-|-|-|", *_rows(outcome)]),
     ]
     for title, paths in notes(outcome):
-        more = [f"- and {len(paths) - _PATHS_LISTED} more"] * (len(paths) > _PATHS_LISTED)
-        heading = (
-            title.replace(outcome.allowed, _code(outcome.allowed))
-            if outcome.allowed and "allowed (" in title
-            else title
-        )
-        parts += [
-            f"### {heading}",
-            "\n".join([*(f"- {_code(path)}" for path in paths[:_PATHS_LISTED]), *more]),
-        ]
+        items = [_code(path) for path in paths[:_PATHS_LISTED]]
+        items += [f"and {len(paths) - _PATHS_LISTED} more"] if len(paths) > _PATHS_LISTED else []
+        parts += [f"### {title}", "\n".join(f"- {item}" for item in items)]
     failures = [(each.name, failed_step(each)) for each in outcome.bootstraps]
     failures += [(each.name, each.ran) for each in outcome.checks if each.status != "passed"]
-    for name, ran in failures:
-        if ran and (text := tail(ran)):
-            parts += [f"### The end of what {_code(name)} printed", _block(text)]
+    tails = [(name, text) for name, ran in failures if ran and (text := tail(ran))]
+    for name, text in tails[:_OUTPUTS_SHOWN]:
+        parts += [f"### The end of what {_code(name)} printed", _block(text)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -136,14 +122,21 @@ def _rows(result: GateResult) -> Iterator[str]:
         yield f"| {_code(check.name)} | {check.status} | {seconds} | {command} |"
 
 
-def _fence(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+def _reason(code: str, said: str) -> str:
+    """Plain words are prose. What is quoted, and any word that Markdown might obey, is code."""
+
+    def shown(found: re.Match[str]) -> str:
+        quoted, word, stops = found.groups()
+        return (_code(quoted[1:-1]) if quoted else word if _PLAIN.fullmatch(word) else _code(word)) + stops
+
+    return f"- {_code(code)}: {_WORD.sub(shown, ' '.join(visible(said, keep='').split()))}"
 
 
 def _code(text: str) -> str:
-    text = visible(text, keep="")
-    return f"{_fence(text, 1)} {text} {_fence(text, 1)}"
+    # Not a longer fence: GitHub's parser has a longest one, and a name can be longer still.
+    return "`" + (visible(text, keep="").replace("`", "\\u0060") or " ") + "`"
 
 
 def _block(text: str) -> str:
-    return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
+    """Indented, so that there is no fence to close."""
+    return "\n".join(f"    {line}" for line in text.split("\n"))

@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,6 +18,7 @@ from melra.sandbox.bubblewrap import Bubblewrap
 from melra.sandbox.channel import Reply
 from melra.sandbox.process import Sandbox
 from melra.sandbox.profiles import Profile
+from melra_executors.patterns import literal
 from melra_executors.view import BACKSTAGE, PATCH
 
 ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
@@ -31,6 +32,15 @@ class _Resolved(Wire):
 class Status(Wire):
     modified: list[str]
     untracked: list[str]
+
+    def require_clean(self) -> None:
+        """This is only advice: what is checked is the commit anyway."""
+        if self.modified:
+            raise MelraError(
+                "gate_tree_dirty",
+                f"Changes are not committed: {', '.join(map(repr, self.modified[:5]))}.",
+                "A gate is about a commit, so commit or stash them. For a submodule, `git submodule update`.",
+            )
 
 
 class Comparison(Wire):
@@ -102,16 +112,12 @@ class Repository:
     async def resolve(self, name: str) -> str:
         return (await _ask(self._checkout, {"type": "resolve", "name": name}, _Resolved))[0].commit
 
-    async def require_clean(self) -> list[str]:
-        """Gives some of the untracked paths. This is only advice: what is checked is the commit anyway."""
-        status = (await _ask(self._checkout, {"type": "status"}, Status))[0]
-        if status.modified:
-            raise MelraError(
-                "gate_tree_dirty",
-                f"Changes are not committed: {', '.join(map(repr, status.modified[:5]))}.",
-                "A gate is about a commit, so commit or stash them. For a submodule, `git submodule update`.",
-            )
-        return status.untracked
+    async def begin_status(self) -> Callable[[], Awaitable[Status]]:
+        return await _begin(self._checkout, {"type": "status"}, Status)
+
+    async def require_clean(self) -> None:
+        status = await self.begin_status()
+        (await status()).require_clean()
 
     async def compare(self, head: str, base: str, *, merge: bool) -> Comparison:
         """This comes first, and once."""
@@ -133,15 +139,24 @@ class Repository:
         )
         return content if answer.found else None
 
+    async def has(self, path: str) -> bool:
+        """Of any type."""
+        return (await _ask(self._objects, {"type": "has", "path": path}, _Found))[0].found
+
     async def named(self, *names: str) -> list[str]:
         return (await _ask(self._objects, {"type": "named", "names": names}, _Listed))[0].paths
 
     async def digests(self) -> list[Changed]:
         return (await _ask(self._objects, {"type": "digests"}, _Digests))[0].changes
 
-    async def lay(self, from_base: list[str]) -> Laid:
-        """From here on, `read` and `named` are of the tree that checks see."""
-        return (await _ask(self._objects, {"type": "lay", "fromBase": from_base}, Laid))[0]
+    async def with_detours(self, patterns: list[str]) -> list[str]:
+        """A script that is a link is pinned in vain, unless what it leads to is pinned too."""
+        found = (await _ask(self._objects, {"type": "detours", "patterns": patterns}, _Listed))[0]
+        return [*map(literal, found.paths), *patterns]
+
+    async def begin_laying(self, from_base: list[str]) -> Callable[[], Awaitable[Laid]]:
+        """Once it is laid, `read` and `named` are of the tree that checks see."""
+        return await _begin(self._objects, {"type": "lay", "fromBase": from_base}, Laid)
 
     async def moved(self) -> list[str]:
         return (await _ask(self._objects, {"type": "moved"}, _Listed))[0].paths
@@ -153,11 +168,22 @@ async def _ask(sandbox: Sandbox, request: JsonObject, model: type[Reply]) -> tup
     return await sandbox.channel.result(model)
 
 
+async def _begin(sandbox: Sandbox, request: JsonObject, model: type[Reply]) -> Callable[[], Awaitable[Reply]]:
+    """For slow work. Gives the way to wait for it, before which this sandbox must be asked nothing else."""
+    await sandbox.ready()
+    await sandbox.channel.send(request)
+
+    async def answer() -> Reply:
+        return (await sandbox.channel.result(model))[0]
+
+    return answer
+
+
 @asynccontextmanager
 async def open_repository(
     site: Site, search_path: str, environment: dict[str, str], patch: Path | None = None
 ) -> AsyncIterator[Repository]:
-    """`environment` is a command's. `patch` is the empty folder that `lay` fills."""
+    """`environment` is a command's. `patch` is the empty folder that `begin_laying` fills."""
     common = site.linked.folder if site.linked else site.workspace / ".git"
     if common.is_symlink() or not common.is_dir():
         raise MelraError(

@@ -9,15 +9,26 @@ from melra.gate.repository import Comparison, Laid
 from melra.gate.stage import Ran
 
 Verdict = Literal["passed", "failed", "invalidated", "error"]
-_TIMED_OUT = "terminal_timed_out"
+# The kernel's words are for an agent that can ask again.
+_RETOLD = {
+    "terminal_timed_out": ("timed_out", "It ran past its `timeout`."),
+    "ENOENT": ("not_found", "Its `cwd`, or a file that it needs to start, is not in the tree."),
+    "ENOTDIR": ("not_found", "Its `cwd`, or its program's folder, is not a folder in the tree."),
+    "overlay_unavailable": (
+        "gate_overlay_unavailable",
+        "No overlay could be mounted. MELRA_HOME must be on a local disk that is not itself an overlay, "
+        "and no mount may lie inside the checkout.",
+    ),
+}
 # The check's own doing, as against the machine's.
 _FAULTS = (
-    _TIMED_OUT,
+    "timed_out",
+    "not_found",
     "terminal_limit_exceeded",
     "terminal_killed",
     "terminal_command_not_executable",
-    "ENOENT",
 )
+_VERBS = {"failed": "failed", "error": "could not run"}
 
 
 @dataclass
@@ -34,7 +45,7 @@ class CheckResult:
         self.ran, self.status, self.code, self.reason = ran, "passed", None, None
         if not ran.passed:
             self.code, self.reason = reason_of(ran)
-            self.status = "failed" if ran.error is None or ran.error.code.startswith(_FAULTS) else "error"
+            self.status = "failed" if ran.error is None or self.code.startswith(_FAULTS) else "error"
 
 
 @dataclass
@@ -87,7 +98,7 @@ class GateResult:
         if self.protected and not self.allowed:
             said = f"The change edits what is protected: {some(self.protected)}."
             found.append(
-                ("protected_path_changed", f"{said} A maintainer can allow that, with --allow-protected.")
+                ("protected_path_changed", f"{said} A maintainer can allow that, with `--allow-protected`.")
             )
         found += [(each.error.code, each.error.advice) for each in self.bootstraps if each.error]
         failed = (each for each in self.checks if each.status in ("failed", "error"))
@@ -95,9 +106,6 @@ class GateResult:
             (each.code or "", f"The check {each.name!r} {_VERBS[each.status]}: {each.reason}")
             for each in failed
         ]
-
-
-_VERBS = {"failed": "failed", "error": "could not run"}
 
 
 def some(paths: list[str], most: int = 5) -> str:
@@ -108,14 +116,7 @@ def some(paths: list[str], most: int = 5) -> str:
 
 def reason_of(ran: Ran) -> tuple[str, str]:
     if error := ran.error:
-        if error.code == _TIMED_OUT:
-            return "timed_out", "It ran past its `timeout`."
-        if error.code == "overlay_unavailable":
-            return "gate_overlay_unavailable", (
-                "No overlay could be mounted. MELRA_HOME must be on a local disk that is not itself an "
-                "overlay, and no mount may lie inside the checkout."
-            )
-        return error.code, error.advice
+        return _RETOLD.get(error.code.partition(":")[0], (error.code, error.advice))
     code = ran.output.get("exitCode")
     if any(each["what"] == "the network" for each in ran.output.get("blocked", ())):
         said = "It seems to need the network, and only a bootstrap has that."

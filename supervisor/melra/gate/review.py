@@ -1,73 +1,42 @@
 """What a gate makes of the list of changed paths, before anything runs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from melra.gate.file import NAME, Check, GateFile
-from melra_executors.patterns import Patterns, literal
+from melra_executors.patterns import literal
+from melra_executors.rules import Rules
 
 # What decides whether and how the gate runs.
-PROTECTED = [
-    *(
-        f"/{NAME}",
-        "/.github/workflows/",
-        "/.github/actions/",
-        "/.gitlab-ci.yml",
-        "/.gitlab/ci/",
-        "CODEOWNERS",
-    ),
-    *("/.circleci/", "/.buildkite/", "/.forgejo/workflows/", "/.gitea/workflows/", "/.woodpecker*", "/.ci/"),
-    *("Jenkinsfile", "/azure-pipelines.yml", "/bitbucket-pipelines.yml", "/.travis.yml", "/.drone.yml"),
-]
+PROTECTED = f"""
+    /{NAME} CODEOWNERS /.github/workflows/ /.github/actions/ /.gitlab-ci.yml /.gitlab/ci/ /.circleci/
+    /.buildkite/ /.forgejo/workflows/ /.gitea/workflows/ /.woodpecker* /.ci/ Jenkinsfile /azure-pipelines.yml
+    /bitbucket-pipelines.yml /.travis.yml /.drone.yml
+""".split()
 # Tests, and what decides which of them run and with which programs.
-TESTS = [
-    *("test/", "tests/", "__tests__/", "spec/", "testdata/", "__snapshots__/", "__mocks__/", "*.snap"),
-    *("test_*", "*_test.*", "*.test.*", "*.spec.*", "*_spec.*", "*Test.java", "tests.py", "tests.rs"),
-    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "noxfile.py", ".coveragerc"),
-    *(
-        "pyproject.toml",
-        "setup.cfg",
-        "sitecustomize.py",
-        "pytest.py",
-        "/pytest/",
-        "unittest.py",
-        "/unittest/",
-    ),
-    *(
-        "package.json",
-        ".npmrc",
-        "jest.config.*",
-        "vitest.config.*",
-        "vite.config.*",
-        ".mocharc*",
-        "node_modules/",
-    ),
-    *(
-        "playwright.config.*",
-        "Cargo.toml",
-        ".cargo/",
-        "build.rs",
-        "rust-toolchain*",
-        "go.mod",
-        "go.work",
-        "/vendor/",
-    ),
-    *("Makefile", "GNUmakefile", "justfile", ".python-version", ".nvmrc", ".tool-versions", ".gitmodules"),
-]
+TESTS = """
+    test/ tests/ __tests__/ spec/ testdata/ __snapshots__/ __mocks__/ *.snap
+    test_* *_test.* *.test.* *.spec.* *_spec.* *Test.java tests.py tests.rs
+    conftest.py pytest.ini .pytest.ini pytest.toml tox.ini noxfile.py .coveragerc pyproject.toml setup.cfg
+    sitecustomize.py pytest.py /pytest/ unittest.py /unittest/
+    package.json .npmrc jest.config.* vitest.config.* vite.config.* .mocharc* playwright.config.*
+    node_modules/ Cargo.toml .cargo/ build.rs rust-toolchain* go.mod go.work /vendor/
+    Makefile GNUmakefile justfile .python-version .nvmrc .tool-versions .gitmodules
+""".split()  # noqa: SIM905  # As a list it would be a line for each.
 
 
-def _matching(patterns: Iterable[str], paths: Sequence[str]) -> list[str]:
+def _matching(patterns: Sequence[str], paths: Sequence[str]) -> list[str]:
     # Some filesystems and forges take `.GitHub` for `.github`.
-    compiled = Patterns(patterns, ignore_case=True)
-    # A link or a submodule can stand where a folder would.
-    return [
-        path for path in paths if compiled.covers(path, folder=False) or compiled.covers(path, folder=True)
-    ]
+    return Rules(patterns, ignore_case=True).among(paths)
 
 
-def protected_among(gate: GateFile, changed: Sequence[str]) -> list[str]:
+def protected_among(gate: GateFile, pinned: Sequence[str], changed: Sequence[str]) -> list[str]:
     """What is taken from the base is protected too, or it could be rewritten now and obeyed next time."""
-    return _matching([*PROTECTED, *gate.pinned, *gate.protected], changed)
+    named, kept = Rules([*PROTECTED, *gate.protected], ignore_case=True), Rules(pinned)
+    # Only `protected` can take protection away. A `!` in `fromBase` speaks for that list alone.
+    return [
+        path for path in changed if (kept.verdict(path) if (said := named.verdict(path)) is None else said)
+    ]
 
 
 def tests_among(gate: GateFile, changed: Sequence[str]) -> list[str]:

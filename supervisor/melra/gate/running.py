@@ -1,10 +1,9 @@
-"""Run a gate: settle what is checked, bootstrap, check, and see that the tree has stayed."""
+"""Run a gate that has begun: bootstrap, check, and see that the tree has stayed."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import trio
@@ -13,31 +12,17 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError, sole_error
 from melra.contract.times import stamp
 from melra.gate import review
+from melra.gate.beginning import Begun
 from melra.gate.bootstraps import Bootstraps, drop_unused
-from melra.gate.file import NAME, GateFile, digest_of, milliseconds, parse_gate_file
-from melra.gate.repository import Repository, open_repository
+from melra.gate.file import milliseconds
 from melra.gate.results import BootstrapResult, CheckResult, GateResult
-from melra.gate.setting import gate_layout
 from melra.gate.stage import Stage, Step
-from melra.kernel.exposure import refuse_reachable
 from melra.kernel.kernel import Kernel
-from melra.kernel.layout import Layout
-from melra.kernel.settings import Settings
 from melra.kernel.startup import open_kernel
 from melra.receipts.signing import Signer
-from melra.sandbox.layers import Layers
 
 _HEARTBEAT_SECONDS = 10
 _ALWAYS_SET = {"CI": "1", "NO_COLOR": "1"}
-
-
-@dataclass(frozen=True)
-class Order:
-    base: str
-    merge: bool = False
-    allow_protected: str | None = None
-    # For bootstraps, besides those that the gate file names: a mirror.
-    hosts: Sequence[str] = ()
 
 
 class Progress(Protocol):
@@ -57,82 +42,66 @@ class Finished(NamedTuple):
     signer: Signer
 
 
-async def run_gate(settings: Settings, order: Order, progress: Progress) -> Finished:
-    """Raises if it cannot tell what to check. `settings` are from `gate_settings`."""
-    try:
-        refuse_reachable([settings.workspace], [("data", str(settings.home))])
-    except MelraError as error:
-        raise MelraError(
-            "gate_home_inside_checkout", "MELRA's home lies in the checkout.", error.fix
-        ) from None
-    layout, stage_folder = gate_layout(settings), settings.home / "gate"
-    for folder in (settings.home, stage_folder):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    with closing(Layers(stage_folder)) as own:
-        own.sweep()
-        drop_unused(stage_folder, own.folder)
-        (patch := own.folder / "patch").mkdir()
-        stage = Stage(str(patch.relative_to(stage_folder)))
-        async with (
-            open_repository(
-                layout.site, settings.environment["PATH"], layout.toolchains.environment, patch
-            ) as repository,
-            open_kernel(settings, layout=layout, kinds=[stage.handler]) as kernel,
-        ):
-            gate, result = await _plan(repository, order, settings)
-            stage.tree = result.laid.checked_tree
-            progress.planned(result)
-            await _Run(kernel, layout, stage, repository, own.folder, order, progress).through(gate, result)
-            result.moved = await repository.moved() or ["HEAD"] * (
-                await repository.resolve("HEAD") != result.head
-            )
-            result.ended_at = stamp()
-            return Finished(result, stage.receipts, kernel.store.keys.signer)
+async def run_gate(begun: Begun, progress: Progress) -> Finished:
+    layout, repository, stage_folder = begun.layout, begun.repository, begun.settings.home / "gate"
+    drop_unused(stage_folder, begun.folder)
+    stage = Stage(str(begun.patch.relative_to(stage_folder)))
+    async with open_kernel(begun.settings, layout=layout, kinds=[stage.handler]) as kernel:
+        result = await _planned(begun)
+        stage.tree = result.laid.checked_tree
+        progress.planned(result)
+        await _Run(begun, kernel, stage, progress).through(result)
+        result.moved = await repository.moved()
+        if not result.moved and await repository.resolve("HEAD") != result.head:
+            result.moved = ["HEAD"]
+        result.ended_at = stamp()
+        return Finished(result, stage.receipts, kernel.store.keys.signer)
 
 
-async def _plan(repository: Repository, order: Order, settings: Settings) -> tuple[GateFile, GateResult]:
-    started_at = stamp()
-    head, base = await repository.resolve("HEAD"), await repository.resolve(order.base)
-    untracked = await repository.require_clean()
-    comparison = await repository.compare(head, base, merge=order.merge)
-    content = await repository.gate_file(order.base)
-    gate, changed = parse_gate_file(content, f"the base's {NAME}"), comparison.changed
-    protected = review.protected_among(gate, changed)
-    return gate, GateResult(
-        head,
-        base,
-        comparison,
-        await repository.lay(gate.pinned),
-        digest_of(content),
-        settings.mode,
-        started_at,
-        [
+async def _planned(begun: Begun) -> GateResult:
+    gate, changed, status = begun.gate, begun.comparison.changed, await begun.status()
+    status.require_clean()
+    protected = review.protected_among(gate, begun.pinned, changed)
+    return GateResult(
+        head=begun.head,
+        base=begun.base,
+        comparison=begun.comparison,
+        laid=await begun.laid(),
+        gate_file_sha256=begun.gate_file_sha256,
+        mode=begun.settings.mode,
+        started_at=begun.started_at,
+        checks=[
             CheckResult(name, check.argv, reason="No changed path selects it.")
             for name, check in gate.checks.items()
         ],
-        protected,
-        order.allow_protected if protected else None,
-        review.tests_among(gate, changed),
-        untracked,
+        protected=protected,
+        allowed=begun.order.allow_protected if protected else None,
+        tests=review.tests_among(gate, changed),
+        untracked=status.untracked,
     )
 
 
 @dataclass(frozen=True)
 class _Run:
+    begun: Begun
     kernel: Kernel
-    layout: Layout
     stage: Stage
-    repository: Repository
-    folder: Path
-    order: Order
     progress: Progress
 
-    async def through(self, gate: GateFile, result: GateResult) -> None:
+    async def through(self, result: GateResult) -> None:
+        begun, gate = self.begun, self.begun.gate
         changed, run_step = result.comparison.changed, partial(self.stage.run, self.kernel)
         selected = [
             each for each in result.checks if review.is_selected(gate, gate.checks[each.name], changed)
         ]
-        bootstraps = Bootstraps(self.layout, self.repository, self.folder, run_step, self.order.hosts)
+        bootstraps = Bootstraps(
+            begun.layout,
+            begun.repository,
+            begun.folder,
+            run_step,
+            begun.order.hosts,
+            begun.settings.environment,
+        )
         for name, declared in gate.bootstraps.items() if selected else ():
             result.bootstraps.append(made := BootstrapResult(name, declared.kind, declared.lock))
             try:
@@ -154,7 +123,7 @@ class _Run:
                 "gate.check",
                 each.name,
                 check.argv,
-                str(self.layout.site.workspace / check.cwd),
+                str(begun.layout.site.workspace / check.cwd),
                 milliseconds(check.timeout),
                 replace(bootstraps.scene, environment=variables),
                 evidence=[item.to_json() for item in check.evidence],

@@ -22,12 +22,16 @@ def prepare_output(spelt: Path, workspace: Path) -> Path:
         if each.is_symlink() and leads_through(str(each), workspace):
             cause = f"{each} is a link in the checkout, so the change would choose where the reports go."
             raise MelraError("gate_output_refused", cause, "Pass another --output.")
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    if is_new and leads_through(str(folder), workspace):
-        save(folder / ".gitignore", b"*\n")
-    for name in REPORTS:
-        (folder / name).unlink(missing_ok=True)
+    try:
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        if is_new and leads_through(str(folder), workspace):
+            save(folder / ".gitignore", b"*\n")
+        for name in REPORTS:
+            (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        cause = f"The reports cannot go in {folder} ({error.strerror}: {error.filename})."
+        raise MelraError("gate_output_unwritable", cause, "Pass another --output.") from None
     return folder
 
 
@@ -39,6 +43,6 @@ def save(path: Path, content: bytes) -> None:
             draft.flush()
             os.fchmod(draft.fileno(), 0o644)
             os.replace(draft.name, path)
-        except OSError:
+        except BaseException:
             os.unlink(draft.name)
             raise

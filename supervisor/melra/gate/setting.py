@@ -11,8 +11,6 @@ from melra.policy.model import CircuitBreaker, Policy
 from melra.sandbox.bubblewrap import Bubblewrap
 from melra.sandbox.bwrap_program import leads_through
 
-_OF_AN_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX")
-
 
 def gate_settings(usual: Settings) -> Settings:
     if usual.policy.sandbox.backend == "none":
@@ -42,12 +40,13 @@ def gate_settings(usual: Settings) -> Settings:
 
 
 def _outside(usual: Settings) -> Mapping[str, str]:
-    """A PATH that led into the checkout would let the change bring its own `python` or `sh`."""
-    environment = {**usual.environment, "PATH": usual.path_outside_workspace}
-    for name in _OF_AN_ENVIRONMENT:
-        if leads_through(os.path.abspath(environment.get(name, "/")), usual.workspace):
-            del environment[name]
-    return environment
+    """A PATH, VIRTUAL_ENV or CARGO_HOME that led into the checkout would let the change bring its tools."""
+
+    def leads_in(value: str) -> bool:
+        return os.path.isabs(value) and leads_through(f"{value}/.any", usual.workspace)
+
+    kept = {name: value for name, value in usual.environment.items() if not leads_in(value)}
+    return kept | {"PATH": usual.path_outside_workspace}
 
 
 def gate_layout(settings: Settings) -> Layout:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
 
 KEY_VARIABLE = "MELRA_GATE_KEY"
 _MAX_KEY_BYTES = 1 << 16
+# `##[` is GitHub's, `##vso[` Azure's and `##teamcity[` TeamCity's.
+_RUNNER_COMMAND = re.compile(r"##(?=\w*\[)")
+
+
+def start_folder() -> Path:
+    return Path(os.path.realpath(os.path.expanduser(os.environ.get("MELRA_WORKSPACE") or ".")))
 
 
 def settings() -> "Settings":
@@ -22,8 +29,7 @@ def settings() -> "Settings":
     from melra.gate.repository import find_checkout
     from melra.gate.setting import gate_settings
 
-    start = Path(os.path.realpath(os.path.expanduser(os.environ.get("MELRA_WORKSPACE") or ".")))
-    return gate_settings(opening.settings(str(find_checkout(start))))
+    return gate_settings(opening.settings(str(find_checkout(start_folder()))))
 
 
 def private_key(path: Path | None) -> "Signer | None":
@@ -33,7 +39,8 @@ def private_key(path: Path | None) -> "Signer | None":
     if path is None:
         pem = os.environ.get(KEY_VARIABLE, "").strip()
         return Signer.from_pem(os.fsencode(pem), KEY_VARIABLE) if pem else None
-    if "PRIVATE KEY" in str(path):
+    # The second is how PEM starts in base64. The error below would print either.
+    if "PRIVATE KEY" in str(path) or str(path).startswith("LS0tLS1CRUdJTi"):
         raise MelraError(
             "usage", "--key takes a file, not the key itself.", f"Put the key in {KEY_VARIABLE}."
         )
@@ -48,12 +55,7 @@ def private_key(path: Path | None) -> "Signer | None":
 
 def log(line: str) -> None:
     """On one line, and never as a command to a CI runner, some of which look for those anywhere in it."""
-    shell.tell(
-        shell.visible(line, keep="\t")
-        .replace("##[", "## [")
-        .replace("##vso[", "## vso[")
-        .replace("##teamcity[", "## teamcity[")
-    )
+    shell.tell(_RUNNER_COMMAND.sub("## ", shell.visible(line, keep="\t")))
 
 
 def print_json(value: object) -> None:

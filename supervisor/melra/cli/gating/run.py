@@ -1,25 +1,26 @@
 """`melra gate run`"""
 
-import json
+import os
+import signal
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
-from melra.cli import shell
 from melra.cli.gating import common
-from melra.contract.canonical import canonical
 from melra.contract.errors import MelraError, sole_error
-from melra.gate import reports, saving
-from melra.gate.envelope import Envelope
-from melra.gate.results import BootstrapResult, CheckResult, GateResult, some
-from melra.gate.running import Finished, Order, run_gate
-from melra.gate.stage import Ran
-from melra.gate.statement import statement_of
+from melra.gate import saving
+from melra.gate.beginning import Order, begin
+from melra.gate.repository import find_checkout
 from melra.kernel.settings import Settings
 from melra.policy.hosts import destinations
-from melra.store.home import make_workspace_folder, workspace_folder
+from melra.store.home import find_home, make_workspace_folder, workspace_folder
 
-_EXIT_CODES = {"passed": 0, "error": 1, "failed": 2, "invalidated": 3}
+if TYPE_CHECKING:
+    from melra.gate.running import Finished
+
+_MAX_REASON_CHARS = 500
 
 
 def run(
@@ -53,76 +54,65 @@ def run(
     host
         One more host that bootstraps may reach, such as a mirror. Repeat it for several.
     """
-    if unsigned and key:
-        raise MelraError("usage", "--unsigned and --key contradict each other.", "Pass one of them.")
-    settings = common.settings()
-    if output is None:
-        make_workspace_folder(own := workspace_folder(settings.home, settings.workspace))
-        output = own / "gate"
-    folder = saving.prepare_output(output, settings.workspace)
+    folder = _output_folder(output)
     try:
-        signer = None if unsigned else common.private_key(key)
-        order = Order(
-            base,
-            merge,
-            (allow_protected or "").strip()[:500] or None,
-            list(map(str, destinations(host or ()))),
-        )
-        result, receipts, homes_signer = _finished(settings, order)
+        if unsigned and key:
+            raise MelraError("usage", "--unsigned and --key contradict each other.", "Pass one of them.")
+        allowed = (allow_protected or "").strip()[:_MAX_REASON_CHARS] or None
+        order = Order(base, merge, allowed, list(map(str, destinations(host or ()))))
+        settings, signer = common.settings(), None if unsigned else common.private_key(key)
+        try:
+            outcome: Finished | int | MelraError = trio.run(_until_stopped, settings, order)
+        except BaseExceptionGroup as group:
+            raise sole_error(group) from None
     except MelraError as error:
-        _save_reports(folder, error)
-        common.log(f"melra: {error}")
-        return _EXIT_CODES["error"]
-    statement = statement_of(result)
-    envelope = Envelope.around(statement)
-    envelope = envelope if unsigned else envelope.signed_by(signer or homes_signer)
-    _save_reports(folder, result)
-    saving.save(folder / saving.RECEIPTS, b"".join(canonical(each) + b"\n" for each in receipts))
-    saving.save(folder / saving.ATTESTATION, json.dumps(envelope.to_json(), indent=2).encode() + b"\n")
-    for code, said in result.reasons:
-        common.log(f"melra: {code}: {said}")
-    common.log(f"Gate: {result.verdict}. The reports are in {folder}.")
-    if not shell.for_a_person():
-        common.print_json({**statement["predicate"], "output": str(folder)})
-    return _EXIT_CODES[result.verdict]
+        outcome = error
+    from melra.cli.gating import telling
+
+    if isinstance(outcome, MelraError):
+        return telling.could_not_run(folder, outcome)
+    if isinstance(outcome, int):
+        cause = f"The gate was stopped by {signal.Signals(outcome).name}."
+        telling.could_not_run(folder, MelraError("gate_interrupted", cause, "Run it again."))
+        return 128 + outcome
+    return telling.finished(folder, outcome, None if unsigned else signer or outcome.signer)
 
 
-def _finished(settings: Settings, order: Order) -> Finished:
-    try:
-        return trio.run(run_gate, settings, order, _Progress())
-    except BaseExceptionGroup as group:
-        raise sole_error(group) from None
+def _output_folder(output: Path | None) -> Path:
+    """This comes before all else that can fail, since it takes away the last run's pass."""
+    checkout = common.start_folder()
+    if output:
+        with suppress(MelraError):
+            checkout = find_checkout(checkout)
+        return saving.prepare_output(output, checkout)
+    checkout = find_checkout(checkout)
+    make_workspace_folder(own := workspace_folder(find_home(os.environ), checkout))
+    return saving.prepare_output(own / "gate", checkout)
 
 
-def _save_reports(folder: Path, outcome: GateResult | MelraError) -> None:
-    saving.save(folder / saving.JUNIT, reports.junit(outcome))
-    saving.save(folder / saving.SUMMARY, reports.summary(outcome).encode())
+async def _until_stopped(settings: Settings, order: Order) -> "Finished | int":
+    """Gives the signal's number, if one came first."""
+    outcomes: list[Finished | int] = []
+    # One that is ignored, as under `nohup`, should stay so.
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [each for each in stops if each == signal.SIGTERM or signal.getsignal(each) != signal.SIG_IGN]
+    with trio.open_signal_receiver(*heeded) as signals:
+        async with trio.open_nursery() as nursery:
+
+            async def stop() -> None:
+                outcomes.append(await anext(signals))
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(stop)
+            outcomes.append(await _run(settings, order))
+            nursery.cancel_scope.cancel()
+    return outcomes[0]
 
 
-class _Progress:
-    def planned(self, result: GateResult) -> None:
-        found = result.comparison
-        common.log(
-            f"Checking the {found.kind} tree {found.tree[:12]} against {result.base[:12]}. "
-            f"Changed files: {len(found.changed)}."
-        )
-        for title, paths in reports.notes(result):
-            common.log(f"note     {title}: {some(paths)}")
+async def _run(settings: Settings, order: Order) -> "Finished":
+    async with begin(settings, order) as begun:
+        # Only now, so that the checkout is hashed while the kernel loads.
+        from melra.cli.gating.telling import Progress
+        from melra.gate.running import run_gate
 
-    def working(self, name: str, seconds: int) -> None:
-        common.log(f"running  {name}" + (f" ({seconds} s)" if seconds else ""))
-
-    def bootstrapped(self, result: BootstrapResult) -> None:
-        common.log(f"{'error' if result.error else 'cached' if result.cached else 'fetched':<9}{result.name}")
-        _show_output(reports.failed_step(result))
-
-    def checked(self, result: CheckResult) -> None:
-        common.log(
-            f"{result.status:<9}{result.name} ({result.ran.duration_ms / 1000 if result.ran else 0:.1f} s)"
-        )
-        _show_output(None if result.status == "passed" else result.ran)
-
-
-def _show_output(ran: Ran | None) -> None:
-    for line in reports.tail(ran).split("\n") if ran and reports.tail(ran) else ():
-        common.log(f"  | {line}")
+        return await run_gate(begun, Progress())

@@ -1,0 +1,74 @@
+"""What `melra gate run` says and saves."""
+
+import json
+from pathlib import Path
+
+from melra.cli import shell
+from melra.cli.gating.common import log, print_json
+from melra.contract.canonical import canonical
+from melra.contract.errors import MelraError
+from melra.gate import reports, saving
+from melra.gate.envelope import Envelope
+from melra.gate.results import BootstrapResult, CheckResult, GateResult, some
+from melra.gate.running import Finished
+from melra.gate.stage import Ran
+from melra.gate.statement import statement_of
+from melra.receipts.signing import Signer
+
+_EXIT_CODES = {"passed": 0, "error": 1, "failed": 2, "invalidated": 3}
+
+
+def finished(folder: Path, run: Finished, signer: Signer | None) -> int:
+    result, statement = run.result, statement_of(run.result)
+    envelope = Envelope.around(statement)
+    envelope = envelope.signed_by(signer) if signer else envelope
+    _save_reports(folder, result)
+    saving.save(folder / saving.RECEIPTS, b"".join(canonical(each) + b"\n" for each in run.receipts))
+    saving.save(folder / saving.ATTESTATION, json.dumps(envelope.to_json(), indent=2).encode() + b"\n")
+    for code, said in result.reasons:
+        log(f"melra: {code}: {said}")
+    log(f"Gate: {result.verdict}. The reports are in {folder}.")
+    if not shell.for_a_person():
+        print_json({**statement["predicate"], "output": str(folder)})
+    return _EXIT_CODES[result.verdict]
+
+
+def could_not_run(folder: Path, error: MelraError) -> int:
+    _save_reports(folder, error)
+    log(f"melra: {error}")
+    return _EXIT_CODES["error"]
+
+
+def _save_reports(folder: Path, outcome: GateResult | MelraError) -> None:
+    saving.save(folder / saving.JUNIT, reports.junit(outcome))
+    saving.save(folder / saving.SUMMARY, reports.summary(outcome).encode())
+
+
+class Progress:
+    def planned(self, result: GateResult) -> None:
+        found = result.comparison
+        log(
+            f"Checking the {found.kind} tree {found.tree[:12]} against {result.base[:12]}. "
+            f"Changed files: {len(found.changed)}."
+        )
+        for title, paths in reports.notes(result):
+            log(f"note     {title}: {some(paths)}")
+        if result.allowed:
+            log(f"note     Protected paths were allowed to change: {result.allowed}")
+
+    def working(self, name: str, seconds: int) -> None:
+        log(f"running  {name}" + (f" ({seconds} s)" if seconds else ""))
+
+    def bootstrapped(self, result: BootstrapResult) -> None:
+        log(f"{'error' if result.error else 'cached' if result.cached else 'fetched':<9}{result.name}")
+        _show_output(reports.failed_step(result))
+
+    def checked(self, result: CheckResult) -> None:
+        log(f"{result.status:<9}{result.name} ({result.ran.duration_ms / 1000 if result.ran else 0:.1f} s)")
+        _show_output(None if result.status == "passed" else result.ran)
+
+
+def _show_output(ran: Ran | None) -> None:
+    if ran and (text := reports.tail(ran)):
+        for line in text.split("\n"):
+            log(f"  | {line}")

@@ -1,0 +1,94 @@
+"""Settle what a gate checks, and set the slow work going. This needs no kernel, which is slow to load."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from melra.contract.errors import MelraError
+from melra.contract.times import stamp
+from melra.gate.file import NAME, GateFile, digest_of, parse_gate_file
+from melra.gate.repository import Comparison, Laid, Repository, Status, open_repository
+from melra.gate.setting import gate_layout
+from melra.kernel.exposure import refuse_reachable
+from melra.kernel.layout import Layout
+from melra.kernel.settings import Settings
+from melra.sandbox.layers import Layers
+
+
+@dataclass(frozen=True)
+class Order:
+    base: str
+    merge: bool = False
+    allow_protected: str | None = None
+    # For bootstraps, besides those that the gate file names: a mirror.
+    hosts: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Begun:
+    settings: Settings
+    order: Order
+    started_at: str
+    layout: Layout
+    repository: Repository
+    # This run's own, and in it the layer that makes the checkout exact.
+    folder: Path
+    patch: Path
+    head: str
+    base: str
+    comparison: Comparison
+    gate: GateFile
+    gate_file_sha256: str
+    # Patterns for what is taken from the base.
+    pinned: list[str]
+    # Both are under way, and must be awaited before the repository is asked anything else.
+    status: Callable[[], Awaitable[Status]]
+    laid: Callable[[], Awaitable[Laid]]
+
+
+@asynccontextmanager
+async def begin(settings: Settings, order: Order) -> AsyncIterator[Begun]:
+    """Raises if it cannot tell what to check. `settings` are from `gate_settings`."""
+    started_at, stage_folder = stamp(), _stage_folder(settings)
+    layout = gate_layout(settings)
+    with closing(Layers(stage_folder)) as own:
+        own.sweep()
+        (patch := own.folder / "patch").mkdir()
+        search_path, environment = settings.environment["PATH"], layout.toolchains.environment
+        async with open_repository(layout.site, search_path, environment, patch) as repository:
+            head, base = await repository.resolve("HEAD"), await repository.resolve(order.base)
+            status = await repository.begin_status()
+            comparison = await repository.compare(head, base, merge=order.merge)
+            content = await repository.gate_file(order.base)
+            gate = parse_gate_file(content, f"the base's {NAME}")
+            pinned = await repository.with_detours(gate.pinned)
+            yield Begun(
+                settings=settings,
+                order=order,
+                started_at=started_at,
+                layout=layout,
+                repository=repository,
+                folder=own.folder,
+                patch=patch,
+                head=head,
+                base=base,
+                comparison=comparison,
+                gate=gate,
+                gate_file_sha256=digest_of(content),
+                pinned=pinned,
+                status=status,
+                laid=await repository.begin_laying(pinned),
+            )
+
+
+def _stage_folder(settings: Settings) -> Path:
+    try:
+        refuse_reachable([settings.workspace], [("data", str(settings.home))])
+    except MelraError as error:
+        raise MelraError(
+            "gate_home_inside_checkout", "MELRA's home lies in the checkout.", error.fix
+        ) from None
+    for folder in (settings.home, settings.home / "gate"):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
