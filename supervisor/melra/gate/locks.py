@@ -9,13 +9,10 @@ from melra.contract.canonical import JsonObject
 from melra.contract.documents import decode_text
 from melra.contract.errors import MelraError
 
-# No word before the hashes starts with a dash, which pip would take for an option.
 _PINNED = re.compile(
-    r"[A-Za-z0-9][\w.-]*+ ?(?:\[(?:[\w.,-]| (?!-))*+\] ?)?===? ?\w[\w.!+-]*+"
-    r"(?: ?;(?:[\w.'\"()<>=!~*,+-]| (?!-))++)?"
-    r"(?: --hash[= ]sha(?:256|384|512):[0-9a-fA-F]{64,128}+)++",
-    re.ASCII,
+    r"[A-Za-z0-9][\w.-]* ?(\[[\w., -]*\] ?)?===? ?\w[\w.!+-]*( ?;[\w .'\"()<>=!~*,+-]+)?", re.ASCII
 )
+_HASH = re.compile(r"[= ]sha(256|384|512):[0-9a-fA-F]{64,128}")
 # What exporters add: where they resolved from, and the project itself. The gate chooses the one, and has
 # the other.
 _LEFT_OUT = re.compile(
@@ -50,7 +47,10 @@ def pinned_requirements(path: str, text: str) -> str:
     entries = (" ".join(each.split()) for each in joined.split("\n"))
     wanted = [each for each in entries if each and not _LEFT_OUT.fullmatch(each)]
     for entry in wanted:
-        if not _PINNED.fullmatch(entry):
+        package, *hashes = entry.split(" --hash")
+        # pip takes a word that starts with a dash for an option.
+        is_plain = " -" not in package and _PINNED.fullmatch(package)
+        if not (is_plain and hashes and all(map(_HASH.fullmatch, hashes))):
             shown = re.sub(r"(?<=://)[^/]*@", "", entry[:1000])[:80]
             raise refusal(
                 path,

@@ -26,7 +26,7 @@ _HEADER = """\
 # For a mirror, give the bootstrap `hosts = ["mirror.example.com"]`.
 
 # Files that are always taken from the base, and paths that only a maintainer may change:
-# from_base = ["/scripts/ci/"]
+# fromBase = ["/scripts/ci/"]
 # protected = ["/deploy/"]
 """
 
@@ -81,7 +81,7 @@ def _projects(
 
 def _add(tables: dict[str, str], language: str, folder: Folder, part: Part) -> None:
     if part.bootstrap:
-        title = _title("bootstraps", language, folder.path, tables)
+        title = _title("bootstraps", f"{language}-packages", folder.path, tables)
         tables[title] = _table(title, part.bootstrap)
     for number, (path, keys) in enumerate(part.checks.items()):
         title = _title("checks", language, path, tables)
