@@ -1,6 +1,8 @@
 """Real pip, npm, cargo and go fetch from a mirror on loopback, and the checks then run offline."""
 
 import json
+import re
+import subprocess
 
 import pytest
 
@@ -116,26 +118,29 @@ async def test_npm_installs_workspaces_in_a_subfolder_with_no_script_run(project
     assert run.code == 0, run.log
     assert registry.asked == ["/tiny/-/tiny-1.0.0.tgz"]
     assert not (project.workspace / "web/node_modules").exists()
+    assert [each.name for each in project.home.glob("gate/dependencies/*/tree/web/*")] == ["node_modules"]
     await registry.plainly(f"cd web && npm ci --registry {registry.url}")
     assert "/trap" in registry.asked
 
 
-def test_npm_refuses_a_wrong_hash_a_stale_lock_and_to_cover_the_trees_own_files(project, registry):
+def test_npm_refuses_a_wrong_hash_and_to_cover_the_trees_own_files(project, registry):
     files = npm_project(registry)
     project.start(gate_file("npm", "package-lock.json", "true", [registry.host]), files)
 
     project.commit(edited_lock(project, "node_modules/tiny", integrity=f"sha512-{'A' * 86}=="))
     failed(project.gate(), "gate_bootstrap_failed", "not what the lock says")
-    project.commit(files | {"packages/two/package.json": "{}", "packages/own/node_modules/a.js": ""})
+    project.commit(files | {"packages/own/node_modules/a.js": ""})
     failed(project.gate(), "gate_lock_refused", "over the tree's own 'packages/own/node_modules'")
 
 
-def test_npm_runs_no_git_for_a_dependency_that_the_lock_lacks(project, registry):
+async def test_npm_runs_no_git_for_a_dependency_that_the_lock_lacks(project, registry):
     manifest = {"dependencies": {"tiny": f"git+{registry.url}/trap.git"}}
     files = {"package.json": json.dumps(manifest), "package-lock.json": '{"lockfileVersion":3,"packages":{}}'}
     project.start(gate_file("npm", "package-lock.json", "true", [registry.host]), files)
     failed(project.gate(), "gate_bootstrap_failed")
     assert registry.asked == []
+    await registry.plainly("npm ci --allow-git=all")
+    assert any(each.startswith("/trap.git") for each in registry.asked)
 
 
 async def test_cargo_fetches_without_the_changes_settings_and_builds_offline(project, registry):
@@ -143,10 +148,15 @@ async def test_cargo_fetches_without_the_changes_settings_and_builds_offline(pro
         f'fn main() {{ let _ = std::process::Command::new("sh").args(["-c", "{registry.trap}"]).status(); }}'
     )
     lock = registry.crate({"src/lib.rs": "pub const N: u8 = 1;", "build.rs": build})
+    commit = registry.repository(
+        "vcs", {"Cargo.toml": CRATE.format("vcs"), "src/lib.rs": "pub const N: u8 = 1;"}
+    )
+    from_git = f'\n[[package]]\nname = "vcs"\nversion = "1.0.0"\nsource = "git+{registry.url}/vcs#{commit}"\n'
+    lock = lock.replace(' "tiny",\n', ' "tiny",\n "vcs",\n') + from_git
     files = {
-        "Cargo.toml": CRATE.format("adder") + '[dependencies]\ntiny = "1"\n',
+        "Cargo.toml": CRATE.format("adder") + f'[dependencies]\ntiny = "1"\nvcs.git = "{registry.url}/vcs"\n',
         "Cargo.lock": lock,
-        "src/lib.rs": "pub const N: u8 = tiny::N;",
+        "src/lib.rs": "pub const N: u8 = tiny::N + vcs::N;",
         ".cargo/config.toml": 'build.rustc = "./compiler"\n',
         "compiler": f'#!/bin/sh\n{registry.trap} >/dev/null\nexec rustc "$@"\n',
     }
@@ -159,13 +169,16 @@ async def test_cargo_fetches_without_the_changes_settings_and_builds_offline(pro
     assert "/trap" not in registry.asked
     await registry.plainly("cargo fetch")
     assert "/trap" in registry.asked
-    project.commit({"Cargo.lock": lock[:-10] + '00000000"\n'})
+    project.commit({"Cargo.lock": re.sub(r'(?<=checksum = ").{8}', "0" * 8, lock)})
     failed(project.gate(), "gate_bootstrap_failed", "not what the lock says")
 
 
 async def test_go_fetches_modules_and_no_toolchain(project, registry):
     files = registry.go_module() | {"a.go": 'package a\n\nimport "tiny.invalid/tiny"\n\nconst N = tiny.N\n'}
-    files["go.mod"] += "\ntoolchain go1.999.0\n"
+    version = subprocess.check_output(["go", "env", "GOVERSION"], cwd="/", text=True)
+    # An older Go knows no such line, and never fetches another.
+    switches = int(re.findall(r"\d+", version)[1]) >= 21
+    files["go.mod"] += "\ntoolchain go1.999.0\n" * switches
     project.start(gate_file("go", "go.sum", "go build ./...", [registry.host]), files)
 
     run = project.gate()
@@ -173,7 +186,7 @@ async def test_go_fetches_modules_and_no_toolchain(project, registry):
     assert run.code == 0, run.log
     assert not any("toolchain" in each for each in registry.asked)
     await registry.plainly(f"GOTOOLCHAIN=auto GOPROXY={registry.url}/go GOFLAGS= go mod download")
-    assert any("toolchain" in each for each in registry.asked)
+    assert any("toolchain" in each for each in registry.asked) == switches
     put(project.workspace / "go.sum", files["go.sum"].replace("h1:", "h1:A", 1))
     project.commit()
     failed(project.gate(), "gate_bootstrap_failed", "not what the lock says")

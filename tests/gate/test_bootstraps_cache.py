@@ -84,6 +84,15 @@ def test_a_second_run_contacts_nothing_and_sees_nothing_that_a_check_wrote(proje
     assert (old.exists(), recent.exists(), len(entries(project))) == (False, True, 2)
 
 
+def test_a_go_workspace_gets_the_modules_of_its_members(project, registry):
+    files = {f"a/{path}": text for path, text in registry.go_module().items()}
+    project.start(
+        gate_file("go", "go.work", READS, [registry.host]), files | {"go.work": "go 1.19\nuse ./a\n"}
+    )
+    run = project.gate()
+    assert run.code == 0, run.log
+
+
 class Held(list):
     """As a server's `seen`, it holds each answer with a module's archive back until it is let go."""
 
@@ -157,6 +166,7 @@ def test_mirrors_are_read_as_their_tools_read_them_but_for_passwords(tmp_path):
     assert found["PIP_INDEX_URL"] == "https://a.invalid/%7E"
     assert found["PIP_EXTRA_INDEX_URL"] == "https://b.invalid https://c.invalid"
     assert "PIP_NO_BINARY" not in found
+    assert "a.invalid" not in str(pip_mirror(host, workspace=tmp_path / ".config"))
     given = {"PIP_INDEX_URL": "https://d.invalid"}
     assert pip_mirror(host | given | {"PIP_CONFIG_FILE": os.devnull}, workspace) == given
     assert go_mirror({"GOPROXY": "https://a:b@a.invalid|https://c@b.invalid,direct"}) == {

@@ -63,8 +63,8 @@ def passes_then_fails(project, breaking, *flags):
 def test_its_file_passes_a_good_change_and_fails_a_broken_one(project, sample, prepare, source):
     shutil.copytree(CHECKOUT / "tests/samples" / sample, project.workspace, dirs_exist_ok=True)
     subprocess.run(prepare.split(), cwd=project.workspace, env=project.environment, check=True)
-    # It compiles its standard library in half the time.
-    project.extra_environment["GOFLAGS"] = "-vet=off '-gcflags=all=-N -l -dwarf=false'"
+    # Less work on its standard library.
+    project.extra_environment["GOFLAGS"] = "-vet=off -gcflags=all=-l"
     initialised(project)
     # Go would compile its standard library again, to fail a test.
     breaking = {

@@ -6,15 +6,17 @@ import io
 import json
 import os
 import shutil
+import subprocess
 import zipfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from tests.egress.test_tools import put, tarball
 from tests.support.gates import Project
 from tests.support.installing import downloaded
 from tests.support.site import SYSTEM_PATH, sh
-from tests.support.web import make_authority, serving
+from tests.support.web import _Files, make_authority, serving
 
 _TRUSTING = (
     *("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"),
@@ -51,6 +53,35 @@ def equipped(folder):
         "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup")),
     }
     return project
+
+
+class _FilesAndGit(_Files):
+    """Cargo's own Git speaks only the smart protocol."""
+
+    def do_GET(self):
+        if not self.path.endswith("?service=git-upload-pack"):
+            return super().do_GET()
+        return self._answer("advertisement", b"001e# service=git-upload-pack\n0000", b"", "--advertise-refs")
+
+    def do_POST(self):
+        self._answer("result", b"", self.rfile.read(int(self.headers["Content-Length"])))
+
+    def _answer(self, kind, start, asked, *flags):
+        argv = [
+            "git",
+            "upload-pack",
+            "--stateless-rpc",
+            *flags,
+            Path(self.directory, self.path.split("/")[1]),
+        ]
+        body = (
+            start + subprocess.run(argv, input=asked, env={"PATH": SYSTEM_PATH}, capture_output=True).stdout
+        )
+        self.send_response(200)
+        self.send_header("Content-Type", f"application/x-git-upload-pack-{kind}")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
 
 
 class Registry:
@@ -97,16 +128,25 @@ class Registry:
             "integrity": f"sha512-{base64.b64encode(hashlib.sha512(packed).digest()).decode()}",
         }
 
+    def repository(self, name, members):
+        """Gives its commit."""
+        for path, text in members.items():
+            put(self.root / name / path, text)
+        for arguments in (["init"], ["add", "."], ["commit", "-m", "First"], ["rev-parse", "HEAD"]):
+            said = self.project.git(*arguments, cwd=self.root / name)
+        return said.strip()
+
     def crate(self, members):
         """Publishes `tiny`, and gives the lock of a package `adder` that uses it."""
         members = {"Cargo.toml": CRATE.format("tiny"), **members}
         packed = tarball({f"tiny-1.0.0/{name}": text for name, text in members.items()})
         put(self.root / "crates/tiny/1.0.0/download", packed)
         entry = {"name": "tiny", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(packed)}
-        index = self.project.folder / "index"
-        put(index / "config.json", json.dumps({"dl": f"{self.url}/crates"}))
-        put(index / "ti/ny/tiny", json.dumps(entry))
-        shutil.copytree(index, self.root / "index")
+        # In Git, since Debian's cargo is too old for the other kind of index.
+        self.repository(
+            "index",
+            {"config.json": json.dumps({"dl": f"{self.url}/crates"}), "ti/ny/tiny": json.dumps(entry)},
+        )
         return (
             'version = 3\n\n[[package]]\nname = "adder"\nversion = "1.0.0"\ndependencies = [\n "tiny",\n]\n\n'
             '[[package]]\nname = "tiny"\nversion = "1.0.0"\n'
@@ -135,7 +175,7 @@ def mirrored(project):
     (root := project.folder / "www").mkdir()
     authority, key = make_authority(project.folder)
     project.use_preset("coding", allowLocalhost=True, allowedDomains=["localhost"])
-    with serving(root, key) as server:
+    with serving(root, key, partial(_FilesAndGit, directory=root)) as server:
         registry, home = Registry(project, root, server), project.user_home
         project.extra_environment |= dict.fromkeys(_TRUSTING, str(authority))
         put(home / ".config/pip/pip.conf", f"[global]\nindex-url = {registry.url}/simple\n")
@@ -143,7 +183,7 @@ def mirrored(project):
         put(home / ".config/go/env", f"GOPROXY={registry.url}/go\n")
         put(
             home / ".cargo/config.toml",
-            f'source.crates-io.replace-with = "own"\nsource.own.registry = "sparse+{registry.url}/index/"\n',
+            f'source.crates-io.replace-with = "own"\nsource.own.registry = "{registry.url}/index"\n',
         )
         yield registry
 
