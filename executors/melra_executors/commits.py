@@ -19,7 +19,7 @@ from melra_executors.failure import Failure
 from melra_executors.gitrunning import Said, git
 from melra_executors.patterns import fixed_start
 from melra_executors.rules import Rules
-from melra_executors.trees import detours, large_file_digest, require_sound
+from melra_executors.trees import FILES, detours, large_file_digest, require_sound
 from melra_executors.view import OBJECTS, PATCH
 
 TYPE_CHECKING = False
@@ -30,7 +30,6 @@ MAX_CHANGES = 100_000
 MAX_READ_BYTES = 8 << 20
 _GIT = f"{PATCH}/.git"
 _CONFIG = "[core]\n\trepositoryformatversion = 0\n\tcommitGraph = false\n\tmultiPackIndex = false\n"
-_FILES = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
 _NOBODY = ("MELRA gate", "gate@melra.invalid")
 
 
@@ -168,7 +167,7 @@ class Commits:
     def _read(self, request: Message) -> tuple[Message, bytes]:
         """A regular file, reached through no link."""
         tree = self._base.tree if request["fromBase"] else self._tree
-        if request["path"] not in tree or (entry := tree[request["path"]]).filemode not in _FILES:
+        if request["path"] not in tree or (entry := tree[request["path"]]).filemode not in FILES:
             return {"found": False}, b""
         if len(data := entry.read_raw()) > MAX_READ_BYTES:
             cause = f"{request['path']!r} is larger than {MAX_READ_BYTES:,} bytes."
@@ -180,7 +179,7 @@ class Commits:
 
     def _named(self, request: Message) -> tuple[Message, bytes]:
         """The files that have one of these names."""
-        paths = (entry.path for entry in self._index() if entry.mode in _FILES)
+        paths = (entry.path for entry in self._index() if entry.mode in FILES)
         return {"paths": [path for path in paths if path.rpartition("/")[2] in request["names"]]}, b""
 
     def _index(self) -> pygit2.Index:

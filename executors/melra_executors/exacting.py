@@ -18,8 +18,9 @@ from pygit2.enums import FileMode
 
 from melra_executors.changes import child, parent
 from melra_executors.failure import Failure
+from melra_executors.sharing import shared
 from melra_executors.tree import Tree
-from melra_executors.trees import entries_of, large_file_digest, require_sound
+from melra_executors.trees import FILES, entries_of, large_file_digest, require_sound
 from melra_executors.view import PATCH
 
 MAX_WRITTEN_BYTES = 16 << 30
@@ -34,6 +35,8 @@ _TICK_NS = 20_000_000
 _Stamp = tuple[int, int]
 # A folder, what it is to hold, and whether the checkout has a folder there.
 _Visit = tuple[str, pygit2.Tree | None, bool]
+# A folder, and those of its files that may be as the tree has them.
+_Batch = tuple[str, dict[str, pygit2.Object]]
 
 
 class Exacting:
@@ -46,6 +49,7 @@ class Exacting:
         self._us = None if _UNMAPPED_ID in ids else ids
         # What shows through from the checkout: for each folder its stamp, and those of its files.
         self._seen: dict[str, dict[str, _Stamp]] = {}
+        self._unhashed: list[_Batch] = []
         self.empty_submodules: list[str] = []
 
     def lay(self, top: pygit2.Tree) -> None:
@@ -67,10 +71,16 @@ class Exacting:
             os.makedirs(f"{PATCH}/{folder}", exist_ok=True)
             for name, entry in entries_of(tree).items():
                 waiting += self._place(child(folder, name), entry, is_folder=False)
+        hashed = shared(self._the_same, self._unhashed, self._pulse)
+        for (folder, files), stamps in zip(self._unhashed, hashed, strict=True):
+            self._seen[folder] |= stamps
+            for name in files.keys() - stamps.keys():
+                self._write(child(folder, name), files[name])
 
     def _over(self, folder: str, fd: int, entries: dict[str, pygit2.Object]) -> Iterator[_Visit]:
         status = _settled(fd)
-        stamps = self._seen[folder] = {".": _stamp(status)}
+        self._pulse()
+        self._seen[folder] = {".": _stamp(status)}
         with os.scandir(fd) as listing:
             there = {each.name: each for each in listing}
         strays = there.keys() - entries.keys() - ({".git"} if folder == "." else set())
@@ -78,25 +88,33 @@ class Exacting:
             os.makedirs(f"{PATCH}/{folder}", exist_ok=True)
         for name in strays:
             os.mknod(f"{PATCH}/{folder}/{name}", stat.S_IFCHR, 0)
+        files = {}
         for name, entry in entries.items():
-            self._pulse()
-            path, found = child(folder, name), there.get(name)
-            is_file = found and found.is_file(follow_symlinks=False)
-            if is_file and (stamp := self._if_the_same(fd, name, path, entry)):
-                stamps[name] = stamp
+            found = there.get(name)
+            if found and entry.filemode in FILES and found.is_file(follow_symlinks=False):
+                files[name] = entry
             else:
                 is_folder = bool(found and found.is_dir(follow_symlinks=False))
-                yield from self._place(path, entry, is_folder=is_folder)
+                yield from self._place(child(folder, name), entry, is_folder=is_folder)
+        self._unhashed.append((folder, files))
+
+    def _the_same(self, batch: _Batch) -> dict[str, _Stamp]:
+        """A file that cannot be shown to be the same is written out."""
+        folder, files = batch
+        stamps = {}
+        with suppress(OSError), self._checkout.folder(folder) as fd:
+            for name, entry in files.items():
+                with suppress(OSError, KeyError, pygit2.GitError):
+                    if stamp := self._if_the_same(fd, folder, name, entry):
+                        stamps[name] = stamp
+        return stamps
 
     def _is_ours(self, status: os.stat_result) -> bool:
         """A check could write it. An overlay cannot copy up what has another owner or group."""
         return (status.st_uid, status.st_gid) == self._us and status.st_mode & 0o600 == 0o600
 
-    def _if_the_same(self, folder: int, name: str, path: str, entry: pygit2.Object) -> _Stamp | None:
-        try:
-            fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        except OSError:
-            return None
+    def _if_the_same(self, folder_fd: int, folder: str, name: str, entry: pygit2.Object) -> _Stamp | None:
+        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder_fd)
         try:
             status = _settled(fd)
             mode = FileMode.BLOB_EXECUTABLE if status.st_mode & stat.S_IXUSR else FileMode.BLOB
@@ -106,12 +124,10 @@ class Exacting:
                 return None
             if self._is_ours(status) and _blob_id(fd, status.st_size) == entry.id:
                 return _stamp(status)
-            if wanted := large_file_digest(self._repository, path, entry.read_raw()):
+            if wanted := large_file_digest(self._repository, child(folder, name), entry.read_raw()):
                 with open(f"/proc/self/fd/{fd}", "rb") as file:
                     if hashlib.file_digest(file, "sha256").hexdigest() == wanted:
                         return _stamp(status)
-            return None
-        except OSError:
             return None
         finally:
             os.close(fd)

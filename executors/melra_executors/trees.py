@@ -14,6 +14,7 @@ from melra_executors.failure import Failure
 from melra_executors.tree import checked_length
 
 MAX_PATHS = 2_000_000
+FILES = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
 _MAX_HOPS = 40
 _LARGE_FILE = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\nsize \d+\n"

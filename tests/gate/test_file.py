@@ -28,6 +28,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(encoding, line_end):
         ("", "gate_file_invalid", "checks"),
         ("[checks]", "gate_file_invalid", "checks"),
         ("[checks.test]\nargv = “make”", "gate_file_malformed", "line 2"),
+        ("[checks.test]\nargv =\xa0[]", "gate_file_malformed", r"'argv =\xa0[]'"),
         ('[checks.test]\nargv = "make test"', "gate_file_invalid", "argv"),
         ('[checks."a b"]\nargv = ["make"]', "gate_file_invalid", "a b"),
         (LEAST + "timeout = 60", "gate_file_invalid", "timeout"),

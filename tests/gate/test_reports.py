@@ -99,7 +99,8 @@ def test_the_change_does_not_choose_where_reports_go(tmp_path):
     elsewhere.mkdir()
     (elsewhere / "junit.xml").write_text("precious")
     project.commit({"linked": elsewhere})
-    for project.output in (project.workspace / "linked", project.workspace / "linked/below"):
+    for name in ("linked", "linked/below"):
+        project.output = project.workspace / name
         with pytest.raises(MelraError, match="gate_output_refused"):
             project.quick_gate()
 

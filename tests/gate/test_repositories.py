@@ -1,5 +1,6 @@
 """Checkouts as CI and people really have them: each works, or says what to do."""
 
+import json
 import os
 import select
 import signal
@@ -230,4 +231,5 @@ def test_a_gate_that_is_stopped(project, stop):
         passes(project, changed=3)
     else:
         assert (gate.returncode, "gate_interrupted" in log) == (128 + stop, True), log
+        assert [task["status"] for task in json.loads(project.cli("tasks").stdout)["tasks"]] == ["cancelled"]
     assert not litter()

@@ -186,11 +186,11 @@ def test_a_check_finds_no_secret(project):
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     project.extra_environment = {"MELRA_GATE_KEY": pem.decode(), "GITHUB_TOKEN": "canary-variable"}
-    places = f". ~ /.melra /tmp /proc/[0-9]*/environ {project.folder}"
-    search = f"grep -rlsE 'canary-[a-z]+$|PRIVATE KE[Y]' {places} || true"
+    places = f"~ /.melra /tmp /proc/[0-9]*/environ {project.folder}"
+    search = f"grep -rlsE 'canary-[a-z]+$|PRIVATE KE[Y]' {places} | sort -u"
     script = f"""
         found=$({search}); echo "$found"
-        test "$(echo $found)" = "./control {project.workspace}/control"
+        test "$found" = {project.workspace}/control
         test ! -e {project.home}/keys
         if (env; git config --list) | grep -E 'canar[y]|PRIVATE KE[Y]'; then false; fi
     """

@@ -28,7 +28,7 @@ class Project(Site):
         self.git("init")
 
     def commit(self, files=(), message="Change"):
-        """None deletes a file, a Path makes a link, and a script is made executable. Gives the commit's id."""
+        """None deletes a file, a Path makes a link, and a script is made executable. Gives the id."""
         for path, content in dict(files).items():
             if content is None:
                 (self.workspace / path).unlink()

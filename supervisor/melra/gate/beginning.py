@@ -1,5 +1,6 @@
 """Settle what a gate checks, and set the slow work going. This needs no kernel, which is slow to load."""
 
+import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
@@ -57,6 +58,8 @@ async def begin(settings: Settings, order: Order) -> AsyncIterator[Begun]:
         (patch := own.folder / "patch").mkdir()
         search_path, environment = settings.environment["PATH"], layout.toolchains.environment
         async with open_repository(layout.site, search_path, environment, patch) as repository:
+            # The executors take about as long to start as this part of the kernel does to load.
+            importlib.import_module("melra.effects.handler")
             head, base = await repository.resolve("HEAD"), await repository.resolve(order.base)
             status = await repository.begin_status()
             comparison = await repository.compare(head, base, merge=order.merge)

@@ -149,13 +149,17 @@ def parse_gate_file(content: bytes, source: str) -> GateFile:
             "gate_file_too_large", f"{source} is larger than {MAX_BYTES:,} bytes.", "Shorten it."
         )
     try:
-        try:
-            text = decode_text(content)
-        except UnicodeDecodeError:
-            text = content.decode("cp1252")
-        data = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
+        text = decode_text(content)
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    try:
+        data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         said = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
+        if found := re.search(r"at line (\d+), column \d+\)$", said):
+            # Spelt out, since the fault may be a space or a quote that only looks like one.
+            said += f", in {text.split(chr(10))[int(found[1]) - 1][:120]!a}"
         raise MelraError(
             "gate_file_malformed", f"{source} is not TOML: {said}.", "Correct it there."
         ) from None

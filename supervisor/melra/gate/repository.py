@@ -179,6 +179,18 @@ async def _begin(sandbox: Sandbox, request: JsonObject, model: type[Reply]) -> C
     return answer
 
 
+def _pygit2_folder() -> Path:
+    spec = importlib.util.find_spec("pygit2")
+    source = str(spec and spec.origin)
+    folder = Path(source).parent
+    # Only a sandbox imports it, and could not keep what it compiled.
+    if not os.path.exists(importlib.util.cache_from_source(source)) and os.access(folder, os.W_OK):
+        import compileall
+
+        compileall.compile_dir(folder, quiet=2)
+    return folder
+
+
 @asynccontextmanager
 async def open_repository(
     site: Site, search_path: str, environment: dict[str, str], patch: Path | None = None
@@ -191,8 +203,7 @@ async def open_repository(
             "`.git` leads to a Git folder that does not name this checkout as its own.",
             "If the checkout was moved, run `git worktree repair`. Otherwise use a plain clone.",
         )
-    spec = importlib.util.find_spec("pygit2")
-    libraries = str(Path(str(spec and spec.origin)).parents[1])
+    libraries = _pygit2_folder().parent
     setup = {"workspace": str(site.workspace), "common": str(common), "env": environment}
     async with AsyncExitStack() as stack:
 
@@ -201,5 +212,5 @@ async def open_repository(
             stack.push_async_callback(sandbox.end)
             return sandbox
 
-        objects = start(patch, libraries)
+        objects = start(patch, str(libraries))
         yield Repository(start(None, None), objects)

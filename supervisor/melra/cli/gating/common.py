@@ -25,20 +25,26 @@ def start_folder() -> Path:
 
 def settings() -> "Settings":
     """For the repository that holds MELRA_WORKSPACE, or the current folder."""
-    from melra.cli import opening
     from melra.gate.repository import find_checkout
     from melra.gate.setting import gate_settings
+    from melra.kernel.settings import load_settings
 
-    return gate_settings(opening.settings(str(find_checkout(start_folder()))))
+    # Not through `opening`, which loads the store.
+    flags, checkout = shell.flags, str(find_checkout(start_folder()))
+    return gate_settings(
+        load_settings(os.environ, mode=flags.mode, unsafe_local=flags.unsafe_local, workspace=checkout)
+    )
 
 
 def private_key(path: Path | None) -> "Signer | None":
     """From the file, or else from the variable. Never from an argument, which any process can read."""
+    pem = os.environ.get(KEY_VARIABLE, "").strip()
+    if path is None and not pem:
+        return None
     from melra.receipts.signing import Signer
 
     if path is None:
-        pem = os.environ.get(KEY_VARIABLE, "").strip()
-        return Signer.from_pem(os.fsencode(pem), KEY_VARIABLE) if pem else None
+        return Signer.from_pem(os.fsencode(pem), KEY_VARIABLE)
     # The second is how PEM starts in base64. The error below would print either.
     if "PRIVATE KEY" in str(path) or str(path).startswith("LS0tLS1CRUdJTi"):
         raise MelraError(
