@@ -54,7 +54,7 @@ async def make_repository(checkout: Path, environment: dict[str, str]) -> None:
 async def main() -> None:
     melra = str(Path(sys.executable).with_name("melra"))
     with machine.scratch_folder() as scratch:
-        checkout = scratch / "checkout"
+        conditions, checkout = machine.describe(scratch), scratch / "checkout"
         environment = {"PATH": "/usr/bin:/bin", "HOME": str(scratch), "MELRA_HOME": str(scratch / "home")}
         await make_repository(checkout, environment)
 
@@ -77,7 +77,7 @@ async def main() -> None:
 
         case = f"A check of {SECONDS} s, among {FILES:,} files"
         comparison = Comparison(case, "bare", *await interleave(gated, bare, RUNS), target_ratio=1.1)
-        print(markdown([comparison], machine.describe(scratch)))
+    print(markdown([comparison], conditions))
 
 
 if __name__ == "__main__":
