@@ -18,7 +18,7 @@ def init() -> None:
     lines = [
         f"Wrote {top / NAME}, with these checks: {', '.join(drafted.checks)}.",
         *drafted.notes,
-        f"Next, commit {' and '.join([NAME, *drafted.locks])} to the base branch, where the gate reads it.",
+        f"Next, commit these to the base branch, where the gate looks: {', '.join([NAME, *drafted.locks])}.",
         "Then try it with `melra gate run --base HEAD`.",
     ]
     for line in lines:
