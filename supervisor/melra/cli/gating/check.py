@@ -51,9 +51,6 @@ def check(
     """
     if not receipts and (receipts_key or require_mode or require_boundary):
         raise MelraError("usage", "Those options are about receipts.", "Add --receipts.")
-    if "" in (key, receipts_key):
-        # As from a variable that is not set. Other keys must not be trusted in its place.
-        raise MelraError("public_key_required", "A key's option is empty.", "Give a file of public keys.")
     trusted, envelope = public_keys(key), Envelope.from_json(read_document(attestation, what="attestation"))
     shown: JsonObject = {}
     try:
