@@ -102,7 +102,7 @@ class TestApprove:
     def test_a_piped_yes_is_no_approval(self, site):
         task_id = waiting(site, WRITE)
         shown = printed(site.cli("approve", task_id, stdin="y\n"), 3)
-        assert shown.keys() == {"taskId", "renderDigest", "contract", "next"}
+        assert shown.keys() == {"taskId", "renderDigest", "shownDigest", "contract", "diff", "next"}
         assert shown["contract"]["operation"]["content"] == "one"
         decision = printed(site.cli("approve", task_id, "--yes"))["decision"]
         assert decision["renderDigest"] == shown["renderDigest"]
