@@ -17,14 +17,20 @@ from melra_executors.renames import Renames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from melra_executors.pipe import Message
 
 
 def main() -> None:
+    serve_as_first_process(_serve)
+
+
+def serve_as_first_process(serve: Callable[[Pipe], None]) -> None:
     pipe = Pipe.from_stdin()
     processes.refuse_signals()
     try:
-        _serve(pipe)
+        serve(pipe)
     except SupervisorGone:
         pass
     finally:

@@ -13,11 +13,12 @@ import time
 from contextlib import suppress
 
 from melra_executors import landlock, launch, linux, processes, view
-from melra_executors.changes import OTHER, ancestors, parent
+from melra_executors.changes import ancestors, parent
+from melra_executors.command import serve_as_first_process
 from melra_executors.failure import Failure, os_failure
 from melra_executors.listening import Line
-from melra_executors.pipe import Pipe, SupervisorGone
-from melra_executors.screens import Screens
+from melra_executors.pipe import Pipe
+from melra_executors.screens import Screens, cover_ways_out
 from melra_executors.tree import Tree
 
 TYPE_CHECKING = False
@@ -33,15 +34,7 @@ _REST_FACTOR = 10
 
 
 def main() -> None:
-    pipe = Pipe.from_stdin()
-    processes.refuse_signals()
-    try:
-        _serve(pipe)
-    except SupervisorGone:
-        pass
-    finally:
-        processes.end_all()
-    os._exit(0)
+    serve_as_first_process(_serve)
 
 
 def _serve(pipe: Pipe) -> None:
@@ -54,7 +47,7 @@ def _serve(pipe: Pipe) -> None:
             Line(pipe, request)
             request = pipe.receive()[0]
         with socket.socket(fileno=pipe.receive_descriptor()) as handing:
-            screens = _furnish(setup, request)
+            screens = _furnish(setup, request, pipe)
             linux.prctl(linux.PR_SET_DUMPABLE, 0)
             pid = _start(setup, request, handing)
     except Failure as failure:
@@ -68,17 +61,17 @@ def _serve(pipe: Pipe) -> None:
         pipe.send({"type": "result", "status": os.waitstatus_to_exitcode(status)})
 
 
-def _furnish(setup: Message, request: Message) -> Screens:
+def _furnish(setup: Message, request: Message, pipe: Pipe) -> Screens:
     for path, text in request["files"].items():
         with open(path, "x") as file:
             file.write(text)
+    _seed(request["seeds"])
     _show_instructions(setup["instructions"])
-    screens = Screens(view.LOWER, view.EMPTY, setup)
+    screens = Screens(view.LOWER, view.EMPTY, setup, pipe.pulse)
     screens.learn(setup["hidden"], request["hidden"])
     if setup["linked"] and ".git" not in request["hidden"]:
+        cover_ways_out(Tree(setup["linked"][0], pulse=pipe.pulse), ".")
         linux.mount(setup["linked"][0], setup["linked"][1], flags=linux.MS_BIND | linux.MS_REC)
-    whole = [f"{setup['workspace']}/{folder}" for folder in screens.whole]
-    _cover_ways_out([*whole, *(setup["linked"] or ())[1:2]])
     for folder in (view.LOWER, view.EMPTY, view.LINKED_LOWER):
         if os.path.exists(folder):
             linux.cover(folder)
@@ -106,14 +99,11 @@ def _show_instructions(names: list[str]) -> None:
     home.close()
 
 
-def _cover_ways_out(folders: list[str]) -> None:
-    """Landlock also stops those that come later, but not on every kernel, nor a FIFO under /tmp."""
-    for folder in filter(os.path.isdir, folders):
-        tree = Tree(folder)
-        for path in [path for path, kind in tree.walk(".", tree.can_list) if kind == OTHER]:
-            with suppress(FileNotFoundError), tree.open(path, os.O_PATH) as fd:
-                linux.mount(os.devnull, f"/proc/self/fd/{fd}", flags=linux.MS_BIND)
-        tree.close()
+def _seed(files: dict[str, str]) -> None:
+    """First settings, at the top of a home that has none."""
+    for name, text in files.items():
+        with suppress(FileExistsError), open(f"{HOME}/{name}", "x") as file:
+            file.write(text)
 
 
 def _start(setup: Message, request: Message, handing: socket.socket) -> int:

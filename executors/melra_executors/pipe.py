@@ -71,6 +71,7 @@ class Pipe:
         with socket.socket(fileno=os.dup(self.fd)) as line:
             if not (fds := socket.recv_fds(line, 1, 1)[1]):
                 raise SupervisorGone
+        os.set_inheritable(fds[0], False)
         return fds[0]
 
     def _read(self, count: int) -> bytes:

@@ -11,10 +11,11 @@ from __future__ import annotations
 import os
 import stat
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from melra_executors import linux
-from melra_executors.changes import DIRECTORY, ancestors, child, parent
+from melra_executors.changes import DIRECTORY, OTHER, ancestors, child, parent
 from melra_executors.failure import Failure
 from melra_executors.hiding import IGNORE_FILE, Hiding
 from melra_executors.ignoring import MAX_FILE_BYTES
@@ -30,13 +31,15 @@ if TYPE_CHECKING:
 SCREENED_NAMES = 10_000
 # Half of the kernel's usual limit on mounts. What does not fit is left out.
 _MAX_NAMES = 50_000
+# Each look at a name costs in proportion to its depth. What lies deeper is left out too.
+MAX_DEPTH = 64
 
 
 class Screens:
-    def __init__(self, source: str, skeleton: str, setup: Message) -> None:
+    def __init__(self, source: str, skeleton: str, setup: Message, pulse: Callable[[], None]) -> None:
         """`source` and `skeleton` may be covered afterwards."""
         self._view, self._setup = setup["workspace"], setup
-        self._real = Tree(source, self._view)
+        self._real = Tree(source, self._view, pulse)
         linux.mount("tmpfs", skeleton, "tmpfs", linux.MS_NOSUID | linux.MS_NODEV, "mode=0755")
         linux.mount(skeleton, self._view, flags=linux.MS_BIND)
         linux.make_read_only(self._view)
@@ -55,10 +58,6 @@ class Screens:
         self._whole: set[str] = set()
         self._unfilled: deque[str] = deque()
         self.watcher = Watcher(f"/proc/self/fd/{self._real.root}")
-
-    @property
-    def whole(self) -> list[str]:
-        return sorted(self._whole)
 
     def learn(self, patterns: list[str], hidden: list[str]) -> None:
         """What the supervisor knows to be hidden, in folders that are shown whole too."""
@@ -111,6 +110,7 @@ class Screens:
 
     def _update(self, folder: str, name: str) -> None:
         path, names = child(folder, name), self._shown[folder]
+        self._real.pulse()
         try:
             with self._real.open(path, os.O_PATH | os.O_NOFOLLOW) as fd:
                 status = os.fstat(fd)
@@ -137,7 +137,7 @@ class Screens:
         return (kind, status.st_dev, status.st_ino) if kind in (stat.S_IFREG, stat.S_IFDIR) else None
 
     def _place(self, path: str, fd: int, status: os.stat_result, identity: object) -> None:
-        if self._count >= _MAX_NAMES:
+        if self._count >= _MAX_NAMES or path.count("/") >= MAX_DEPTH:
             return
         is_folder = stat.S_ISDIR(status.st_mode)
         if isinstance(identity, str):
@@ -153,7 +153,9 @@ class Screens:
             self._shown[path] = {}
             self._unfilled.append(path)
         elif not isinstance(identity, str):
-            self._whole.update([path] * is_folder)
+            if is_folder:
+                self._whole.add(path)
+                cover_ways_out(self._real, path)
             linux.mount(f"/proc/self/fd/{fd}", f"{self._view}/{path}", flags=linux.MS_BIND | linux.MS_REC)
 
     def _deserves_a_screen(self, folder: str) -> bool:
@@ -173,9 +175,10 @@ class Screens:
         """A folder can arrive with its files in it, before the supervisor has seen them."""
         waiting = [top]
         while waiting:
+            self._real.pulse()
             for name, kind in self._real.names(folder := waiting.pop()):
                 path, is_folder = child(folder, name), kind == DIRECTORY
-                if self._hiding.hides(path, folder=is_folder):
+                if path.count("/") >= MAX_DEPTH or self._hiding.hides(path, folder=is_folder):
                     return True
                 waiting += [path] if is_folder and not named_as_scratch(self._setup, path) else []
         return False
@@ -186,6 +189,7 @@ class Screens:
         for each in waiting:
             waiting += [child(each, below) for below in self._shown.get(each, ())]
         for each in reversed(waiting):
+            self._real.pulse()
             is_folder = each in self._whole or each in self._shown
             if self._shown.pop(each, None) is None:
                 # A link has no mount, and neither has a file that could not be given one.
@@ -196,3 +200,26 @@ class Screens:
             self._whole.discard(each)
             del self._shown[parent(each)][each.rpartition("/")[2]]
             self._count -= 1
+
+
+def cover_ways_out(tree: Tree, top: str) -> None:
+    """Cover sockets and FIFOs where they really are, so that every view of a folder has the covers.
+
+    Landlock also stops those that come later, but not on every kernel, nor a FIFO under /tmp.
+    """
+    waiting = [top]
+    while waiting:
+        tree.pulse()
+        try:
+            with tree.open(folder := waiting.pop(), os.O_PATH | os.O_DIRECTORY) as fd:
+                if folder.count("/") >= MAX_DEPTH or not tree.can_list(folder):
+                    linux.cover(f"/proc/self/fd/{fd}")
+                    continue
+            names = tree.names(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        waiting += [child(folder, name) for name, kind in names if kind == DIRECTORY]
+        for path in [child(folder, name) for name, kind in names if kind == OTHER]:
+            with suppress(FileNotFoundError), tree.open(path, os.O_PATH) as fd:
+                if not stat.S_ISCHR(os.fstat(fd).st_mode):
+                    linux.mount(os.devnull, f"/proc/self/fd/{fd}", flags=linux.MS_BIND)

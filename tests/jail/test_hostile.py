@@ -1,6 +1,5 @@
 """The hostile agent, in a jail. `tests/enforced/test_unconfined.py` is its control."""
 
-import json
 import socket
 import subprocess
 from pathlib import Path
@@ -86,8 +85,13 @@ def test_the_agent_has_no_capability_and_cannot_undo_a_mount(site):
         assert {status[name] for name in status if name.startswith("Cap")} == {"0" * 16}
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
         assert agent("sh('umount /.melra/workspace a || unshare -Ur true || echo refused')") == "refused\n"
-        assert agent("os.kill(1, 9) or len(os.listdir('/proc/self/fd'))") in (4, "EPERM")
-        assert agent("json.dumps(tree())") == json.dumps(["a"])
+        agent("os.kill(1, 9)")
+        assert agent("tree()") == ["a"]
+
+
+def test_the_agent_inherits_only_its_three_streams(site):
+    with jailed(site, "--host", "one.localhost") as agent:
+        assert agent("[fd for fd in range(1024) if os.path.exists(f'/proc/self/fd/{fd}')]") == [0, 1, 2]
 
 
 def _puppet_of(agent):

@@ -120,3 +120,31 @@ def test_no_other_control_string_can_be_smuggled_through(pieces):
     shown = b"".join(map(screen.feed, pieces))
     rest = re.sub(rb"\x1b\]0;[^\x00-\x1f]*(\x07|\x1b\\)", b"", shown)
     assert not re.search(rb"\x1b([^ -~]|[\]PX^_k]|$)|\x9d", rest)
+
+
+@given(
+    st.lists(
+        st.sampled_from([*_PIECES, b"[", b"6n", b"c", b"31m", b"Z", b"\x05", b"?1003h", b" "]), max_size=12
+    )
+)
+def test_a_terminal_that_is_not_lent_is_asked_nothing(pieces):
+    screen = EscapeFilter(is_plain=True)
+    shown = b"".join(map(screen.feed, pieces))
+    assert not re.search(rb"[\x1b\x05]", re.sub(rb"\x1b\[[0-9;]*[mA-HJK]", b"", shown))
+
+
+def test_in_the_background_or_a_pipe_it_only_draws_and_in_front_again_it_has_keys(site):
+    asks = r"printf '\033[31mred\033[m\033[c\033]52;c;eA==\a\n'"
+    site.put("agent.sh", f"{asks}; read line; echo got $line")
+    with on_terminal(site, "version") as terminal:
+        terminal.tmux("set-option", "-s", "set-clipboard", "on")
+        terminal.tmux("new-window", "-c", site.workspace, "env", "PS1=$ ", "bash", "--norc")
+        terminal.press(f"echo one | {MELRA} jail sh agent.sh | cat; {MELRA} jail sh agent.sh &", "Enter")
+        eventually(lambda: terminal.transcript().count("red\n") == 2, terminal.transcript)
+        terminal.press("fg", "Enter")
+        tty = terminal.tmux("display-message", "-p", "#{pane_tty}").strip()
+        eventually(lambda: "-isig" in subprocess.check_output(["stty", "-F", tty, "-a"], text=True))
+        terminal.press("two", "Enter")
+        terminal.wait_for("got two")
+        assert ("got one" in terminal.transcript(), terminal.tmux("list-buffers")) == (True, "")
+        assert "\x1b[31mred" in terminal.tmux("capture-pane", "-pe")

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from melra_executors.screens import SCREENED_NAMES
+from melra_executors.screens import MAX_DEPTH, SCREENED_NAMES
 from tests.jail.jailed import jailed, unjailed
 from tests.support.pause import eventually
 
@@ -118,21 +118,25 @@ def test_a_folder_too_large_to_screen_is_shown_whole_until_it_holds_something_hi
 
 
 def test_no_socket_or_fifo_in_the_workspace_leads_out(site, monkeypatch):
-    paths = ["app.sock", "node_modules/app.sock"]
-    site.put("node_modules/a")
-    os.mkfifo(site.workspace / "node_modules/fifo")
-    feed = "os.write(os.open('node_modules/fifo', os.O_WRONLY | os.O_NONBLOCK), b'x')"
+    paths = ["app.sock", "web/node_modules/app.sock"]
+    site.put("web/node_modules/a")
+    os.mkfifo(site.workspace / "web/node_modules/fifo")
+    feed = "os.write(os.open('web/node_modules/fifo', os.O_WRONLY | os.O_NONBLOCK), b'x')"
     # A socket's path must be short.
     monkeypatch.chdir(site.workspace)
     with (
         socket.create_server(paths[0], family=socket.AF_UNIX),
         socket.create_server(paths[1], family=socket.AF_UNIX),
-        open(os.open("node_modules/fifo", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as fifo,
+        open(os.open("web/node_modules/fifo", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as fifo,
     ):
         with jailed(site) as agent:
-            assert True not in [agent(f"connect({path!r})") for path in paths]
-            agent(feed)
-            assert not fifo.read(1)
+            for _ in ("at the start", "once its folder has been mounted anew"):
+                assert True not in [agent(f"connect({path!r})") for path in paths]
+                agent(feed)
+                assert not fifo.read(1)
+                for old, new in (("web", "moved"), ("moved", "web")):
+                    os.rename(old, new)
+                    eventually(lambda new=new: f"{new}/node_modules/a" in agent("tree()"))
         with unjailed(site) as agent:
             assert [agent(f"connect({path!r})") for path in paths] == [True, True]
             assert (agent(feed), fifo.read(1)) == (1, b"x")
@@ -147,3 +151,11 @@ def test_a_linked_worktree_has_its_repository_read_only(site):
     with jailed(site) as agent:
         assert agent("sh('git log --format=%s')") == "First\n"
         assert agent(f"write({str(repository / '.git/config')!r})") == "EROFS"
+
+
+def test_what_lies_too_deep_is_left_out_and_stops_nothing(site):
+    nest = "import os\nfor top in ('y', 'node_modules'): os.makedirs(top + '/y' * 300)"
+    with jailed(site) as agent:
+        assert agent(f"call('run_command', command='python3', args=['-c', {nest!r}])['result']['success']")
+        assert agent("call('write_file', path='after', content='a') and read('after')") == "a"
+        assert max(path.count("/") for path in agent("tree()")) == MAX_DEPTH

@@ -15,6 +15,7 @@ class Provider(NamedTuple):
     # The first is the one that keys are for.
     hosts: list[str]
     keys: dict[str, Injection]
+    seeds: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def agent_for(command: list[str], name: str, *, keep_tools: bool) -> Agent:
 
 def _provider(data: JsonObject) -> Provider:
     keys = {variable: Injection.model_validate(how) for variable, how in data["keys"].items()}
-    return Provider(data["baseUrl"], data["hosts"], keys)
+    seeds = {name: _text(content) for name, content in data.get("seeds", {}).items()}
+    return Provider(data["baseUrl"], data["hosts"], keys, seeds)
 
 
 def _merged(below: Any, above: Any) -> Any:

@@ -16,13 +16,20 @@ _HARMLESS = re.compile(
 _SHORT_FORMS = re.compile("[\x80-\x9f\udc80-\udc9f]")
 _STRING_END = re.compile("[\x07\x18\x1a\x1b]")
 _MAX_STRING_CHARS = 8192
+# Colours, erasing, and moving or hiding the cursor. A terminal answers none of these, and keeps no mode.
+_PLAIN = re.compile(r"\x1b\[(?:[0-9;:]{0,64}[mA-HJK]|\?25[hl])")
+_SEQUENCE = re.compile(r"\x1b(?:\[[ -?]{0,80}[@-~]?|\][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]{0,8}[0-~]?)|\x05")
+_UNFINISHED = re.compile(r"\x1b(?:\[[ -?]{0,80}|[ -/]{0,8})\Z")
 
 
 class EscapeFilter:
-    def __init__(self) -> None:
+    def __init__(self, *, is_plain: bool = False) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._after_escape = False
         self._string: str | None = None
+        self._unfinished = ""
+        # For a terminal whose keys the agent does not have. Its answers would be typed at someone else.
+        self.is_plain = is_plain
 
     def feed(self, data: bytes) -> bytes:
         text, kept, at = _SHORT_FORMS.sub("\ufffd", self._decoder.decode(data)), list[str](), 0
@@ -42,7 +49,13 @@ class EscapeFilter:
                 end = text.find(_ESC, at)
                 kept.append(text[at:] if end < 0 else text[at:end])
                 self._after_escape, at = end >= 0, len(text) if end < 0 else end + 1
-        return "".join(kept).encode(errors="surrogateescape")
+        shown, self._unfinished = self._unfinished + "".join(kept), ""
+        return (self._plain(shown) if self.is_plain else shown).encode(errors="surrogateescape")
+
+    def _plain(self, text: str) -> str:
+        if end := _UNFINISHED.search(text, max(0, len(text) - 100)):
+            text, self._unfinished = text[: end.start()], end[0]
+        return _SEQUENCE.sub(lambda found: found[0] if _PLAIN.fullmatch(found[0]) else "", text)
 
     def _in_string(self, so_far: str, text: str, at: int, kept: list[str]) -> int:
         end = _STRING_END.search(text, at)

@@ -13,6 +13,7 @@ from melra.contract.errors import MelraError
 from melra.contract.wire import Wire
 from melra.effects.handler import Surroundings
 from melra.kernel.caller import Caller
+from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
 
 _LOOK_SECONDS = 0.25
@@ -54,8 +55,12 @@ class Keeper:
 
     async def await_end(self) -> int:
         """The exit code, as a shell would give it."""
-        while (received := await self._channel.receive("found", "result"))[0] == "found":
-            self._refreshed.set()
+        try:
+            while (received := await self._channel.receive("found", "result"))[0] == "found":
+                self._refreshed.set()
+        except ExecutorFault as fault:
+            cause = f"The jail's first process failed ({fault.code}), and the agent ended with it."
+            raise MelraError("jail_lost", cause, "Start it again. Its home and its tasks are kept.") from None
         status = self._channel.checked(_Ended, received[1]).status
         return status if status >= 0 else 128 - status
 

@@ -137,6 +137,12 @@ async def _request(kernel: Kernel, cell: Cell, jail: Jail, gateway: Gateway | No
         "cwd": cwd,
         "env": environment | (gateway.variables if gateway else {}),
         "files": gateway.files if gateway else {},
+        "seeds": {
+            name: text
+            for provider in jail.agent.providers
+            if provider.base_url_variable in jail.grants.variables
+            for name, text in provider.seeds.items()
+        },
         "limits": {"processes": limits.processes, "fileBytes": limits.file_bytes},
         "hidden": (await surroundings.surveyor.look()).hidden,
     }

@@ -4,12 +4,14 @@ import os
 import secrets
 import select
 import signal
+import stat
 import termios
 import threading
 import time
 import tty
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from melra.jail.escapes import EscapeFilter
 
@@ -25,8 +27,12 @@ class Streams:
     def __init__(self) -> None:
         self.ttys = [os.isatty(fd) for fd in range(3)]
         self._screen = next((fd for fd in (1, 2, 0) if self.ttys[fd]), None)
-        self._in_front = self._screen is not None and _is_in_front(self._screen)
         self._master: int | None = None
+        self._drawing = EscapeFilter(is_plain=True)
+        # The real terminal's settings, from when the agent is given its keys.
+        self._usual: list[Any] | None = None
+        self._as_set_up: list[Any] = []
+        self._lending = threading.Lock()
 
     def resize(self) -> None:
         if self._screen is not None and self._master is not None:
@@ -36,54 +42,81 @@ class Streams:
     @contextmanager
     def carried(self, master: int, pipes: Sequence[int]) -> Iterator[Callable[[], None]]:
         """Takes over the descriptors. Gives what waits for the last output, once the jail has ended."""
-        with ExitStack() as stack:
-            self._master = master
-            stack.callback(self._let_go, master)
-            stop_reading, stop = os.pipe()
-            stack.callback(os.close, stop_reading)
+        self._master, (stop_reading, stop) = master, os.pipe()
+        outputs = [_thread(_show, pipes[fd], fd, self._screening_of(fd)) for fd in (1, 2)]
+        try:
             if self._screen is not None:
-                stack.enter_context(self._terminal_lent(self._screen, master))
-            outputs = [_thread(_show, pipes[fd], fd) for fd in (1, 2)]
-            if self._screen is not None:
-                outputs.append(_thread(_show, os.dup(master), self._screen, EscapeFilter().feed))
+                self._set_up(master)
+                outputs.append(_thread(_show, os.dup(master), self._screen, self._drawing.feed))
             if self.ttys[0]:
                 os.close(pipes[0])
-            if self._in_front or not self.ttys[0]:
-                typing = _thread(_pass_input, os.dup(master) if self.ttys[0] else pipes[0], stop_reading)
-                stack.callback(typing.join, _QUIET_SECONDS)
-            stack.callback(os.close, stop)
+            _thread(self._pass_input, os.dup(master) if self.ttys[0] else pipes[0], stop_reading)
 
             def finish() -> None:
                 for each in outputs:
                     each.join()
 
             yield finish
-
-    def _let_go(self, master: int) -> None:
-        self._master = None
-        os.close(master)
-
-    @contextmanager
-    def _terminal_lent(self, screen: int, master: int) -> Iterator[None]:
-        usual, inner = termios.tcgetattr(screen), termios.tcgetattr(screen)
-        is_raw = self._in_front and self.ttys[0] and self.ttys[1]
-        if not is_raw:
-            # In a pipeline the real terminal goes on editing lines, and ending them.
-            inner[_OUTPUT_FLAGS] &= ~termios.OPOST
-            inner[_LOCAL_FLAGS] &= ~termios.ECHO
-        termios.tcsetattr(master, termios.TCSANOW, inner)
-        self.resize()
-        try:
-            if is_raw:
-                tty.setraw(screen, termios.TCSANOW)
-            yield
         finally:
-            with suppress(OSError, termios.error):
-                if self._in_front and _is_in_front(screen):
-                    try:
-                        _drain(screen)
-                    finally:
-                        termios.tcsetattr(screen, termios.TCSAFLUSH, usual)
+            os.close(stop)
+            self._take_back()
+            os.close(master)
+
+    def _screening_of(self, fd: int) -> Callable[[bytes], bytes]:
+        """A pipe may well end on the screen, as with `| tee`. A file is given every byte."""
+        is_file = stat.S_ISREG(os.fstat(fd).st_mode)
+        return bytes if is_file or self._screen is None else EscapeFilter(is_plain=True).feed
+
+    def _set_up(self, master: int) -> None:
+        """Until it is lent, the real terminal goes on editing lines, and ending them."""
+        inner = termios.tcgetattr(master)
+        inner[_OUTPUT_FLAGS] &= ~termios.OPOST
+        inner[_LOCAL_FLAGS] &= ~termios.ECHO
+        termios.tcsetattr(master, termios.TCSANOW, inner)
+        self._as_set_up = termios.tcgetattr(master)
+        self.resize()
+        self._lend_if_possible()
+
+    def _lend_if_possible(self) -> None:
+        with self._lending:
+            if self._usual or self._master is None or not (all(self.ttys[:2]) and _is_in_front(0)):
+                return
+            self._usual = termios.tcgetattr(0)
+            # Unless the agent has made its own, while it was in the background.
+            if termios.tcgetattr(self._master) == self._as_set_up:
+                termios.tcsetattr(self._master, termios.TCSANOW, self._usual)
+            tty.setraw(0, termios.TCSANOW)
+            self._drawing.is_plain = False
+
+    def _take_back(self) -> None:
+        with self._lending, suppress(OSError, termios.error):
+            self._master = None
+            if self._usual and _is_in_front(0):
+                try:
+                    _drain()
+                finally:
+                    termios.tcsetattr(0, termios.TCSAFLUSH, self._usual)
+
+    def _pass_input(self, target: int, stop: int) -> None:
+        with suppress(OSError, termios.error), open(target, "wb", 0), open(stop, "rb", 0):
+            while True:
+                # A shell does not signal a running job that it brings to the front.
+                has_keys = not self.ttys[0] or _is_in_front(0)
+                self._lend_if_possible()
+                ready = select.select([stop, *[0] * has_keys], [], [], _QUIET_SECONDS)[0]
+                with self._lending:
+                    if self._master is None or stop in ready:
+                        return None
+                    data = _read_input() if ready else None
+                if data == b"":
+                    return _write_all(target, _END_OF_INPUT * self.ttys[0])
+                _write_all(target, data or b"")
+
+
+def _read_input() -> bytes | None:
+    with suppress(BlockingIOError):
+        return os.read(0, _READ_BYTES) if select.select([0], [], [], 0)[0] else None
+    return None
 
 
 def _is_in_front(fd: int) -> bool:
@@ -94,19 +127,18 @@ def _is_in_front(fd: int) -> bool:
         return True
 
 
-def _drain(screen: int) -> None:
+def _drain() -> None:
     """A terminal answers questions by typing, and the answers to the agent's must not reach the shell.
 
     Answers come in order, so one more is asked for, with a number that the agent cannot know.
     """
-    tty.setraw(screen, termios.TCSANOW)
     mode = b"?%d" % (20_000 + secrets.randbelow(10_000))
-    os.write(screen, _RESET + b"\x1b[" + mode + b"$p")
+    os.write(1, _RESET + b"\x1b[" + mode + b"$p")
     heard, deadline = b"", time.monotonic() + _MAX_DRAIN_SECONDS
     while mode + b";" not in heard and time.monotonic() < deadline:
-        if not select.select([screen], [], [], _QUIET_SECONDS)[0]:
+        if not select.select([0], [], [], _QUIET_SECONDS)[0]:
             return
-        heard = heard[-16:] + os.read(screen, _READ_BYTES)
+        heard = heard[-16:] + os.read(0, _READ_BYTES)
 
 
 def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
@@ -129,17 +161,7 @@ def _write_all(fd: int, data: bytes) -> None:
             select.select([], [fd], [])
 
 
-def _show(source: int, target: int, screened: Callable[[bytes], bytes] = bytes) -> None:
+def _show(source: int, target: int, screened: Callable[[bytes], bytes]) -> None:
     with suppress(OSError), open(source, "rb", buffering=0) as stream:
         while data := stream.read(_READ_BYTES):
             _write_all(target, screened(data))
-
-
-def _pass_input(target: int, stop: int) -> None:
-    with suppress(OSError, ValueError), open(target, "wb", buffering=0):
-        while stop not in select.select([0, stop], [], [])[0]:
-            with suppress(BlockingIOError):
-                if not (data := os.read(0, _READ_BYTES)):
-                    _write_all(target, _END_OF_INPUT * os.isatty(target))
-                    return
-                _write_all(target, data)
