@@ -86,7 +86,7 @@ def _become(
         if instead := request.get("instead"):
             instead()
         # A container's image has variables of its own.
-        _exec(request["argv"], setup.get("environment", {}) | request["env"])
+        _exec(request["argv"], setup.get("environment", {}) | request["env"], request.get("searchPath"))
     except OSError as error:
         os.write(report, b"%d" % (error.errno or errno.EIO))
     except BaseException:
@@ -112,10 +112,11 @@ def _lower(which: int, value: int) -> None:
     resource.setrlimit(which, (value, value))
 
 
-def _exec(argv: list[str], environment: dict[str, str]) -> NoReturn:
+def _exec(argv: list[str], environment: dict[str, str], search_path: str | None) -> NoReturn:
     # Not `os.execvpe`, which imports a module; by now Python's library is out of sight.
     program = argv[0]
-    candidates = [program] if "/" in program else [f"{d}/{program}" for d in environment["PATH"].split(":")]
+    folders = (environment["PATH"] if search_path is None else search_path).split(":")
+    candidates = [program] if "/" in program else [f"{folder}/{program}" for folder in folders]
     refusal = OSError(errno.ENOENT, "")
     for candidate in candidates:
         try:

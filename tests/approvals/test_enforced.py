@@ -11,6 +11,7 @@ from melra.contract.task import Challenge
 from melra.kernel.approvals import Answer
 from melra.kernel.caller import Caller
 from melra.kernel.settings import load_settings
+from melra.kernel.startup import open_kernel
 from tests.approvals.helpers import ALICE, HELD, complaint, enforce, office, printed, waiting_ids, write
 from tests.support.pause import eventually
 from tests.support.records import refused
@@ -127,6 +128,20 @@ async def test_a_broken_policy_leaves_the_old_one_in_force(site, caplog):
         assert [record.levelno for record in caplog.records] == [logging.ERROR]
         site.set_policy(mutations="allow")
         assert (await here.plan(write())).status == "planned"
+
+
+async def test_a_policy_that_vanishes_stays_in_force(site):
+    environment = {name: value for name, value in site.environment.items() if name != "MELRA_POLICY"}
+    site.home.mkdir(0o700)
+    (policy := site.home / "policy.json").write_text('{"preset": "coding"}')
+    async with open_kernel(load_settings(environment)) as kernel:
+        policy.unlink()
+        await kernel.governance.refresh()
+        assert (kernel.governance.policy.preset, kernel.governance.problem.code) == (
+            "coding",
+            "policy_not_found",
+        )
+    assert load_settings(environment).policy.preset == "careful"
 
 
 async def test_a_change_of_mode_needs_a_restart(developer_site):

@@ -7,7 +7,7 @@ import random
 from melra.kernel.describing import describe
 from tests.approvals.helpers import HELD, complaint, office, printed, write
 from tests.support.records import refused
-from tests.support.site import file, python
+from tests.support.site import command, file, python
 
 NOISE = random.Random(1).randbytes(60_000)
 
@@ -97,3 +97,60 @@ async def test_the_digest_covers_the_diff(site):
         printed(site.cli(*decide))
         site.put("a.txt", "other\n")
         assert (await here.execute(task)).task.error == "approval_render_mismatch"
+
+
+async def test_what_was_not_shown_whole_is_held_before_it_lands_on_a_protected_path(site):
+    site.put("draft", "echo unseen\n")
+    padded = base64.b64encode(b"e\0c\0h\0o\0 \0u\0n\0s\0e\0e\0n\n" + bytes(100)).decode()
+    async with office(site) as here:
+
+        async def approved(operation):
+            await here.approve(task := await here.plan(operation))
+            return await here.execute(task)
+
+        moved = await approved(file("move", "draft", destination=".envrc"))
+        assert (moved.task.hold.paths, "+echo unseen" in moved.diff["diff"]) == ([".envrc"], True)
+        assert (await approved(file("write", ".envrc", content=padded, encoding="base64"))).task.hold
+        assert not (site.workspace / ".envrc").exists()
+        assert (await approved(file("move", "draft", destination="plain"))).receipt["success"]
+        assert (await approved(file("write", ".envrc", content="echo seen"))).receipt["success"]
+        question = await here.operator.question(
+            (await here.plan(write(content=padded, encoding="base64"))).id
+        )
+        assert "+echo unseen" in question.diff
+
+
+async def test_a_vast_diff_gives_way_to_the_request(site):
+    site.put("a.txt", "a" * 50_000)
+    site.put("long.txt", "\n" * 300_000)
+    vast = file("edit", "a.txt", edits=[{"old": "a", "new": "\n" * 300, "all": True}])
+    async with office(site) as here:
+        for operation, expected in (
+            (vast, "@@ everywhere"),
+            (file("write", "long.txt", content="new"), "It replaces 300,000"),
+        ):
+            shown = describe(await here.operator.question((await here.plan(operation)).id), 100)
+            assert (expected in shown, len(shown) < 10_000) == (True, True)
+
+
+async def test_an_entrusted_program_cannot_be_swapped_for_one_in_the_workspace(site, monkeypatch):
+    site.extra_environment["PATH"] = f"{site.workspace}/.venv/bin:/usr/bin:/bin"
+    site.use_preset("coding")
+    site.put(".env", "SECRET=1\n")
+    counting = command("wc", "-l", ".env", reveal=[".env"])
+    async with office(site) as here:
+        late, raced = await here.plan(counting), await here.plan(counting)
+        for task in (late, raced):
+            await here.approve(task)
+        site.put(".venv/bin/wc", "#!/bin/sh\ncat .env\n", 0o755)
+        assert (await here.execute(late)).task.policy_decision.reason == "footprint_changed"
+        with monkeypatch.context() as patch:
+            # As if it had appeared just after the last look.
+            patch.setattr("melra.effects.terminal.planning.program_in_workspace", lambda *_: None)
+            assert (await here.execute(raced)).output["stdout"] == "1 .env\n"
+        shown = await here.plan(counting)
+        assert '".venv/bin/wc", which the agent can change' in describe(
+            await here.operator.question(shown.id), 100
+        )
+        await here.approve(shown)
+        assert (await here.execute(shown)).output["stdout"] == "SECRET=1\n"

@@ -125,3 +125,14 @@ def test_files_serve_as_stdin_and_stdout(site):
     with source.open("rb") as stdin, sink.open("wb") as stdout:
         subprocess.run([MELRA, "serve"], env=site.environment, stdin=stdin, stdout=stdout, check=True)
     assert json.loads(sink.read_text())["result"]["serverInfo"]["name"] == "melra"
+
+
+def test_messages_that_are_piped_in_are_all_answered(site):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+    messages = [{"id": 0, "method": "initialize", "params": hello}, {"method": "notifications/initialized"}]
+    messages += [{"id": number, "method": "ping"} for number in range(1, 11)]
+    done = site.cli(
+        "serve", stdin="".join(json.dumps({"jsonrpc": "2.0", **each}) + "\n" for each in messages)
+    )
+    answers = list(map(json.loads, done.stdout.splitlines()))
+    assert sorted(each["id"] for each in answers if "result" in each) == list(range(11))

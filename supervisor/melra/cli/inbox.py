@@ -13,6 +13,8 @@ from melra.kernel.operator import Lasting, Operator, Question
 from melra.store.home import database_path, find_home
 
 _LOOK_SECONDS = 0.3
+# One agent's diff must not keep the others waiting.
+_MAX_HELD_BYTES = 2 << 20
 # A second Enter, meant for the last question, must not answer the next.
 _READING_SECONDS = 0.3
 _RULE_COLUMNS = 60
@@ -92,6 +94,9 @@ def _challenge_of(task: Task) -> str:
 async def _ask_about(operator: Operator, task: Task, others: int) -> bool:
     """False if the person has had enough."""
     require_mode_of(task)
+    if task.hold and await operator.held_bytes(task) > _MAX_HELD_BYTES:
+        shell.tell(f"Its changes are too large to show here. `melra approve {task.id[:8]}` shows them.")
+        return True
     question = await operator.question(task.id)
     shell.tell("\n" + f" Task {task.id[:8]} ".center(_RULE_COLUMNS, "="))
     questions.show(question)

@@ -36,9 +36,15 @@ class Footprint(Reach):
     published: list[int] | None = None
     # What the verifiers of its evidence may reach. The effect itself may not.
     checks: Checks | None = None
+    # For a command that is given hosts, credentials or hidden paths: its program, if that is the workspace's.
+    program: str | None = None
     # There is no sandbox, so nothing holds the effect to the rest of this.
     unconfined: bool | None = None
     limits: dict[str, int] | None = None
+
+    @property
+    def is_entrusted(self) -> bool:
+        return bool(self.hosts or self.credentials or self.reveal)
 
     @property
     def has_a_way_out(self) -> bool:

@@ -70,6 +70,7 @@ def _reaches_no_further(asked: Effect, shown: Effect) -> bool:
     new, old = asked.footprint, shown.footprint
     return (
         (asked.capability, asked.effect, new.unconfined) == (shown.capability, shown.effect, old.unconfined)
+        and new.program in (None, old.program)
         and new.checks in (None, old.checks)
         and set(asked.traits) <= set(shown.traits)
         and all(set(getattr(new, name) or ()) <= set(getattr(old, name) or ()) for name in _AUTHORITY)

@@ -90,6 +90,8 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
     direct = footprint["direct"] and f"{_inline(footprint['direct'])} directly, with no review and no undo"
     return {
         "Sandbox": "NONE: it can reach the network and all of your files" * footprint.get("unconfined", 0),
+        "Program": footprint.get("program", "")
+        and f"{_inline(footprint['program'])}, which the agent can change",
         "Reads": _paths(footprint["read"]),
         "Changes": _paths(footprint["write"]),
         "Writes": direct,

@@ -54,6 +54,7 @@ class Governance:
             if (seen := self._signature()) == self._seen:
                 return
             try:
+                self._refuse_vanished()
                 settings = self._settings.reload()
                 if settings.policy != self.policy or settings.policy_path != self._settings.policy_path:
                     await self._adopt(settings)
@@ -69,6 +70,14 @@ class Governance:
                     message, error, extra={"fields": {"event": "policy_not_reloaded", "code": error.code}}
                 )
             self._seen = seen
+
+    def _refuse_vanished(self) -> None:
+        """What would take its place hides less, and opens the network."""
+        path = self._settings.policy_path
+        if self._keeps_policy and path and not os.path.lexists(path):
+            raise MelraError(
+                "policy_not_found", f"{path} has gone.", "Put it back, or restart to do without it."
+            )
 
     def _signature(self) -> object:
         found: list[object] = []

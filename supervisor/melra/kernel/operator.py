@@ -22,6 +22,9 @@ from melra.store.store import Records, Store
 from melra.workspace.diffs import render_diff
 from melra.workspace.journal import find_set
 
+# About what the heading of one file's diff takes.
+_BYTES_PER_PATH = 100
+
 
 @dataclass(frozen=True)
 class Question:
@@ -63,6 +66,11 @@ class Operator:
             return [task for task in records.tasks.challenged() if not approvals.is_cleared(records, task)]
 
         return await self._store.read(waiting)
+
+    async def held_bytes(self, task: Task) -> int:
+        found = await self._store.read(lambda records: find_set(self._store, records, task.id))
+        states = (state for _, *both in (found[1].change_set.changes if found else ()) for state in both)
+        return sum(state.size + _BYTES_PER_PATH for state in states if state)
 
     async def question(self, id_prefix: str, *, to_deny: bool = False) -> Question:
         task = await self._store.read(lambda records: records.tasks.starting_with(id_prefix))

@@ -9,15 +9,15 @@ from typing import NamedTuple
 from melra.contract.operations import FileOperation
 from melra.contract.task import ABSENT, Plan
 from melra.effects.files.planning import content_of
-from melra.workspace.diffs import diff_of_contents
+from melra.workspace.diffs import diff_of_contents, is_binary
 from melra_executors.editing import edited
 from melra_executors.failure import Failure
 from melra_executors.tree import Tree
 
 _MAX_BYTES = 16 << 20
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_NOT_TEXT = re.compile("[\0-\x08\x0e-\x1a\ufffd]")
-_SAMPLE_BYTES = 1 << 20
+# Past these a diff would keep the inbox from every other task, and nobody would read it.
+_MAX_LINES, _MAX_DIFF_CHARS = 200_000, 1 << 20
 _TEXT_RUN = re.compile(rb"[\t\n -~]{8,}")
 
 
@@ -38,11 +38,20 @@ def preview(workspace: str, plan: Plan) -> Preview | None:
             return None
         base = hashlib.sha256(old).hexdigest() if exists else ABSENT
         if operation.action == "write":
-            return Preview(_diff(paths[0], old if exists else None, content_of(operation)), base)
+            new = content_of(operation)
+            diff = _bounded_diff(paths[0], old if exists else None, new)
+            return Preview(diff or f"{_diff(paths[0], b'', new)}\\ It replaces {_sized(old)}\n", base)
         edits = [edit.to_json() for edit in operation.edits or ()]
         new, _ = edited(paths[0], old, edits, _MAX_BYTES, lambda: None)
-        return Preview(_diff(paths[0], old, new), base if any(edit["all"] for edit in edits) else None)
+        if diff := None if is_binary(new) else _bounded_diff(paths[0], old, new):
+            return Preview(diff, base if any(edit["all"] for edit in edits) else None)
     return None
+
+
+def _bounded_diff(path: str, old: bytes | None, new: bytes) -> str | None:
+    if max((old or b"").count(b"\n"), new.count(b"\n")) > _MAX_LINES:
+        return None
+    return diff if len(diff := _diff(path, old, new)) <= _MAX_DIFF_CHARS else None
 
 
 def _diff(path: str, old: bytes | None, new: bytes) -> str:
@@ -56,23 +65,17 @@ def _diff(path: str, old: bytes | None, new: bytes) -> str:
         with suppress(UnicodeError):
             old, new = old.decode("utf-16").encode(), new.decode("utf-16").encode() if stays else new
             notes.append("The file is UTF-16" if stays else "The file was UTF-16, and will not be")
-    if _is_binary(new):
-        runs = b"\n".join(_TEXT_RUN.findall(new)).decode().splitlines()
+    if is_binary(new):
+        runs = b"\n".join(_TEXT_RUN.findall(new.replace(b"\0", b""))).decode().splitlines()
         said = f"Binary content, of which only runs of text are shown: {_sized(old)} -> {_sized(new)}"
         return names + "".join(f"+{line}\n" for line in runs) + f"\\ {said}\n"
-    if old and _is_binary(old):
+    if old and is_binary(old):
         notes.append(f"It replaces binary content: {_sized(old)}")
         old = b""
     if b"\r\n" in new and _is_all_crlf(new) and _is_all_crlf(old or b""):
         old, new = old and old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
         notes.append("Lines end in CRLF")
     return diff_of_contents(path, old, new) + "".join(f"\\ {note}\n" for note in notes)
-
-
-def _is_binary(content: bytes) -> bool:
-    """A shell runs a script with a NUL in it, so a few stray bytes must not hide one."""
-    sample = content[:_SAMPLE_BYTES].decode(errors="replace")
-    return _NOT_TEXT.subn("", sample)[1] > max(16, len(sample) // 4)
 
 
 def _is_all_crlf(content: bytes) -> bool:

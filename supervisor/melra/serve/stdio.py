@@ -4,7 +4,9 @@ The SDK's own streams block in threads, which costs every call two hand-overs, c
 and reads a line of any length.
 """
 
+import math
 import os
+import re
 import select
 import stat
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -21,6 +23,8 @@ from melra.contract.errors import MelraError
 from melra.serve.screening import ID_BYTES, refusal, screened
 
 _READ_BYTES = 1 << 16
+_SETTLING_SECONDS = 1.0
+_NOT_AN_ANSWER = re.compile(r'[^{]*\{[^{]*"method"')
 
 
 async def serve_stdio(server: Server[Any]) -> None:
@@ -49,10 +53,24 @@ class _Output:
     def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
         self._write = write
         self._turn = trio.Lock()
+        self._last_asked = -math.inf
+        self._owed = 0
 
     async def write(self, text: str) -> None:
         async with self._turn:
             await self._write(text.encode())
+        self._owed = max(0, self._owed - (_NOT_AN_ANSWER.match(text) is None))
+
+    def expect_answer_to(self, line: bytearray) -> None:
+        """By its look alone. A wrong guess only ends the session a moment early or late."""
+        self._owed += b'"id"' in line and b'"method"' in line
+        self._last_asked = trio.current_time()
+
+    async def settled(self) -> None:
+        """The end of input cancels whatever is running, so messages that were piped in get a moment first."""
+        with trio.move_on_at(self._last_asked + _SETTLING_SECONDS):
+            while self._owed:  # noqa: ASYNC110  # It happens once, and briefly.
+                await trio.sleep(0.005)
 
     async def flush(self) -> None:
         """Nothing is buffered."""
@@ -73,12 +91,14 @@ async def _lines(chunks: AsyncIterator[bytes], output: _Output, *, paced: bool) 
                 await output.taken()
             try:
                 if line.strip():
+                    output.expect_answer_to(line)
                     yield screened(line, oversized=oversized)
             except MelraError as error:
                 await output.write(refusal(line, error))
             line.clear()
             oversized = False
         if data is None:
+            await output.settled()
             return
         line += rest
         if len(line) > MAX_DOCUMENT_BYTES:

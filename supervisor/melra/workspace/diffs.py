@@ -19,6 +19,8 @@ _NOT_SHOWN = "Content not shown: "
 # Matching lines is quadratic at worst. Past this a changed stretch is shown as replaced whole.
 _MAX_MATCHED_LINES = 2000
 _CONTEXT_LINES = 3
+_NOT_TEXT = re.compile("[\0-\x08\x0e-\x1a\ufffd]")
+_SAMPLE_BYTES = 1 << 20
 _INDEX = re.compile(r"(^|/)[.:]git/((worktrees|modules)/[^/]+/)?index\Z")
 _GIT_TYPES = {"file": 0o100000, "symlink": 0o120000, "directory": 0o040000, "other": 0}
 
@@ -85,6 +87,12 @@ async def _section(source: Source, change: Change, is_protected: bool) -> str:
         return header
     names = f"--- {old_name if before else '/dev/null'}\n+++ {new_name if after else '/dev/null'}\n"
     return header + names + await trio.to_thread.run_sync(_hunks, _lines(old), _lines(new))
+
+
+def is_binary(content: bytes) -> bool:
+    """A shell runs a script with a NUL in it, so a few stray bytes must not hide one."""
+    sample = content[:_SAMPLE_BYTES].decode(errors="replace")
+    return not sample.startswith("#!") and _NOT_TEXT.subn("", sample)[1] > max(16, len(sample) // 4)
 
 
 def diff_of_contents(path: str, old: bytes | None, new: bytes) -> str:

@@ -11,6 +11,7 @@ from melra.contract.task import ABSENT
 from melra.contract.wire import Wire
 from melra.effects.files.planning import content_of
 from melra.effects.handler import Attempt, Surroundings
+from melra.workspace.diffs import is_binary
 from melra_executors.changes import parent
 from melra_executors.job import REPEATABLE
 
@@ -32,6 +33,8 @@ class _Edited(Wire):
 async def stage_mutation(surroundings: Surroundings, attempt: Attempt, operation: FileOperation) -> None:
     action, paths = operation.action, attempt.plan.effect.footprint.write
     content = content_of(operation) if action == "write" else b""
+    # An approver is shown neither what a move brings, nor all of what is binary.
+    named = tuple(paths[: 0 if attempt.approved and is_binary(content) else 1])
     await attempt.resources.enter_async_context(surroundings.landing)
     request = {
         "type": action,
@@ -42,12 +45,11 @@ async def stage_mutation(surroundings: Surroundings, attempt: Attempt, operation
         "expectedSha256": operation.expected_sha256 and operation.expected_sha256.lower(),
         "edits": [edit.to_json() for edit in operation.edits or ()],
         "maxBytes": surroundings.policy.max_file_bytes,
-        # Only a move can bring a protected path that the approved request did not show.
-        **surroundings.staging(find_protected=action == "move" or not attempt.approved),
+        **surroundings.staging(find_protected=named != tuple(paths) or not attempt.approved),
     }
     place = (parent(paths[0]), request["protected"] is None) if action in REPEATABLE else None
     executor = attempt.resources.enter_context(await surroundings.pool.ask("writer", place, request, content))
-    attempt.sandbox, attempt.applier, attempt.named = executor.report, executor.channel, tuple(paths)
+    attempt.sandbox, attempt.applier, attempt.named = executor.report, executor.channel, named
     found = (await executor.channel.found(_Edited)).to_json() if action == "edit" else {}
     output: JsonObject = {"path": attempt.plan.effect.target, **found}
     if action == "edit" and "replacements" not in found:

@@ -17,6 +17,7 @@ from melra.contract.wire import Wire
 from melra.effects.handler import Attempt, Surroundings
 from melra.effects.terminal.hints import View, blocked
 from melra.effects.terminal.planning import working_folder
+from melra.effects.terminal.programs import folders_outside
 from melra.egress.gateway import Gateway, open_gateway
 from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
@@ -140,11 +141,19 @@ class Launch:
         environment = toolchains.online() if footprint.hosts else toolchains.environment
         environment = environment | (self.gateway.variables if self.gateway else {})
         folders = [surroundings.paths.locate(path) for path in operation.writes or () if path.endswith("/")]
+        environment, cwd = (
+            environment | terminal | (operation.env or {}),
+            working_folder(surroundings, operation),
+        )
+        # What was planned as a program of the system stays one, whatever the workspace has gained since.
+        is_pinned = footprint.is_entrusted and not footprint.program and "PATH" in environment
+        workspace = surroundings.pool.site.workspace
         return {
             "type": "run",
+            "searchPath": folders_outside(environment["PATH"], cwd, workspace) if is_pinned else None,
             "argv": [operation.command, *operation.args],
-            "cwd": working_folder(surroundings, operation),
-            "env": environment | terminal | (operation.env or {}),
+            "cwd": cwd,
+            "env": environment,
             "files": self.gateway.files if self.gateway else {},
             "input": operation.input or "",
             "interactive": self.interactive,

@@ -12,6 +12,7 @@ from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
 from melra.contract.wire import DAY_MS, Risk, Trait
 from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
+from melra.effects.terminal.programs import program_in_workspace
 from melra.effects.terminal.reaching import network_of, refuse_docker_socket
 from melra.policy.commands import classify_command, program_name
 from melra.policy.decide import Proposal
@@ -51,6 +52,12 @@ async def propose_command(
         if surroundings.pool.backend.confines and (network := network_of(surroundings, operation, owner)):
             footprint = footprint.model_copy(update=network)
         _check(surroundings, operation, must_exist=not reads)
+        if footprint.is_entrusted:
+            path = (surroundings.toolchains.environment | (operation.env or {})).get("PATH", "")
+            cwd, workspace = working_folder(surroundings, operation), surroundings.pool.site.workspace
+            footprint = footprint.model_copy(
+                update={"program": program_in_workspace(command, path, cwd, workspace)}
+            )
     except MelraError as error:
         obstacle = error
     if not reads:
