@@ -38,9 +38,15 @@ class Footprint(Reach):
     checks: Checks | None = None
     # The Git tree that a gate's command saw in place of the workspace. What it wrote there was thrown away.
     tree: str | None = None
+    # For a command that is given hosts, credentials or hidden paths: its program, if that is the workspace's.
+    program: str | None = None
     # There is no sandbox, so nothing holds the effect to the rest of this.
     unconfined: bool | None = None
     limits: dict[str, int] | None = None
+
+    @property
+    def is_entrusted(self) -> bool:
+        return bool(self.hosts or self.credentials or self.reveal)
 
     @property
     def has_a_way_out(self) -> bool:
