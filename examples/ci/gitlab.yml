@@ -15,6 +15,11 @@ gate:
     - |
       # Whatever the change has put there must not pass for a report.
       rm -rf melra-reports
+      # On a branch of their own, authors would choose the gate file. A failure, since retargeting keeps a pass.
+      if [ "$CI_MERGE_REQUEST_TARGET_BRANCH_NAME" != "$CI_DEFAULT_BRANCH" ]; then
+        echo "Only a merge request for $CI_DEFAULT_BRANCH is gated." >&2
+        exit 1
+      fi
       # The target's tip. CI_MERGE_REQUEST_DIFF_BASE_SHA is as old as the change's author likes.
       git fetch --no-tags --no-recurse-submodules origin \
         "+refs/heads/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME:refs/melra/base"

@@ -17,7 +17,7 @@ from pygit2.enums import FileMode
 from melra_executors.exacting import Exacting
 from melra_executors.failure import Failure
 from melra_executors.gitrunning import Said, git
-from melra_executors.patterns import fixed_start
+from melra_executors.patterns import fixed_start, literal
 from melra_executors.rules import Rules
 from melra_executors.trees import FILES, detours, large_file_digest, require_sound
 from melra_executors.view import OBJECTS, PATCH
@@ -30,7 +30,10 @@ MAX_CHANGES = 100_000
 MAX_READ_BYTES = 8 << 20
 _GIT = f"{PATCH}/.git"
 _CONFIG = "[core]\n\trepositoryformatversion = 0\n\tcommitGraph = false\n\tmultiPackIndex = false\n"
+_INDIRECT = (FileMode.LINK, FileMode.COMMIT)
 _NOBODY = ("MELRA gate", "gate@melra.invalid")
+
+_Difference = tuple[str, pygit2.DiffFile, pygit2.DiffFile]
 
 
 class Commits:
@@ -61,11 +64,14 @@ class Commits:
         self._tree = self._commit.tree
         require_sound(self._tree, self._pulse)
         self._changes = list(self._differences(earlier.tree))
+        judged = [*self._changes, *(self._after_merging(head) if earlier.id != self._base.id else ())]
         found = {
             "tree": str(self._tree.id),
             "kind": "merge" if is_merge else "head",
             "comparedWith": str(earlier.id),
-            "changed": [path for path, _, _ in self._changes],
+            "changed": list(dict.fromkeys(path for path, _, _ in judged)),
+            "hasIndirect": any(side.mode in _INDIRECT for _, *sides in judged for side in sides),
+            "lacksHistory": fork is None and not is_merge,
         }
         return found, b""
 
@@ -132,9 +138,18 @@ class Commits:
         made = self._repository.create_commit(None, who, who, "Merge", pygit2.Oid(hex=tree), parents)
         return self._repository[made].peel(pygit2.Commit)
 
-    def _differences(self, earlier: pygit2.Tree) -> Iterator[tuple[str, pygit2.DiffFile, pygit2.DiffFile]]:
+    def _after_merging(self, head: pygit2.Commit) -> Iterator[_Difference]:
+        """A merge follows the base's renames, and can so carry an edit to a path that HEAD never touched."""
+        said = self._git("merge-tree", "--write-tree", "--no-messages", str(self._base.id), str(head.id))
+        if said.code not in (0, 1) or not said.out:
+            return self._differences(self._base.tree)
+        merged = self._repository[said.out[:40].decode()].peel(pygit2.Tree)
+        return self._differences(self._base.tree, merged)
+
+    def _differences(self, earlier: pygit2.Tree, later: pygit2.Tree | None = None) -> Iterator[_Difference]:
+        later = self._tree if later is None else later
         flags = pygit2.enums.DiffOption.INCLUDE_TYPECHANGE | pygit2.enums.DiffOption.SKIP_BINARY_CHECK
-        for count, delta in enumerate(earlier.diff_to_tree(self._tree, flags).deltas):
+        for count, delta in enumerate(earlier.diff_to_tree(later, flags).deltas):
             if count == MAX_CHANGES:
                 cause = f"The change touches more than {MAX_CHANGES:,} files."
                 raise Failure("gate_change_too_large", cause, "Check the base, or split the change.")
@@ -188,10 +203,18 @@ class Commits:
         return index
 
     def _detours(self, request: Message) -> tuple[Message, bytes]:
-        """Where the base's links lead from the paths that these patterns spell out."""
-        patterns = request["patterns"]
-        named = Rules(patterns).among(filter(None, map(fixed_start, patterns)))
-        return {"paths": [path for start in named for path in detours(self._base.tree, start)]}, b""
+        """Where the base's links lead, from the paths that these patterns spell out or else match."""
+        patterns, links = request["patterns"], set[str]()
+        if request["everywhere"]:
+            (index := pygit2.Index()).read_tree(self._base.tree)
+            links = {entry.path for entry in index if entry.mode == FileMode.LINK}
+        found: list[str] = []
+        starts = Rules(patterns).among([*filter(None, map(fixed_start, patterns)), *links])
+        while starts:
+            links.difference_update(starts)
+            found += (path for start in starts for path in detours(self._base.tree, start))
+            starts = Rules(map(literal, found)).among(links)
+        return {"paths": found}, b""
 
     def _lay(self, request: Message) -> tuple[Message, bytes]:
         pinned, index = Rules(request["fromBase"]), self._index()

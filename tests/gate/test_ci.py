@@ -191,6 +191,7 @@ def test_the_gitlab_jobs_run_and_sign_a_gate_against_the_targets_tip(project):
         "CI_PROJECT_DIR": project.workspace,
         "CI_COMMIT_SHA": head,
         "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main",
+        "CI_DEFAULT_BRANCH": "main",
     }
 
     def run(name):
@@ -206,3 +207,5 @@ def test_the_gitlab_jobs_run_and_sign_a_gate_against_the_targets_tip(project):
     project.commit({"code": "bad"})
     assert run("gate").returncode == 2
     assert list(builds.iterdir()) == [project.workspace]
+    environment["CI_MERGE_REQUEST_TARGET_BRANCH_NAME"] = "change"
+    assert "Only a merge request for main" in run("gate").stderr

@@ -1,5 +1,7 @@
 """Reading a gate file, and what it makes of a change."""
 
+import shlex
+
 import pytest
 
 from melra.contract.errors import MelraError
@@ -62,10 +64,16 @@ def test_a_mistake_is_named(text, code, named):
         ("pytest test_a.py", []),
         ("../../check", []),
         ("sh -o", []),
+        ("python3 -I -W error check.py", ["sub/check.py"]),
+        ("node --no-warnings ci/n", ["sub/ci/n", "sub/ci/n.js"]),
+        ("node --test a.js", []),
+        ("sh -c 'A=1 ./one >x/log && bash two|cat;. ./three\n./$four'", ["sub/one", "sub/two", "sub/three"]),
+        ("sh -c '(cd web && ./one)'", ["sub/one", "sub/web/one"]),
+        ("sh -c './one; echo \"'", ["sub/one"]),
     ],
 )
 def test_the_scripts_that_a_check_runs(command, scripts):
-    assert Check(argv=command.split(), cwd="sub").scripts == scripts
+    assert Check(argv=shlex.split(command), cwd="sub").scripts == scripts
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.support.gates import Project, checks
 
@@ -170,3 +172,71 @@ def test_only_the_bases_gate_file_counts(project):
     project.commit({"melra-gate.toml": checks(test="true")})
     assert "gate_file_not_found" in project.quick_gate().log
     assert project.quick_gate(base="HEAD").code == 0
+
+
+def test_a_script_that_a_shell_command_runs_is_pinned(project):
+    project.start(checks(test="true && ./ci/check.sh"), FILES)
+    project.commit({"ci/check.sh": LENIENT, "answer": "bad\n"})
+    assert project.quick_gate().reasons == ["protected_path_changed", "exit_code"]
+
+
+def test_a_link_within_a_pinned_folder_is_followed(project):
+    files = {"ci/lib": Path("../shared"), "shared/check": Path("../real.sh"), "real.sh": FILES["ci/check.sh"]}
+    project.start('fromBase = ["/ci/"]\n' + checks(test="cat ci/lib/check | sh"), files)
+    project.commit({"real.sh": LENIENT, "answer": "bad\n"})
+    done = project.quick_gate()
+    assert (done.reasons, done.predicate["changes"]["fromBase"]) == (
+        ["protected_path_changed", "exit_code"],
+        ["real.sh"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "shadow"),
+    [("python3 ci/check.py", "ci/json.py"), ("python3 -m unittest check", "unittest.py")],
+)
+def test_a_new_module_cannot_take_a_pinned_script_over(project, command, shadow):
+    failing = "import json; raise SystemExit(1)"
+    project.start(checks(test=command), {"ci/check.py": failing, "check.py": failing})
+    project.commit({shadow: "import os; os._exit(0)", "ci/helper.py": ""})
+    assert subprocess.run(command.split(), cwd=project.workspace, env=project.environment).returncode == 0
+    done = project.quick_gate()
+    assert (done.reasons, done.predicate["changes"]["protected"]) == (
+        ["protected_path_changed", "exit_code"],
+        [shadow],
+    )
+
+
+def test_an_edit_that_a_merge_would_carry_into_a_pinned_script_is_named(project):
+    script = FILES["ci/check.sh"] + "# A line that stays.\n" * 10
+    project.start(checks(test="true"), {"old.sh": script, "answer": "good\n"})
+    project.commit({"old.sh": script.replace("grep", "exit 0; grep")})
+    project.git("checkout", "main")
+    project.commit({"old.sh": None, "ci/check.sh": script, "melra-gate.toml": GATE_FILE})
+    project.git("checkout", "change")
+    done = project.quick_gate()
+    assert (done.reasons, done.predicate["changes"]["protected"]) == (
+        ["protected_path_changed"],
+        ["ci/check.sh"],
+    )
+
+
+def test_it_says_when_no_check_ran_and_a_changed_link_selects_them_all(project):
+    project.start(checks(test="false") + 'paths = ["*.py"]\n').commit({"notes": ""})
+    done = project.quick_gate()
+    assert (done.code, "No check ran" in done.log) == (0, True)
+    project.commit({"package": Path("elsewhere")})
+    assert project.quick_gate().reasons == ["exit_code"]
+
+
+def test_a_key_that_checks_could_read_is_refused(project):
+    key = project.folder / "tools/bin/gate.pem"
+    key.parent.mkdir(parents=True)
+    key.write_bytes(
+        Ed25519PrivateKey.generate().private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    project.start(checks(test="true"))
+    assert project.quick_gate(key=key).code == 0
+    project.extra_environment["PATH"] = f"{key.parent}:/usr/bin:/bin"
+    done = project.quick_gate(key=key)
+    assert (done.code, "gate_key_exposed" in done.log) == (1, True)

@@ -1,6 +1,7 @@
 """Settle what a gate checks, and set the slow work going. This needs no kernel, which is slow to load."""
 
 import importlib
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from melra.contract.errors import MelraError
 from melra.contract.times import stamp
 from melra.gate.file import NAME, GateFile, digest_of, parse_gate_file
 from melra.gate.repository import Comparison, Laid, Repository, Status, open_repository
+from melra.gate.review import shadows_among
 from melra.gate.setting import gate_layout
 from melra.kernel.exposure import refuse_reachable
 from melra.kernel.layout import Layout
@@ -24,6 +26,7 @@ class Order:
     allow_protected: str | None = None
     # For bootstraps, besides those that the gate file names: a mirror.
     hosts: Sequence[str] = ()
+    key_file: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ async def begin(settings: Settings, order: Order) -> AsyncIterator[Begun]:
     """Raises if it cannot tell what to check. `settings` are from `gate_settings`."""
     started_at, stage_folder = stamp(), _stage_folder(settings)
     layout = gate_layout(settings)
+    if order.key_file and _checks_can_read(layout, Path(os.path.realpath(order.key_file))):
+        cause = f"{order.key_file} lies among the programs that checks are shown, so a change could read it."
+        raise MelraError("gate_key_exposed", cause, "Move it, as to the top of your home folder.")
     with closing(Layers(stage_folder)) as own:
         own.sweep()
         (patch := own.folder / "patch").mkdir()
@@ -65,7 +71,9 @@ async def begin(settings: Settings, order: Order) -> AsyncIterator[Begun]:
             comparison = await repository.compare(head, base, merge=order.merge)
             content = await repository.gate_file(order.base)
             gate = parse_gate_file(content, f"the base's {NAME}")
-            pinned = await repository.with_detours(gate.pinned)
+            pinned = await repository.with_detours(
+                [*shadows_among(gate, comparison.changed), *gate.pinned], everywhere=bool(gate.from_base)
+            )
             yield Begun(
                 settings=settings,
                 order=order,
@@ -83,6 +91,11 @@ async def begin(settings: Settings, order: Order) -> AsyncIterator[Begun]:
                 status=status,
                 laid=await repository.begin_laying(pinned),
             )
+
+
+def _checks_can_read(layout: Layout, real: Path) -> bool:
+    """Of the checkout they see only what is committed."""
+    return layout.toolchains.shows(str(real)) and not real.is_relative_to(layout.site.workspace)
 
 
 def _stage_folder(settings: Settings) -> Path:

@@ -15,6 +15,7 @@ from melra.receipts.signing import Signer, TrustedKeys
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:melra:gate:v1"
+NO_CHECK_RAN = "No check ran, since no changed path selects one."
 _INVALID = "attestation_invalid"
 _GET_ONE = "Give the attestation.json that `melra gate run` wrote."
 _ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
@@ -55,6 +56,10 @@ class _Reason(_Open):
     message: str
 
 
+class _Check(_Open):
+    status: str
+
+
 class Claims(_Open):
     result: str
     reasons: list[_Reason]
@@ -64,6 +69,7 @@ class Claims(_Open):
     compared_with: _ObjectId
     gate_file: _GateFile
     changes: _Changes
+    checks: list[_Check]
 
 
 class _Subject(_Open):

@@ -15,6 +15,7 @@ from melra.contract.operations import Environment
 from melra.contract.times import span
 from melra.contract.validation import validate
 from melra.contract.wire import DAY_MS, Wire
+from melra.gate.scripts import runs_of
 from melra.policy.model import Hosts, Lines
 from melra_executors.patterns import literal
 
@@ -26,10 +27,6 @@ _LOCK_NAMES = {
     "cargo": ("Cargo.lock",),
     "go": ("go.sum", "go.work"),
 }
-_SHELLS = ("sh", "bash", "dash", "zsh")
-# Those that leave the next word a script. With `o`, that word is the option's name.
-_SHELL_FLAGS = re.compile(r"[-+][abefhlnuvxCE]*o?|--(?:noprofile|norc|posix)?")
-_INTERPRETERS = re.compile(r"python[\d.]*|node|ruby|perl|php")
 
 
 def milliseconds(timeout: str) -> int:
@@ -84,15 +81,7 @@ class Check(Wire):
     @property
     def scripts(self) -> list[str]:
         """The files of the repository that it plainly runs."""
-        program, *rest = self.argv
-        name = os.path.basename(program)
-        while name in _SHELLS and rest and _SHELL_FLAGS.fullmatch(rest[0]):
-            del rest[: 2 if rest[0].endswith("o") else 1]
-        named = [program] if "/" in program else []
-        if (name in _SHELLS or _INTERPRETERS.fullmatch(name)) and rest and not rest[0].startswith("-"):
-            named.append(rest[0])
-        paths = (os.path.normpath(os.path.join(self.cwd, each)) for each in named)
-        return [path for path in paths if path.split("/")[0] not in ("", ".", "..")]
+        return [run.path for run in runs_of(self.argv, self.cwd) if not run.is_module]
 
 
 class Bootstrap(Wire):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from melra.contract.errors import MelraError
 from melra.contract.visible import visible
+from melra.gate.envelope import NO_CHECK_RAN
 from melra.gate.results import BootstrapResult, GateResult
 from melra.gate.stage import Ran
 from melra.receipts.redaction import redact_text
@@ -100,6 +101,7 @@ def summary(outcome: GateResult | MelraError) -> str:
         f"The {comparison.kind} tree `{comparison.tree}`, against the base `{outcome.base}`. "
         f"Changed files: {len(comparison.changed)}.",
         "\n".join(_reason(code, said) for code, said in outcome.reasons),
+        NO_CHECK_RAN if outcome.passed_unchecked else "",
         f"Protected paths were allowed to change: {_code(outcome.allowed)}" if outcome.allowed else "",
         "\n".join(["| Check | Result | Time | Command |", "|-|-|-|-|", *_rows(outcome)]),
     ]

@@ -48,6 +48,10 @@ class Comparison(Wire):
     kind: Literal["head", "merge"]
     compared_with: ObjectId
     changed: list[str]
+    # Whether a link or a submodule is among those, and so anything may have changed behind it.
+    has_indirect: bool
+    # Whether the clone is too shallow to tell the change's doing from the base's.
+    lacks_history: bool
 
 
 class Laid(Wire):
@@ -149,9 +153,10 @@ class Repository:
     async def digests(self) -> list[Changed]:
         return (await _ask(self._objects, {"type": "digests"}, _Digests))[0].changes
 
-    async def with_detours(self, patterns: list[str]) -> list[str]:
+    async def with_detours(self, patterns: list[str], *, everywhere: bool) -> list[str]:
         """A script that is a link is pinned in vain, unless what it leads to is pinned too."""
-        found = (await _ask(self._objects, {"type": "detours", "patterns": patterns}, _Listed))[0]
+        request = {"type": "detours", "patterns": patterns, "everywhere": everywhere}
+        found = (await _ask(self._objects, request, _Listed))[0]
         return [*map(literal, found.paths), *patterns]
 
     async def begin_laying(self, from_base: list[str]) -> Callable[[], Awaitable[Laid]]:

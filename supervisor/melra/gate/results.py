@@ -90,6 +90,10 @@ class GateResult:
         return "error" if "error" in statuses or any(each.error for each in self.bootstraps) else "passed"
 
     @property
+    def passed_unchecked(self) -> bool:
+        return self.verdict == "passed" and not any(check.ran for check in self.checks)
+
+    @property
     def reasons(self) -> list[tuple[str, str]]:
         """Why it did not pass, each as a code and in words."""
         found = []
@@ -97,9 +101,10 @@ class GateResult:
             found.append(("tree_changed", f"The checkout changed during the run: {some(self.moved)}."))
         if self.protected and not self.allowed:
             said = f"The change edits what is protected: {some(self.protected)}."
-            found.append(
-                ("protected_path_changed", f"{said} A maintainer can allow that, with `--allow-protected`.")
-            )
+            fix = "A maintainer can allow that, with `--allow-protected`."
+            if self.comparison.lacks_history:
+                fix = "In this shallow clone it may be the base that did: run `git fetch --unshallow`."
+            found.append(("protected_path_changed", f"{said} {fix}"))
         found += [(each.error.code, each.error.advice) for each in self.bootstraps if each.error]
         failed = (each for each in self.checks if each.status in ("failed", "error"))
         return found + [

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from melra.gate.file import NAME, Check, GateFile
+from melra.gate.scripts import is_shadow, runs_of
 from melra_executors.patterns import literal
 from melra_executors.rules import Rules
 
@@ -39,6 +40,12 @@ def protected_among(gate: GateFile, pinned: Sequence[str], changed: Sequence[str
     ]
 
 
+def shadows_among(gate: GateFile, changed: Sequence[str]) -> list[str]:
+    """Patterns for the files that would take over a pinned script, though it stayed as it is."""
+    runs = {run for check in gate.checks.values() for run in runs_of(check.argv, check.cwd) if run.is_python}
+    return [literal(path) for path in changed if any(is_shadow(run, path) for run in runs)]
+
+
 def tests_among(gate: GateFile, changed: Sequence[str]) -> list[str]:
     named = [
         os.path.normpath(os.path.join(check.cwd, each))
@@ -50,7 +57,7 @@ def tests_among(gate: GateFile, changed: Sequence[str]) -> list[str]:
 
 
 def is_selected(gate: GateFile, check: Check, changed: Sequence[str]) -> bool:
-    """With no change at all the base itself is being checked, and every check runs."""
+    """With no paths to go by, as when the base itself is being checked, every check runs."""
     if not (check.paths and changed):
         return True
     locks = {each.lock for each in gate.bootstraps.values()}

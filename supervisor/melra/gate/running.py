@@ -90,7 +90,8 @@ class _Run:
 
     async def through(self, result: GateResult) -> None:
         begun, gate = self.begun, self.begun.gate
-        changed, run_step = result.comparison.changed, partial(self.stage.run, self.kernel)
+        run_step = partial(self.stage.run, self.kernel)
+        changed = [] if result.comparison.has_indirect else result.comparison.changed
         selected = [
             each for each in result.checks if review.is_selected(gate, gate.checks[each.name], changed)
         ]

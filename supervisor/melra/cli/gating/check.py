@@ -14,7 +14,7 @@ from melra.contract.errors import MelraError
 from melra.contract.task import Boundary, Mode
 from melra.gate.accounting import Export, Standard
 from melra.gate.checking import Findings, check_against_checkout
-from melra.gate.envelope import Envelope
+from melra.gate.envelope import NO_CHECK_RAN, Envelope
 
 _CONFINED = ("jail", "user", "container")
 
@@ -67,6 +67,8 @@ def check(
             export = Export(stream, public_keys(receipts_key) if receipts_key else trusted, standard)
         findings = trio.run(check_against_checkout, common.settings(), claims, base, export)
     shown |= {"tree": claims.tree.to_json(), "base": claims.base, "changes": claims.changes.to_json()}
+    if not findings.problems and all(each.status == "skipped" for each in claims.checks):
+        common.log(f"note     {NO_CHECK_RAN}")
     return _report(findings, shown)
 
 

@@ -59,7 +59,7 @@ def run(
         if unsigned and key:
             raise MelraError("usage", "--unsigned and --key contradict each other.", "Pass one of them.")
         allowed = (allow_protected or "").strip()[:_MAX_REASON_CHARS] or None
-        order = Order(base, merge, allowed, list(map(str, destinations(host or ()))))
+        order = Order(base, merge, allowed, list(map(str, destinations(host or ()))), key)
         settings, signer = common.settings(), None if unsigned else common.private_key(key)
         try:
             outcome: Finished | int | MelraError = trio.run(_until_stopped, settings, order)

@@ -8,7 +8,7 @@ from melra.cli.gating.common import log, print_json
 from melra.contract.canonical import canonical
 from melra.contract.errors import MelraError
 from melra.gate import reports, saving
-from melra.gate.envelope import Envelope
+from melra.gate.envelope import NO_CHECK_RAN, Envelope
 from melra.gate.results import BootstrapResult, CheckResult, GateResult, some
 from melra.gate.running import Finished
 from melra.gate.stage import Ran
@@ -27,6 +27,8 @@ def finished(folder: Path, run: Finished, signer: Signer | None) -> int:
     saving.save(folder / saving.ATTESTATION, json.dumps(envelope.to_json(), indent=2).encode() + b"\n")
     for code, said in result.reasons:
         log(f"melra: {code}: {said}")
+    if result.passed_unchecked:
+        log(f"note     {NO_CHECK_RAN}")
     log(f"Gate: {result.verdict}. The reports are in {folder}.")
     if not shell.for_a_person():
         print_json({**statement["predicate"], "output": str(folder)})
