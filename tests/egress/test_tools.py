@@ -122,7 +122,9 @@ async def test_it_fetches_with_its_host_and_not_without(site, web, tool):
     tools = site.folder / "tools"
     tools.mkdir()
     (tools / "uv").symlink_to(shutil.which("uv") or downloaded("../bin/uv").resolve())
-    site.extra_environment["PATH"] = os.pathsep.join([str(tools), SYSTEM_PATH])
+    # Go and Rust are often installed apart from the system's programs.
+    site.extra_environment["PATH"] = os.pathsep.join([str(tools), SYSTEM_PATH, os.environ["PATH"]])
+    site.extra_environment["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
     script, fetched = tool(site, web)
     async with site.kernel() as agent:
         assert (await agent.do(sh(script, timeoutMs=120_000)))["output"]["exitCode"] != 0
