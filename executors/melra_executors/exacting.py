@@ -24,7 +24,7 @@ from melra_executors.trees import FILES, entries_of, large_file_digest, require_
 from melra_executors.view import PATCH
 
 MAX_WRITTEN_BYTES = 16 << 30
-_WHOLE_BYTES = 4 << 20
+_CHUNK_BYTES = 1 << 16
 _MOVED_LISTED = 20
 # How a sandbox shows every id but our own. If it is ours too, nothing tells them apart.
 _UNMAPPED_ID = 65534
@@ -122,7 +122,7 @@ class Exacting:
             is_marked = not status.st_size and any(".overlay." in each for each in os.listxattr(fd))
             if not stat.S_ISREG(status.st_mode) or mode != entry.filemode or is_marked:
                 return None
-            if self._is_ours(status) and _blob_id(fd, status.st_size) == entry.id:
+            if self._is_ours(status) and _blob_id(fd, status.st_size) == entry.id.raw:
                 return _stamp(status)
             if wanted := large_file_digest(self._repository, child(folder, name), entry.read_raw()):
                 with open(f"/proc/self/fd/{fd}", "rb") as file:
@@ -190,11 +190,13 @@ class Exacting:
         return sorted(found, key=lambda path: path.endswith("/"))[:_MOVED_LISTED]
 
 
-def _blob_id(fd: int, size: int) -> pygit2.Oid:
-    """By libgit2, which unlike hashlib notices a SHA-1 collision."""
-    return (
-        pygit2.hash(os.read(fd, size + 1)) if size <= _WHOLE_BYTES else pygit2.hashfile(f"/proc/self/fd/{fd}")
-    )
+def _blob_id(fd: int, size: int) -> bytes:
+    """Without Git's slow look for collisions. Both halves of one would fail it, so no clone has either."""
+    digest = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+    while len(data := os.read(fd, _CHUNK_BYTES)) == _CHUNK_BYTES:
+        digest.update(data)
+    digest.update(data)
+    return digest.digest()
 
 
 def _settled(fd: int) -> os.stat_result:

@@ -1,4 +1,4 @@
-"""Share work among the cores. By forks, since libgit2 hashes with Python's lock held."""
+"""Share work among the cores. By forks, since with small files threads would wait for Python's lock."""
 
 from __future__ import annotations
 

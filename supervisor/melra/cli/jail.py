@@ -63,6 +63,7 @@ def jail(
     grants = grants_for(agent, settings.policy, settings.environment, host or (), env or ())
     chosen = Jail(name, agent, grants, _made(settings.home / "jails" / name))
     _log_to(settings.home / "jails.log")
+    shell.settle_memory()
     ended = trio.run(run_jail, settings, chosen, lambda given: _announce(settings, chosen, given))
     _tell_of_refusals(ended)
     return ended.exit_code

@@ -11,7 +11,7 @@ from melra.contract.errors import MelraError, sole_error
 if TYPE_CHECKING:
     from cyclopts import App
 
-_ALLOCATIONS_PER_COLLECTION = 50_000
+_ALLOCATIONS_PER_COLLECTION = 400_000
 _FOR_THE_PARSER = frozenset({"--help", "-h", "--json"})
 
 # Each is imported only when it is used.

@@ -6,6 +6,7 @@ import stat
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Literal
 
+from melra.cli import shell
 from melra.contract.errors import MelraError
 
 if TYPE_CHECKING:
@@ -75,7 +76,6 @@ def _has_client() -> bool:
 
 
 async def _serve_stdio(settings: "Settings") -> None:
-    import gc
     import signal
 
     import trio
@@ -94,8 +94,7 @@ async def _serve_stdio(settings: "Settings") -> None:
         if settings.mode == "enforced":
             warn_unconfined(Caller.local().owner, "it started the supervisor itself, as the same user")
         server = build_server(kernel, Caller.local(), harness_tools=harness_tools)
-        # All that is loaded by now stays, and need not be walked again by each collection.
-        gc.freeze()
+        shell.settle_memory()
         async with trio.open_nursery() as nursery:
 
             async def until_a_signal() -> None:
@@ -109,7 +108,6 @@ async def _serve_stdio(settings: "Settings") -> None:
 
 
 async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]", by_group: bool) -> None:
-    import gc
     import signal
     from functools import partial
 
@@ -133,7 +131,7 @@ async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]
         ):
             from melra.serve.web.service import reload_on, run_service
 
-            gc.freeze()
+            shell.settle_memory()
             nursery.start_soon(reload_on, reloads, kernel)
             nursery.start_soon(
                 partial(run_service, kernel, listener, by_group=by_group, harness_tools=harness_tools)

@@ -1,6 +1,7 @@
 """What every command shares: the global flags, and printing that keeps users' text as text."""
 
 import codecs
+import gc
 import io
 import json
 import os
@@ -14,6 +15,7 @@ from melra.contract.visible import visible as visible
 STDIN = "/dev/stdin"
 # The longest line that a terminal passes on. It is read unbuffered, or a second line would wait in Python.
 _LINE_BYTES = 4096
+_ALLOCATIONS_PER_COLLECTION = 50_000
 _ESCAPE = "melra.escape"
 
 
@@ -41,6 +43,12 @@ def _escape_unprintable(error: UnicodeError) -> tuple[str, int]:
     if not isinstance(error, UnicodeEncodeError):
         raise error
     return escaped(error.object[error.start : error.end]), error.end
+
+
+def settle_memory() -> None:
+    """For a command that stays. All that is loaded by now need not be walked again by each collection."""
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def for_a_person() -> bool:

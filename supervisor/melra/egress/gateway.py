@@ -13,7 +13,6 @@ from melra.contract.canonical import JsonObject
 from melra.contract.effect import Reach
 from melra.contract.errors import MelraError
 from melra.contract.wire import Wire
-from melra.egress.authority import mint
 from melra.egress.secrets import for_the_proxy, unknown_credential
 from melra.egress.upstream import all_authorities, certificate_bundles, upstream_proxies
 from melra.egress.variables import git_variables, placeholders, proxy_variables
@@ -161,6 +160,9 @@ def _brokering(way_out: WayOut, reach: Reach) -> tuple[JsonObject, str]:
     ]
     if not (hosts := [host for each in credentials for host in each["hosts"]]):
         return {"credentials": []}, ""
+    # Only when needed, since it is slow to load.
+    from melra.egress.authority import mint
+
     authority, identity = mint(destinations(hosts))
     return {
         "credentials": credentials,

@@ -47,6 +47,7 @@ async def run_gate(begun: Begun, progress: Progress) -> Finished:
     drop_unused(stage_folder, begun.folder)
     stage = Stage(str(begun.patch.relative_to(stage_folder)))
     async with open_kernel(begun.settings, layout=layout, kinds=[stage.handler]) as kernel:
+        kernel.surroundings.pool.expect_a_command()
         result = await _planned(begun)
         stage.tree = result.laid.checked_tree
         progress.planned(result)

@@ -8,7 +8,6 @@ import trio
 
 from melra.contract.errors import MelraError, sole_error
 from melra.effects.handler import Handler, Surroundings
-from melra.effects.registry import HANDLERS
 from melra.effects.terminal.jobs import close_abandoned_jobs
 from melra.kernel.admission import Admission
 from melra.kernel.execution import Execution
@@ -41,7 +40,7 @@ async def open_kernel(
     warm: bool = False,
     rehearsal: bool = False,
     keeps_policy: bool = False,
-    kinds: Sequence[Callable[[Surroundings], Handler]] = HANDLERS,
+    kinds: Sequence[Callable[[Surroundings], Handler]] | None = None,
     layout: Layout | None = None,
 ) -> AsyncIterator[Kernel]:
     """`warm` keeps executors started ahead, for a process that will serve many requests.
@@ -49,6 +48,10 @@ async def open_kernel(
     A `rehearsal` only decides: it records nothing, and recovers nothing. With `keeps_policy`, and always in
     enforced mode, a policy file that breaks leaves the last good one in force.
     """
+    if kinds is None:
+        from melra.effects.registry import HANDLERS
+
+        kinds = HANDLERS
     layout = layout or lay_out(settings)
     proves = settings.mode == "enforced" and not rehearsal
     if proves:

@@ -86,6 +86,11 @@ class Pool:
             self._template("writer")
         self._refill()
 
+    def expect_a_command(self) -> None:
+        """Start one sandbox ahead. A failure shows when it is needed."""
+        with suppress(MelraError):
+            self._spares.append(self._new_command_sandbox())
+
     async def one_shot(self, kind: Literal["reader", "writer"]) -> "OneShot":
         """A fresh fork, to be used in a `with` block."""
         self._drop_if_stale()
