@@ -14,6 +14,7 @@ from melra.store.home import database_path
 from melra.store.journal import JournalRows
 from melra.store.keys import Keys, open_keys
 from melra.store.leases import Leases
+from melra.store.mesh import MeshRows
 from melra.store.rotation import follow_rotation
 from melra.store.sqlite import SqliteDatabase
 from melra.store.standing import StandingApprovals
@@ -33,6 +34,7 @@ class Records:
         self.chain = ChainEntries(connection, keys, known_head)
         self.journal = JournalRows(connection, keys.sealer, database.require_room)
         self.grants = GrantUses(connection)
+        self.mesh = MeshRows(connection, keys.sealer)
         self.standing = StandingApprovals(connection, keys.sealer, self.leases)
 
 

@@ -1,0 +1,1 @@
+"""Lets a coordinating agent start, direct, verify and close other coding agents."""
