@@ -10,6 +10,7 @@ from melra.contract.errors import MelraError
 from melra.contract.task import Mode
 from melra.egress.secrets import refuse_exposed
 from melra.kernel.exposure import Asset, own_code, refuse_agents_command, refuse_reachable
+from melra.policy.lanes import Lane
 from melra.policy.loading import load_policy
 from melra.policy.model import Policy
 from melra.sandbox.bwrap_program import leads_through
@@ -36,6 +37,8 @@ class Settings:
     # The files that could hold the policy, and a way to read them again.
     policy_candidates: tuple[Path, ...]
     reload: Callable[[], "Settings"]
+    # Limits that no policy and no approval can widen.
+    lane: Lane | None = None
 
     @property
     def mode(self) -> Mode:
@@ -70,7 +73,10 @@ def load_settings(
     mode: str | None = None,
     unsafe_local: bool = False,
     workspace: str | None = None,
+    lane: Lane | None = None,
+    policy_of: Path | None = None,
 ) -> Settings:
+    """`policy_of` is a checkout whose own policy and hosts apply, unless the workspace has its own policy."""
     home = find_home(environment)
     named = environment.get("MELRA_POLICY")
     policy, policy_path, has_file = home_policy(environment)
@@ -82,26 +88,44 @@ def load_settings(
     aliases = (spelt,) if spelt != real and ".." not in spelt.parts else ()
 
     modes = [mode, environment.get("MELRA_MODE"), policy.mode]
-    candidates: tuple[Path, ...] = (policy_path,) if named else (policy_path, own_policy_path(home, real))
-    if not named and os.path.lexists(own := candidates[-1]):
+    checkouts = [real]
+    if policy_of and (named or not os.path.lexists(own_policy_path(home, real))):
+        checkouts.append(Path(os.path.realpath(policy_of)))
+    own_paths = [] if named else [own_policy_path(home, each) for each in checkouts]
+    hosts_paths = [allowed_hosts_path(home, each) for each in checkouts]
+    candidates = (policy_path, *own_paths, *hosts_paths)
+    if own := next(filter(os.path.lexists, own_paths), None):
         policy_path, has_file, policy = own, True, load_policy(own)
-    if added := load_allowed_hosts(hosts_path := allowed_hosts_path(home, real)):
+    if added := [host for path in hosts_paths for host in load_allowed_hosts(path)]:
         policy = policy.model_copy(update={"allowed_domains": [*policy.allowed_domains, *added]})
-    candidates += (hosts_path,)
     for name, credential in policy.credentials.items():
         if credential.source.file:
             refuse_exposed(name, credential.source.file, [real])
     unsafe = unsafe_local or is_on(environment, "MELRA_UNHINGED") or policy.unhinged
     if strictest_mode([*modes, policy.mode]) == "enforced":
         policy = _enforced(policy, unsafe=unsafe)
+    if lane and (unsafe or policy.sandbox.backend == "none"):
+        raise MelraError(
+            "lane_needs_sandbox",
+            "Nothing would keep a command to its lane under --unsafe-local or the backend `none`.",
+            "Turn the sandbox on.",
+        )
     if unsafe:
         sandbox = policy.sandbox.model_copy(update={"backend": "none"})
         policy = policy.model_copy(update={"unhinged": True, "sandbox": sandbox})
     # The current folder is not looked at again, since it may have been replaced.
     fixed = None if from_policy and not (workspace or environment.get("MELRA_WORKSPACE")) else str(spelt)
-    reload = partial(load_settings, environment, mode=mode, unsafe_local=unsafe_local, workspace=fixed)
+    reload = partial(
+        load_settings,
+        environment,
+        mode=mode,
+        unsafe_local=unsafe_local,
+        workspace=fixed,
+        lane=lane,
+        policy_of=policy_of,
+    )
     settings = Settings(
-        home, real, aliases, policy, policy_path if has_file else None, environment, candidates, reload
+        home, real, aliases, policy, policy_path if has_file else None, environment, candidates, reload, lane
     )
     if policy.notify_command:
         refuse_agents_command(policy.notify_command, settings.path_outside_workspace, real)

@@ -21,6 +21,18 @@ def find_linked_git(workspace: Path, home: Path) -> LinkedGit | None:
     return None if overlaps else linked
 
 
+def primary_checkout(workspace: Path, home: Path) -> Path | None:
+    """The checkout that a linked worktree was added to. A bare repository has none."""
+    linked = find_linked_git(Path(os.path.realpath(workspace)), home)
+    if linked is None or not linked.name:
+        return None
+    folder = linked.folder
+    if folder.name == ".git":
+        return folder.parent
+    named = _named_worktree(folder)
+    return named if named and _pointed_at(named / ".git", "gitdir:") == folder else None
+
+
 def _as_worktree(workspace: Path, own: Path) -> LinkedGit | None:
     common = _pointed_at(own / "commondir")
     if common and own.parent == common / "worktrees" and _pointed_at(own / "gitdir") == workspace / ".git":
@@ -30,8 +42,12 @@ def _as_worktree(workspace: Path, own: Path) -> LinkedGit | None:
 
 def _as_submodule(workspace: Path, own: Path) -> LinkedGit | None:
     """It is its repository's main worktree, which has no name."""
-    named = dict(gitconfig.settings(_content(own / "config")) or ()).get("core.worktree")
-    return LinkedGit(own, "") if named and Path(os.path.realpath(own / named)) == workspace else None
+    return LinkedGit(own, "") if _named_worktree(own) == workspace else None
+
+
+def _named_worktree(folder: Path) -> Path | None:
+    named = dict(gitconfig.settings(_content(folder / "config")) or ()).get("core.worktree")
+    return Path(os.path.realpath(folder / named)) if named else None
 
 
 def _pointed_at(pointer: Path, prefix: str = "") -> Path | None:
