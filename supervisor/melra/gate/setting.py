@@ -34,12 +34,16 @@ def gate_settings(usual: Settings) -> Settings:
         }
     )
     settings = replace(
-        usual, policy=policy, environment=_outside(usual), policy_candidates=(), reload=lambda: settings
+        usual,
+        policy=policy,
+        environment=outside_workspace(usual),
+        policy_candidates=(),
+        reload=lambda: settings,
     )
     return settings
 
 
-def _outside(usual: Settings) -> Mapping[str, str]:
+def outside_workspace(usual: Settings) -> Mapping[str, str]:
     """A PATH, VIRTUAL_ENV or CARGO_HOME that led into the checkout would let the change bring its tools."""
 
     def leads_in(value: str) -> bool:

@@ -11,7 +11,7 @@ from melra.contract.errors import MelraError
 from melra.sandbox.profiles import Profile
 from melra.store.home import workspace_folder
 
-Kind = Literal["reader", "writer", "command", "proxy", "http", "jail", "repository"]
+Kind = Literal["reader", "writer", "command", "proxy", "http", "jail", "repository", "worktree"]
 ENTRY: dict[Kind, str] = {
     "reader": "template",
     "writer": "template",
@@ -20,6 +20,7 @@ ENTRY: dict[Kind, str] = {
     "http": "fetching",
     "jail": "jailer",
     "repository": "repository",
+    "worktree": "worktrees",
 }
 PRIVATE_HOME = "/run/home"
 

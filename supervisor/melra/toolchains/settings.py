@@ -23,6 +23,10 @@ _GIT_KEYS = re.compile(
     r"(user|author|committer)\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|quotepath)"
     r"|pull\.(rebase|ff)|merge\.conflictstyle|filter\.lfs\.(clean|smudge|process|required)"
 )
+_COMPARING_GIT_KEYS = re.compile(
+    _GIT_KEYS.pattern + r"|core\.(filemode|symlinks|ignorecase|bigfilethreshold|(loose)?compression)"
+    r"|status\.rename(s|limit)|diff\.(?!orderfile).+|color\.(ui|diff)|filter\.[^.]+\.\w+"
+)
 # Git would do this in the background, where it dies with the sandbox.
 _GIT_FIXED = {"gc.auto": "0", "maintenance.auto": "false"}
 _CARGO_KEYS = re.compile(
@@ -56,19 +60,38 @@ def read_text(path: Path | None) -> str:
 
 def git_files(host: Mapping[str, str], git_folder: Path) -> dict[str, bytes]:
     """By their paths in the private home."""
+    return _git_files(host, _users_git_settings(host, git_folder), _GIT_KEYS, {"ignore": "excludesfile"})
+
+
+def comparing_git_files(host: Mapping[str, str], git_folder: Path, common: Path) -> dict[str, bytes]:
+    """The same, with all that makes `git status` and `git diff` print what they print for the user."""
+    # The repository's own settings can name files that no sandbox shows.
+    own = dict(_git_settings(host, common / "config", git_folder, 0))
+    named = {"ignore": "excludesfile", "attributes": "attributesfile"}
+    return _git_files(host, _users_git_settings(host, git_folder) | own, _COMPARING_GIT_KEYS, named)
+
+
+def _users_git_settings(host: Mapping[str, str], git_folder: Path) -> dict[str, str]:
     xdg = located(host, "$XDG_CONFIG_HOME/git", "~/.config/git")
     sources = [located(host, "$GIT_CONFIG_GLOBAL")]
     if sources == [None]:
         sources = [xdg and xdg / "config", located(host, "~/.gitconfig")]
     if "GIT_CONFIG_NOSYSTEM" not in host:
         sources.insert(0, located(host, "$GIT_CONFIG_SYSTEM", "/etc/gitconfig"))
-    found = {key: value for path in sources for key, value in _git_settings(host, path, git_folder, 0)}
-    kept = {key: value for key, value in found.items() if _GIT_KEYS.fullmatch(key)} | _GIT_FIXED
-    text = "".join(_git_line(key, value) for key, value in kept.items())
-    named = found.get("core.excludesfile")
-    ignores = _read(located(host, named) if named else xdg and xdg / "ignore")
-    files = {".gitconfig": os.fsencode(text)}
-    return files | ({".config/git/ignore": ignores} if ignores else {})
+    return {key: value for path in sources for key, value in _git_settings(host, path, git_folder, 0)}
+
+
+def _git_files(
+    host: Mapping[str, str], found: dict[str, str], keys: re.Pattern[str], named: dict[str, str]
+) -> dict[str, bytes]:
+    kept = {key: value for key, value in found.items() if keys.fullmatch(key)} | _GIT_FIXED
+    files = {".gitconfig": os.fsencode("".join(_git_line(key, value) for key, value in kept.items()))}
+    xdg = located(host, "$XDG_CONFIG_HOME/git", "~/.config/git")
+    for name, key in named.items():
+        spelt = found.get(f"core.{key}")
+        if content := _read(located(host, spelt) if spelt else xdg and xdg / name):
+            files[f".config/git/{name}"] = content
+    return files
 
 
 def _git_settings(
@@ -97,7 +120,8 @@ def _is_in(host: Mapping[str, str], condition: re.Match[str], beside: Path, git_
 def _git_line(key: str, value: str) -> str:
     section, *subsection, name = key.split(".")
     escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    header = " ".join([section, *(f'"{each}"' for each in subsection)])
+    inner = re.sub(r'["\\]', r"\\\g<0>", ".".join(subsection))
+    header = f'{section} "{inner}"' if subsection else section
     return f'[{header}]\n\t{name} = "{escaped}"\n'
 
 
