@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from melra.kernel.settings import Settings
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
-_MAX_LOG_BYTES = 1 << 20
 _REFUSALS_SHOWN = 5
 
 
@@ -47,6 +46,7 @@ def jail(
     from melra.cli import opening
     from melra.jail.agents import agent_for
     from melra.jail.grants import grants_for
+    from melra.jail.log import log_under
     from melra.jail.running import Jail, run_jail
 
     if not (command and command[0]):
@@ -62,7 +62,7 @@ def jail(
     agent = agent_for(list(command), name, keep_tools=keep_tools)
     grants = grants_for(agent, settings.policy, settings.environment, host or (), env or ())
     chosen = Jail(name, agent, grants, _made(settings.home / "jails" / name))
-    _log_to(settings.home / "jails.log")
+    log_under(settings.home)
     shell.settle_memory()
     ended = trio.run(run_jail, settings, chosen, lambda given: _announce(settings, chosen, given))
     _tell_of_refusals(ended)
@@ -74,15 +74,6 @@ def _made(home: Path) -> Path:
 
     make_workspace_folder(home)
     return home
-
-
-def _log_to(path: Path) -> None:
-    """The screen is the agent's."""
-    import logging
-    from logging.handlers import RotatingFileHandler
-
-    handler = RotatingFileHandler(path, maxBytes=_MAX_LOG_BYTES, backupCount=1, delay=True, encoding="utf-8")
-    logging.basicConfig(handlers=[handler], format="%(asctime)s %(process)d %(message)s")
 
 
 def _announce(settings: "Settings", chosen: "Jail", given: JsonObject) -> None:

@@ -27,14 +27,20 @@ class Agent:
     instructions: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
+    # Whether its jail has the program that hooks run.
+    has_hooks: bool = False
 
 
-def agent_for(command: list[str], name: str, *, keep_tools: bool) -> Agent:
-    """By its program, or else by the jail's name, as for a wrapper. Any other has only `melra connect`."""
+def agent_for(command: list[str], name: str, *, keep_tools: bool, hooked: JsonObject | None = None) -> Agent:
+    """By its program, or else by the jail's name, as for a wrapper. Any other has only `melra connect`.
+
+    `hooked` is laid over its configuration, and makes it report to its supervisor.
+    """
     agents, program = read_data("agents")["agents"], os.path.basename(command[0])
     if (known := agents.get(program) or agents.get(name)) is None:
         return Agent(command)
-    config = _merged(known["config"], known.get("toolsOn" if keep_tools else "toolsOff", {}))
+    config = merged(known["config"], known.get("toolsOn" if keep_tools else "toolsOff", {}))
+    config = merged(config, hooked or {})
     added = config.get("arguments", [])
     return Agent(
         # After a wrapper such as `npx` comes the agent's own name, and only then its arguments.
@@ -45,6 +51,7 @@ def agent_for(command: list[str], name: str, *, keep_tools: bool) -> Agent:
         known["instructions"],
         {variable: _text(value) for variable, value in config.get("environment", {}).items()},
         {path: _text(content).encode() for path, content in config.get("files", {}).items()},
+        hooked is not None,
     )
 
 
@@ -54,10 +61,10 @@ def _provider(data: JsonObject) -> Provider:
     return Provider(data["baseUrl"], data["hosts"], keys, seeds)
 
 
-def _merged(below: Any, above: Any) -> Any:
-    if isinstance(below, dict):
-        return below | {key: _merged(below.get(key), value) for key, value in above.items()}
-    return [*below, *above] if isinstance(below, list) else above
+def merged(below: Any, above: Any) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: merged(below.get(key), value) for key, value in above.items()}
+    return [*below, *above] if isinstance(below, list) and isinstance(above, list) else above
 
 
 def _text(value: object) -> str:

@@ -29,6 +29,15 @@ _MELRA = """\
 shift
 MELRA_SOCKET={socket} LD_LIBRARY_PATH={libraries} exec {python} -ISc {code} "$@"
 """
+HOOK = f"{_PROGRAMS}/melra-hook"
+_REPORT = f"import sys; sys.path.insert(0, {CODE!r}); import melra_executors.hook as m; "
+_REPORT += f"m.main({jailer.SOCKET!r})"
+# What a hook prints may reach the model, and a failure may stop the agent.
+_HOOK = """\
+#!/bin/sh
+LD_LIBRARY_PATH={libraries} {python} -ISc {code} >/dev/null 2>&1
+exit 0
+"""
 
 
 class Cell(Bubblewrap):
@@ -50,7 +59,7 @@ class Cell(Bubblewrap):
         furnishings = replace(self.toolchains.furnishings, caches=())
         super().__init__(replace(site, furnishings=furnishings), host.get("PATH", os.defpath))
         self._own_home = home
-        self._files = agent.files
+        self._files, self._has_hooks = agent.files, agent.has_hooks
         self.instructions = _instructions(agent, host, site)
         self.environment = self._environment(host)
 
@@ -84,6 +93,9 @@ class Cell(Bubblewrap):
             socket=jailer.SOCKET, libraries=libraries, python=python, code=shlex.quote(_CONNECT)
         )
         add_file(launch, f"{_PROGRAMS}/melra", script.encode(), "0555")
+        if self._has_hooks:
+            script = _HOOK.format(libraries=libraries, python=python, code=shlex.quote(_REPORT))
+            add_file(launch, HOOK, script.encode(), "0555")
         launch.setup = {
             "sealed": profile.sealed,
             "writable": ["/dev", *profile.private],

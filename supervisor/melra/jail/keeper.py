@@ -40,6 +40,7 @@ class Keeper:
         self._refreshing = trio.Lock()
         self._refreshed = trio.Event()
         self._told: object = None
+        self.stopped_by: int | None = None
 
     async def await_start(self) -> None:
         _, message, _ = await self._channel.receive("started")
@@ -65,6 +66,7 @@ class Keeper:
         return status if status >= 0 else 128 - status
 
     async def signal(self, number: int, *, last: bool) -> None:
+        self.stopped_by = number if last else self.stopped_by
         await self._send({"type": "signal", "number": number, "last": last})
 
     async def refresh(self, *, if_news: bool = False) -> None:

@@ -6,9 +6,10 @@ import socket
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -29,6 +30,9 @@ from melra.receipts.redaction import redact
 from melra.sandbox.process import Sandbox
 from melra_executors import landlock
 
+if TYPE_CHECKING:
+    from melra.serve.web.accepting import Routes
+
 _PASSED_ON = (signal.SIGINT, signal.SIGQUIT)
 _POLICY_SECONDS = 2.0
 # The socket, a terminal, and a pipe for each stream.
@@ -41,16 +45,21 @@ class Jail:
     agent: Agent
     grants: Grants
     home: Path
+    role: str = "jail"
+    # What its socket serves besides the usual.
+    routes: "Routes" = field(default_factory=dict)
 
     @property
     def owner(self) -> str:
-        return f"jail:{self.name}"
+        return f"{self.role}:{self.name}"
 
 
 @dataclass(frozen=True)
 class Ended:
     exit_code: int
     traffic: Traffic | None
+    # The signal that told this process to stop, if one did.
+    stopped_by: int | None
 
 
 async def run_jail(settings: Settings, jail: Jail, announce: Callable[[JsonObject], None]) -> Ended:
@@ -73,16 +82,16 @@ async def run_jail(settings: Settings, jail: Jail, announce: Callable[[JsonObjec
             }
             await _record(kernel, jail, "started", given)
             announce(given)
-            exit_code = None
+            exit_code, keeper = None, Keeper(sandbox, kernel.surroundings, jail.owner)
             try:
-                exit_code = await _run_agent(kernel, sandbox, jail, request)
+                exit_code = await _run_agent(kernel, sandbox, keeper, jail, request)
             finally:
                 with trio.CancelScope(shield=True):
                     await sandbox.end()
                     traffic = await gateway.look() if gateway else None
                     how = {"exitCode": exit_code, "network": traffic and traffic.for_receipt()}
                     await _record(kernel, jail, "ended", {"jailId": given["jailId"], **how})
-            return Ended(exit_code, traffic)
+            return Ended(exit_code, traffic, keeper.stopped_by)
     except BaseExceptionGroup as group:
         raise sole_error(group) from None
 
@@ -155,11 +164,13 @@ def _working_folder(settings: Settings) -> str:
     return str(settings.workspace)
 
 
-async def _run_agent(kernel: Kernel, sandbox: Sandbox, jail: Jail, request: JsonObject) -> int:
+async def _run_agent(
+    kernel: Kernel, sandbox: Sandbox, keeper: Keeper, jail: Jail, request: JsonObject
+) -> int:
     # The SDK takes a second to import, which a refusal need not wait for.
     from melra.serve.web.accepting import serve_socket
 
-    keeper, streams = Keeper(sandbox, kernel.surroundings, jail.owner), Streams()
+    streams, serve = Streams(), partial(serve_socket, harness_tools=True, routes=jail.routes)
     # Under `nohup` it is ignored, and should stay so.
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     ours, theirs = socket.socketpair()
@@ -177,9 +188,7 @@ async def _run_agent(kernel: Kernel, sandbox: Sandbox, jail: Jail, request: Json
                 await keeper.await_start()
                 async with trio.open_nursery() as nursery:
                     kernel.surroundings.after_change = keeper.refresh
-                    nursery.start_soon(
-                        partial(serve_socket, kernel, listener, keeper.identify, harness_tools=True)
-                    )
+                    nursery.start_soon(serve, kernel, listener, keeper.identify)
                     nursery.start_soon(keeper.follow_hidden_paths)
                     nursery.start_soon(_follow_policy, kernel)
                     nursery.start_soon(_pass_signals, signals, keeper, streams)

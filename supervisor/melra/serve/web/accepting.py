@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 
 import trio
@@ -28,6 +28,9 @@ _log = logging.getLogger(__name__)
 _OPEN_BODY_BYTES = 65_536
 _ACCEPT_PAUSE_SECONDS = 0.1
 
+# By path: what reads a request and answers it, once its caller is admitted.
+Routes = Mapping[str, Callable[[Connection, Request], Awaitable[None]]]
+
 
 async def serve_socket(
     kernel: Kernel,
@@ -37,6 +40,7 @@ async def serve_socket(
     harness_tools: bool,
     access: Access | None = None,
     limits: Limits | None = None,
+    routes: Routes | None = None,
 ) -> None:
     """Serves a listening socket until cancelled. With no `access`, no token is asked for.
 
@@ -44,7 +48,9 @@ async def serve_socket(
     """
     listener.setblocking(False)
     async with trio.open_nursery() as nursery:
-        front = _Front(kernel, access or Access(), limits or Limits(), nursery, harness_tools=harness_tools)
+        front = _Front(
+            kernel, access or Access(), limits or Limits(), routes or {}, nursery, harness_tools=harness_tools
+        )
         while True:
             await trio.lowlevel.wait_readable(listener)
             try:
@@ -60,9 +66,16 @@ async def serve_socket(
 
 class _Front:
     def __init__(
-        self, kernel: Kernel, access: Access, limits: Limits, nursery: trio.Nursery, *, harness_tools: bool
+        self,
+        kernel: Kernel,
+        access: Access,
+        limits: Limits,
+        routes: Routes,
+        nursery: trio.Nursery,
+        *,
+        harness_tools: bool,
     ) -> None:
-        self._access, self._limits = access, limits
+        self._access, self._limits, self._routes = access, limits, routes
         self._monitor = Monitor(kernel)
         self._lobby = Lobby(limits.lobby)
         self._connections = Shares("connections", limits.connections_each, limits.connections)
@@ -125,6 +138,8 @@ class _Front:
         # This connection shows its token only once, and would outlast an OAuth client's revocation.
         elif path == LINES_PATH and caller is peer:
             await self._mcp.lines(connection, request, caller)
+        elif path in self._routes:
+            await self._routes[path](connection, request)
         elif path == "/metrics":
             require_method(request.method, "GET", "HEAD")
             await connection.answer(request, await self._monitor.metrics(self._open_now()))
