@@ -16,6 +16,8 @@
         "util-linux|setpriv and unshare|has_program setpriv && has_program unshare"
         "procps|ps and pgrep|has_program ps && has_program pgrep"
         "tmux|tmux|has_program tmux"
+        "zsh|zsh|has_program zsh"
+        "fish|fish|has_program fish"
         "ripgrep|ripgrep|has_program rg"
         "gcc|gcc|has_program gcc"
         "libc6-dev|the C library's headers|has_c_headers"
