@@ -11,6 +11,7 @@ from melra_executors.failure import Failure
 from melra_executors.job import Job
 from melra_executors.layer import Layer
 from melra_executors.repositories import index_content, is_index
+from melra_executors.restaging import staged_outside
 from melra_executors.scratch import Scratch
 from melra_executors.shielding import tracks_the_same, unshielded
 from melra_executors.staging import bounded, conflict, stage
@@ -61,7 +62,9 @@ def collect(job: Job) -> None:
     changes = [c for c in changes if not (c.before and layer.is_newer(c.path) and says_nothing_new(c))]
     if stale := layer.changed_meanwhile(changes):
         raise conflict(stale)
-    job.tell({"grafts": layer.grafts, "kept": kept[:_MAX_KEPT_LISTED]})
+    scopes = request.get("scopes")
+    staged = [] if scopes is None else staged_outside(lower, upper, changes, scopes)
+    job.tell({"grafts": layer.grafts, "kept": kept[:_MAX_KEPT_LISTED], "staged": staged[:_MAX_KEPT_LISTED]})
     stage(job, changes, new_content, also_protected=for_a_person)
 
 

@@ -17,6 +17,13 @@ class Checks(Reach):
     requests: list[str] = []
 
 
+class LaneLimits(Record):
+    """What may land, of all that the footprint names. With no branch it is a reviewer's: nothing does."""
+
+    writable: list[str] = []
+    branch: str | None = None
+
+
 class Footprint(Reach):
     """All that an effect may touch. The approval shows it, the sandbox enforces it, the receipt keeps it.
 
@@ -40,6 +47,10 @@ class Footprint(Reach):
     tree: str | None = None
     # For a command that is given hosts, credentials or hidden paths: its program, if that is the workspace's.
     program: str | None = None
+    # The mesh's agents and controllers that it acts on, by name.
+    mesh: list[str] | None = None
+    # For a mutation in a lane. No supervisor without that very lane runs it.
+    lane: LaneLimits | None = None
     # There is no sandbox, so nothing holds the effect to the rest of this.
     unconfined: bool | None = None
     limits: dict[str, int] | None = None
@@ -51,7 +62,7 @@ class Footprint(Reach):
     @property
     def has_a_way_out(self) -> bool:
         """Whether it can change the world other than through a change set."""
-        return bool(self.direct or self.hosts)
+        return bool(self.direct or self.hosts or self.mesh)
 
 
 class Effect(Record):

@@ -71,6 +71,7 @@ def _reaches_no_further(asked: Effect, shown: Effect) -> bool:
     return (
         (asked.capability, asked.effect, new.unconfined) == (shown.capability, shown.effect, old.unconfined)
         and new.program in (None, old.program)
+        and old.lane in (None, new.lane)
         and new.checks in (None, old.checks)
         and set(asked.traits) <= set(shown.traits)
         and all(set(getattr(new, name) or ()) <= set(getattr(old, name) or ()) for name in _AUTHORITY)

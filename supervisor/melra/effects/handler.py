@@ -24,6 +24,7 @@ from melra.sandbox.pool import Pool
 from melra.store.store import Store
 from melra.toolchains.finding import Toolchains
 from melra.workspace.journal import MAX_SET_BYTES, Journalled
+from melra.workspace.lane_guard import LaneGuard
 from melra.workspace.lock import WorkspaceLock
 from melra.workspace.paths import Paths
 from melra.workspace.receiving import receive_set
@@ -50,6 +51,7 @@ class Surroundings:
     landing: WorkspaceLock
     # The supervisor's own.
     environment: Mapping[str, str]
+    guard: LaneGuard | None = None
     # The ports of the jobs that are running, each with its owner.
     served_ports: dict[int, str] = field(default_factory=dict)
     # Called before a mutation's outcome is told, for whoever keeps a view of the workspace.
@@ -77,10 +79,16 @@ class Surroundings:
         return [".", *([str(linked.folder)] if linked else [])]
 
     async def receive(
-        self, channel: Channel, task_id: str, writable: Sequence[str], rename: tuple[str, str] | None = None
+        self,
+        channel: Channel,
+        task_id: str,
+        writable: Sequence[str],
+        rename: tuple[str, str] | None = None,
+        grafts: Sequence[str] = (),
     ) -> Journalled:
+        """Every change set comes in here, so none is held or journalled that its lane may not make."""
         site = self.pool.site
-        return await receive_set(
+        staged = await receive_set(
             channel,
             self.store,
             task_id,
@@ -90,6 +98,7 @@ class Surroundings:
             linked=site.linked,
             max_undoable_bytes=self.policy.journal.max_bytes,
         )
+        return await self.guard.admit(staged, site.linked, grafts) if self.guard else staged
 
 
 @dataclass

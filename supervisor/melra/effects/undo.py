@@ -60,6 +60,9 @@ class UndoHandler:
             hidden = await trio.to_thread.run_sync(self._hidden_in, span)
         except MelraError as error:
             return Proposal(request, effect, (target,), error)
+        guard = self._surroundings.guard
+        if guard and (refusal := await guard.refuse_in_worktree(span.net_changes)):
+            return Proposal(request, effect, (target,), refusal)
         paths = [
             printable(span.change_set.shown(path))
             for path in outermost(c.path for c in span.change_set.changes)

@@ -14,6 +14,7 @@ from melra.contract.times import now, stamp
 from melra.kernel.approvals import Answer, challenge, require_approval
 from melra.kernel.caller import Caller
 from melra.kernel.governance import Governance
+from melra.kernel.lanes import ANOTHER_LANE
 from melra.kernel.outcomes import (
     Executed,
     issue_certificate,
@@ -84,6 +85,8 @@ class Admission:
 
     async def _proposal_now(self, task: Task, plan: Plan) -> Proposal:
         proposal = await self._planner.propose(plan.request, task.owner)
+        if proposal.effect.footprint.lane != plan.effect.footprint.lane:
+            raise MelraError.of(ANOTHER_LANE)
         if task.hold:
             # The command has run. What is left is its change set, which the applier checks.
             return replace(proposal, effect=plan.effect, obstacle=None)

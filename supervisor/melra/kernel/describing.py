@@ -94,6 +94,7 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         and f"{_inline(footprint['program'])}, which the agent can change",
         "Reads": _paths(footprint["read"]),
         "Changes": _paths(footprint["write"]),
+        "Lane": _lane(footprint["lane"]) if "lane" in footprint else "",
         "Writes": direct,
         "Reaches": footprint.get("hosts", "")
         and f"{_inline(footprint['hosts'])}, and can send there all that it reads",
@@ -103,6 +104,12 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
         "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
     }
+
+
+def _lane(lane: JsonObject) -> str:
+    if "branch" not in lane:
+        return "a reviewer's, so all that it writes is thrown away"
+    return f"only {_inline(lane['writable'])}, scratch folders and the branch {_inline(lane['branch'])}"
 
 
 def _paths(paths: list[str]) -> str:

@@ -21,6 +21,7 @@ from melra.kernel.planning import Planner
 from melra.kernel.run import CANCELLED, Run
 from melra.kernel.settling import Settler
 from melra.policy.holds import Objection, object_to_changes
+from melra.policy.lane_refusals import LaneRefusal
 from melra.sandbox.channel import ExecutorFault
 from melra.store.database import StoreUnavailable
 from melra.workspace.landing import UNKNOWN_FIX
@@ -103,7 +104,7 @@ class Execution:
             with run.scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 await self._with_retries(run, attempt, 0 if effect.mutates else budget.max_retries)
-        except _Denied as denial:
+        except (_Denied, LaneRefusal) as denial:
             return Event.DENIED, denial
         except MelraError as error:
             if error.code == CANCELLED.code:
@@ -147,5 +148,5 @@ class Execution:
 
 
 def _unknown(error: MelraError) -> MelraError:
-    cause = f"{error.cause} It could write directly or had reached a host, so what it did is unknown."
+    cause = f"{error.cause} It could act directly on files, a host or an agent, so what it did is unknown."
     return MelraError(f"effect_outcome_unknown:{error.code}", cause, UNKNOWN_FIX)

@@ -18,6 +18,7 @@ from melra.kernel.approvals import IN_BAND_REFUSED, UNANSWERED, Answer, contract
 from melra.kernel.caller import Caller
 from melra.kernel.execution import Execution
 from melra.kernel.governance import Governance
+from melra.kernel.lanes import rules_in_words
 from melra.kernel.notifying import Notifier
 from melra.kernel.outcomes import Executed, output_without_changes, withdraw
 from melra.kernel.planning import Planner
@@ -67,10 +68,12 @@ class Kernel:
     @property
     def description(self) -> JsonObject:
         """What `melra_capabilities` says of the operations and the policy."""
+        lane = self.governance.settings.lane
         return {
             "operations": self._planner.operations,
             "policy": self.governance.describe(),
             "customEvidence": sorted(custom.installed()),
+            **({"lane": lane.limits.to_json() | {"rules": rules_in_words(lane)}} if lane else {}),
         }
 
     async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:

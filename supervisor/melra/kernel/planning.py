@@ -18,6 +18,7 @@ from melra.kernel import custom
 from melra.kernel.approvals import challenge, has_lapsed
 from melra.kernel.caller import Caller
 from melra.kernel.governance import Governance
+from melra.kernel.lanes import within_lane
 from melra.kernel.outcomes import storable_advice, storable_decision
 from melra.kernel.shares import require_room_to_plan
 from melra.policy.decide import Proposal, Verdict, decide
@@ -44,7 +45,14 @@ class Planner:
 
     async def propose(self, request: Request, owner: str) -> Proposal:
         await self._governance.refresh()
-        proposal = await self._handlers[request.operation.kind].propose(request, owner)
+        if (handler := self._handlers.get(kind := request.operation.kind)) is None:
+            cause = f"This supervisor has no {kind} effects."
+            raise MelraError(f"operation_capability_unavailable:{kind}", cause, "Ask where it was planned.")
+        proposal = self._with_checks(await handler.propose(request, owner), request, owner)
+        guard = self._surroundings.guard
+        return await within_lane(guard, proposal) if guard else proposal
+
+    def _with_checks(self, proposal: Proposal, request: Request, owner: str) -> Proposal:
         footprint, predicates = (
             proposal.effect.footprint,
             (*request.required_evidence, *request.reconciliation),

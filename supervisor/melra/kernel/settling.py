@@ -18,6 +18,7 @@ from melra.contract.times import stamp
 from melra.effects.handler import Attempt, Surroundings
 from melra.kernel.approvals import challenge
 from melra.kernel.evidence import gather_evidence, own_word
+from melra.kernel.lanes import turn_among_lanes
 from melra.kernel.outcomes import Executed, Outcome, output_without_changes, record_outcome
 from melra.kernel.run import CANCELLED, Run
 from melra.policy.decide import nobody_to_ask
@@ -185,7 +186,11 @@ class Settler:
         """`begun_at` is for a set that a supervisor which has died was applying."""
         pool = self._surroundings.pool
         try:
-            await (roll_forward(pool, staged, begun_at) if begun_at else land(pool, staged, applier))
+            if begun_at:
+                await roll_forward(pool, staged, begun_at)
+            else:
+                async with turn_among_lanes(pool.site.home, run.plan, staged.change_set):
+                    await land(pool, staged, applier)
         except SandboxUnavailable:
             # The set stays in the journal, and recovery applies it when a sandbox starts.
             raise

@@ -25,6 +25,7 @@ from melra.kernel.settling import Settler
 from melra.sandbox.pool import open_pool
 from melra.store.home import workspace_folder
 from melra.store.store import Records, open_store
+from melra.workspace.lane_guard import LaneGuard
 from melra.workspace.lock import WorkspaceLock
 from melra.workspace.retention import Retention
 from melra.workspace.surveyor import Surveyor
@@ -77,6 +78,7 @@ async def open_kernel(
                     background,
                     WorkspaceLock(workspace_folder(settings.home, settings.workspace)),
                     settings.environment,
+                    LaneGuard(settings.lane, surveyor) if settings.lane else None,
                 )
                 if proves:
                     await prove_boundary(surroundings)

@@ -1,6 +1,7 @@
 """The journal keeps a change set's new content and what it replaces, sealed, in the store."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
+from dataclasses import replace
 from itertools import accumulate
 
 import trio
@@ -24,7 +25,7 @@ class Journalled:
         self._store = store
         self._unstored = last_chunk
         self._last_number = change_set.content_bytes // CHUNK_BYTES
-        self._cached = (self._last_number, last_chunk) if last_chunk else (-1, b"")
+        self._cached = (-1, b"")
         starts = accumulate((size for _, size in change_set.contents), initial=0)
         self._places = {
             sha256: (at, size) for (sha256, size), at in zip(change_set.contents, starts, strict=False)
@@ -34,6 +35,14 @@ class Journalled:
         if self._unstored:
             records.journal.add_chunk(task.id, self._last_number, self._unstored)
         records.journal.add(task, state, self.change_set.manifest, self.change_set.content_bytes)
+
+    def without(self, paths: Collection[str]) -> "Journalled":
+        """For a set that is not recorded yet. Their content stays, since its place is what finds the rest."""
+        whole = self.change_set
+        changes = [change for change in whole.changes if change.path not in paths]
+        protected = [path for path in whole.protected if path not in paths]
+        left = replace(whole, changes=changes, protected=protected)
+        return Journalled(self._store, self.task_id, left, self._unstored)
 
     def __contains__(self, sha256: str) -> bool:
         return sha256 in self._places
@@ -51,6 +60,8 @@ class Journalled:
         return b"".join([piece async for piece in self.content(sha256)]) if sha256 in self else None
 
     async def _chunk(self, number: int) -> bytes:
+        if self._unstored and number == self._last_number:
+            return self._unstored
         if self._cached[0] != number:
             await trio.lowlevel.checkpoint()
             self._cached = number, await self._store.read(lambda r: r.journal.chunk(self.task_id, number))

@@ -105,7 +105,8 @@ async def _footprint(surroundings: Surroundings, operation: TerminalOperation, *
     if reads:
         return footprint
     if operation.action == "start":
-        if writes == ["."] or (operation.writes is None and policy.preset == "careful"):
+        unlimited = operation.writes is None and policy.preset == "careful" and not surroundings.guard
+        if writes == ["."] or unlimited:
             return footprint.model_copy(update={"direct": ["."]})
         to_be_made = sorted({each for path in writes for each in (path, *ancestors(path))} - {"."})
         found = (await surroundings.surveyor.look(scratch=to_be_made)).scratch

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import trio
-from pydantic import Field, Strict
+from pydantic import Field, PlainValidator, Strict
 
 from melra.contract.canonical import JsonObject
 from melra.contract.evidence import ExitCode
@@ -14,6 +14,7 @@ from melra.contract.operations import TerminalOperation
 from melra.contract.wire import Wire
 from melra.effects.handler import Attempt, Stopped, Surroundings
 from melra.effects.terminal.launching import Ending, Launch
+from melra.policy.lane_refusals import staged_outside
 from melra.sandbox.process import Sandbox
 from melra.workspace.grafting import Graft, graft, keep_caches
 from melra.workspace.receiving import ExecutorPath
@@ -23,6 +24,7 @@ from melra_executors.grafting import MERGE
 
 _MAX_BYTES_PER_CHAR = 4
 _MAX_SCRATCH_LISTED = 100
+_THROWN_AWAY = "Whatever it wrote was thrown away, scratch folders too: a reviewer changes nothing."
 _Folder = Annotated[tuple[ExecutorPath, Literal["merge", "replace", "remove"]], Strict(False)]
 
 
@@ -30,6 +32,8 @@ class _Collected(Wire):
     grafts: Annotated[list[_Folder], Field(max_length=MAX_CHANGES)]
     # Hidden paths that the command would have removed or replaced.
     kept: Annotated[list[ExecutorPath], Field(max_length=100)]
+    # For a lane: what it has staged outside its scopes. An index can hold any name.
+    staged: Annotated[list[Annotated[str, PlainValidator(str)]], Field(max_length=100)]
 
 
 async def run_command(surroundings: Surroundings, attempt: Attempt, operation: TerminalOperation) -> None:
@@ -52,6 +56,9 @@ async def run_launched(launch: Launch, attempt: Attempt) -> None:
             raise _stopped(operation, ending, attempt)
         # It has ended of itself, so whatever it did directly is no longer in doubt.
         attempt.escaped = False
+        if footprint.lane and footprint.lane.branch is None:
+            attempt.output["discarded"] = _THROWN_AWAY
+            return
         if attempt.plan.effect.mutates:
             await sandbox.end()
             await keep_caches(surroundings.pool, sandbox.layers, surroundings.landing)
@@ -70,6 +77,7 @@ async def _collect(launch: Launch, attempt: Attempt, sandbox: Sandbox, started_n
     await attempt.reconsider()
     surroundings, site = launch.surroundings, launch.surroundings.pool.site
     await attempt.resources.enter_async_context(surroundings.landing)
+    lane = launch.footprint.lane
     request = {
         "type": "collect",
         "layer": sandbox.layers.name,
@@ -77,6 +85,7 @@ async def _collect(launch: Launch, attempt: Attempt, sandbox: Sandbox, started_n
         "hidden": launch.hidden,
         "reveal": launch.footprint.reveal or [],
         "indexes": launch.indexes,
+        "scopes": lane and lane.writable,
     }
     with await surroundings.pool.one_shot("reader") as collector:
         await collector.channel.send(request | surroundings.staging())
@@ -84,10 +93,14 @@ async def _collect(launch: Launch, attempt: Attempt, sandbox: Sandbox, started_n
         off_limits = [*site.reserved, *launch.hidden, LINKED]
         if any(within(each, path) or within(path, each) for path, _ in found.grafts for each in off_limits):
             raise collector.channel.garbage("a scratch folder that cannot be one")
-        attempt.staged = await surroundings.receive(collector.channel, attempt.task_id, ["."])
+        grafts = [path for path, _ in found.grafts]
+        staged = await surroundings.receive(collector.channel, attempt.task_id, ["."], grafts=grafts)
+    if lane and found.staged:
+        raise staged_outside(found.staged, lane.writable)
+    attempt.staged = staged
     if found.grafts:
         # Nearest the top first, or a hundred `__pycache__` would crowd out a `node_modules`.
-        folders = sorted((path for path, _ in found.grafts), key=lambda path: (path.count("/"), path))
+        folders = sorted(grafts, key=lambda path: (path.count("/"), path))
         attempt.scratch = sorted(map(printable, folders[:_MAX_SCRATCH_LISTED]))
         await attempt.checkpoint(attempt)
         # Half a graft would leave a broken `node_modules`, so nothing cuts one short.
