@@ -36,7 +36,8 @@ export const Melra = async ({ client }) => {
   const ending = async (id) => {
     const { data } = await client.session.messages({ path: { id }, query: { limit: 1 } });
     const last = data?.at(-1);
-    return last?.info.role === "assistant" && !last.info.error
+    // An error is stored only after the session is called idle.
+    return last?.info.finish && last.info.finish !== "tool-calls" && !last.info.error
       ? { hook_event_name: "answered", text: textOf(last.parts) }
       : { hook_event_name: "failed" };
   };

@@ -11,7 +11,7 @@ from melra.contract.canonical import JsonObject
 from melra.sandbox.profiles import read_data
 
 Reading = Literal["blocked", "working", "interrupted", "ready", "unknown"]
-_BY_PRIORITY: tuple[Reading, ...] = ("blocked", "working", "interrupted")
+_BY_PRIORITY: tuple[Reading, ...] = ("blocked", "working", "unknown", "interrupted")
 # An input box may hold a draft as tall as the screen.
 _MAX_LINES, _MAX_COLUMNS = 120, 500
 
@@ -39,10 +39,10 @@ def read_screen(kind: str, title: str, text: str) -> Reading:
     known, general = _rules()
     rules = known.get(kind, general)
     lines = [kept + "\n" for line in text.split("\n") if (kept := line[:_MAX_COLUMNS].rstrip())][-_MAX_LINES:]
-    parts = {"title": [title], "above": [], "below": lines}
+    parts = {"title": [title], "above": [], "box": [], "below": lines}
     if box := rules.box.search(screen := "".join(lines)):
-        parts["above"] = lines[: screen.count("\n", 0, box.start())]
-        parts["below"] = lines[screen.count("\n", 0, box.start("below")) :]
+        top, foot = (screen.count("\n", 0, box.start(group)) for group in (0, "below"))
+        parts |= {"above": lines[:top], "box": lines[top:foot], "below": lines[foot:]}
     for rule in rules.signs:
         if rule.pattern.search("".join(parts[rule.part][-rule.last :])):
             return rule.reading
@@ -59,6 +59,6 @@ def _compiled(data: JsonObject) -> _Rules:
     signs = [
         _Rule(reading, each["in"], each.get("last", 1), re.compile(each["pattern"], re.MULTILINE))
         for reading in _BY_PRIORITY
-        for each in data[reading]
+        for each in data.get(reading, ())
     ]
     return _Rules(re.compile(data["box"], re.MULTILINE), signs)
