@@ -47,7 +47,7 @@ class Attendant:
         self._feed: int | None = feed
         self._unfed = bytearray(request["input"].encode())
         most = request["maxOutputChars"]
-        self._captures = [Capture(most), Capture(most)]
+        self._captures = [Capture(most, digest=request.get("digests", False)) for _ in range(2)]
         self._relays = [Relay(pipe, stream, most) for stream in range(2)] if request["job"] else []
         sinks: list[Relay | Capture] = [*(self._relays or self._captures)]
         self._sinks = dict(zip(outputs, sinks, strict=False))
@@ -74,6 +74,8 @@ class Attendant:
             "dropped": [out_dropped, err_dropped],
             **mounted,
         }
+        if digests := [each.sha256.hexdigest() for each in self._captures if each.sha256]:
+            report["digests"] = digests
         self._pipe.send(report, out + err)
 
     def _watch(self) -> str | None:

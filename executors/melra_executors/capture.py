@@ -12,7 +12,12 @@ MARKER_ROOM = len(MARKER) + 20
 
 
 class Capture:
-    def __init__(self, max_chars: int) -> None:
+    def __init__(self, max_chars: int, *, digest: bool = False) -> None:
+        self.sha256 = None
+        if digest:
+            import hashlib  # Slow to import, and seldom needed.
+
+            self.sha256 = hashlib.sha256()
         self._max_chars = max_chars
         self._side_bytes = (max_chars // 2 + 1) * _MAX_BYTES_PER_CHAR
         self._head = bytearray()
@@ -21,6 +26,8 @@ class Capture:
 
     def add(self, chunk: bytes) -> None:
         self._total += len(chunk)
+        if self.sha256:
+            self.sha256.update(chunk)
         room = self._side_bytes - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]

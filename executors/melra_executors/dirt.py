@@ -55,11 +55,11 @@ class Dirt:
 
     def edited(self) -> set[str]:
         """Where the index or the files differ from HEAD."""
-        index, skipped, found = {}, set(), set()
+        index, skipped = {}, set()
         for row in self._git.rows("ls-files", "--stage", "-t", "-z"):
             about, _, path = row.partition("\t")
-            tag, mode, name, stage = about.split(" ")
-            index[path] = Tracked(mode, name if stage == "0" else "")
+            tag, staged_mode, name, stage = about.split(" ")
+            index[path] = Tracked(staged_mode, name if stage == "0" else "")
             if tag == "S" and self._is_sparse:
                 skipped.add(path)
         found = {path for path in index.keys() | self._now.keys() if index.get(path) != self._now.get(path)}
@@ -94,13 +94,12 @@ class Dirt:
                 path, is_folder = child(folder, entry.name), entry.is_dir(follow_symlinks=False)
                 if is_folder and path in self._folders:
                     waiting.append(path)
-                elif (
-                    path in self._now
-                    or path == ".git"
-                    or (ignores and ignores.match(folder, path, is_folder=is_folder))
-                ):
                     continue
-                elif is_folder and entry.name != ".git":
+                if path in self._now or path == ".git":
+                    continue
+                if ignores and ignores.match(folder, path, is_folder=is_folder):
+                    continue
+                if is_folder and entry.name != ".git":
                     is_scratch = may_be_scratch(self._setup, path) and path not in unignored
                     waiting += [] if is_scratch or named_as_scratch(self._setup, path) else [path]
                 elif is_folder or entry.is_symlink() or entry.is_file():

@@ -1,4 +1,4 @@
-"""The executor that runs Git for the mesh. Each sandbox takes one request."""
+"""The executor that runs Git for the mesh."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from melra_executors import linux, processes
 from melra_executors.branching import Branching
 from melra_executors.failure import Failure, os_failure
 from melra_executors.gitasking import Git
+from melra_executors.gitfiles import Files
 from melra_executors.inspecting import inspect
+from melra_executors.pinning import Pinning
 from melra_executors.pipe import Pipe, SupervisorGone
+from melra_executors.stocking import stock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,23 +35,31 @@ def main() -> None:
         setup = pipe.receive()[0]
         pipe.send({"type": "ready", "landlock": 0})
         git = Git(setup["workspace"], setup["env"], pipe.pulse)
-        try:
-            pipe.send({"type": "result", **_answer(git, setup, pipe.receive()[0])})
-        except Failure as failure:
-            pipe.fail(failure)
-        except OSError as error:
-            pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
-        pipe.receive()
+        files = Files(git)
+        while request := pipe.receive()[0]:
+            try:
+                message, blob = _answer(git, files, setup, request)
+                pipe.send({"type": "result", **message}, blob)
+            except Failure as failure:
+                pipe.fail(failure)
+            except OSError as error:
+                pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
     os._exit(0)
 
 
-def _answer(git: Git, setup: Message, request: Message) -> Message:
+def _answer(git: Git, files: Files, setup: Message, request: Message) -> tuple[Message, bytes]:
     match request["type"]:
         case "inspect":
-            return inspect(git, setup, request)
+            return inspect(git, setup, request), b""
+        case "resolve":
+            return {"commit": git.commit(request["name"])}, b""
         case "create":
-            return Branching(git, setup, request).create()
+            return Branching(git, setup, request).create(), b""
         case "discard":
-            return Branching(git, setup, request).discard()
+            return Branching(git, setup, request).discard(), b""
+        case "pin":
+            return Pinning(git, files, setup, request).lay(), b""
+        case "stock":
+            return stock(git, request), b""
         case _:
-            return {"commit": git.commit(request["name"])}
+            return files.read(request)

@@ -42,9 +42,9 @@ def go_hash(members):
     return f"h1:{base64.b64encode(bytes.fromhex(sha256(listing))).decode()}"
 
 
-def equipped(folder):
+def equipped(folder, kind=Project):
     """A project whose user has the real toolchains."""
-    project = Project(folder)
+    project = kind(folder)
     (tools := folder / "tools").mkdir()
     (tools / "uv").symlink_to(shutil.which("uv") or downloaded("../bin/uv").resolve())
     others = [os.path.dirname(shutil.which(name)) for name in ("cargo", "go")]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.contract.times import stamp
+from melra.contract.wire import DAY_MS
 from melra.gate.file import NAME, GateFile, digest_of, parse_gate_file
 from melra.gate.repository import Comparison, Laid, Repository, Status, open_repository
 from melra.gate.review import shadows_among
@@ -27,6 +28,8 @@ class Order:
     # For bootstraps, besides those that the gate file names: a mirror.
     hosts: Sequence[str] = ()
     key_file: Path | None = None
+    # For all the checks together, besides each one's own `timeout`.
+    checking_ms: int = DAY_MS
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Begun:
 @asynccontextmanager
 async def begin(settings: Settings, order: Order) -> AsyncIterator[Begun]:
     """Raises if it cannot tell what to check. `settings` are from `gate_settings`."""
-    started_at, stage_folder = stamp(), _stage_folder(settings)
+    started_at, stage_folder = stamp(), make_stage_folder(settings)
     layout = gate_layout(settings)
     if order.key_file and _checks_can_read(layout, Path(os.path.realpath(order.key_file))):
         cause = f"{order.key_file} lies among the programs that checks are shown, so a change could read it."
@@ -98,7 +101,7 @@ def _checks_can_read(layout: Layout, real: Path) -> bool:
     return layout.toolchains.shows(str(real)) and not real.is_relative_to(layout.site.workspace)
 
 
-def _stage_folder(settings: Settings) -> Path:
+def make_stage_folder(settings: Settings) -> Path:
     try:
         refuse_reachable([settings.workspace], [("data", str(settings.home))])
     except MelraError as error:

@@ -11,8 +11,7 @@ from pathlib import Path
 from melra.contract.canonical import digest
 from melra.contract.errors import MelraError
 from melra.gate.file import Bootstrap, milliseconds
-from melra.gate.recipes import BENCH, RECIPES, VENV, Recipe
-from melra.gate.repository import Repository
+from melra.gate.recipes import BENCH, RECIPES, VENV, Recipe, Source
 from melra.gate.results import BootstrapResult
 from melra.gate.stage import Ran, Scene, Step
 from melra.gate.workshop import Bench
@@ -29,7 +28,7 @@ class Bootstraps:
     def __init__(
         self,
         layout: Layout,
-        repository: Repository,
+        repository: Source,
         folder: Path,
         run_step: Callable[[Step], Awaitable[Ran]],
         more_hosts: Sequence[str],
@@ -42,6 +41,8 @@ class Bootstraps:
         self._caches = {cache.name: cache.target for cache in layout.site.furnishings.caches}
         # What the checks are given.
         self.scene = Scene(environment={"PATH": layout.toolchains.environment["PATH"]})
+        # The folders that its layers hold, by their paths in the tree.
+        self.laid: dict[str, Path] = {}
 
     async def provide(self, declared: Bootstrap, result: BootstrapResult) -> None:
         recipe = await RECIPES[declared.kind](self._repository, declared)
@@ -106,6 +107,8 @@ class Bootstraps:
         if recipe.laid:
             scene.layers = [*dict.fromkeys([*scene.layers, self._source(made / "tree")])]
         for folder in recipe.laid:
+            if (made / "tree" / folder).is_dir():
+                self.laid[folder] = made / "tree" / folder
             if os.path.lexists(made / "tree" / folder / ".bin") and ":" not in folder:
                 # Last, so that a lock cannot bring its own `node` or `sh`.
                 scene.environment["PATH"] += f":{self._site.workspace / folder}/.bin"

@@ -16,7 +16,6 @@ from typing import Protocol
 from melra.contract.errors import MelraError
 from melra.gate import locks, mirrors
 from melra.gate.file import Bootstrap
-from melra.gate.repository import Repository
 from melra.sandbox.backend import PRIVATE_HOME
 
 # Where a bootstrap's own folder is while it is made, and where Python's packages are in the checks too.
@@ -25,6 +24,18 @@ VENV = f"{PRIVATE_HOME}/gate/venv"
 _MAX_MANIFESTS = 5000
 # All that is taken from a project's .npmrc: a lock that was made with one of these needs it.
 _NPM_SWITCHES = re.compile(r"^[ \t]*(legacy-peer-deps)[ \t]*=[ \t]*true\b", re.MULTILINE)
+
+
+class Source(Protocol):
+    """The tree whose dependencies are wanted."""
+
+    async def read(self, path: str) -> bytes | None: ...
+
+    async def has(self, path: str) -> bool: ...
+
+    async def named(self, *names: str) -> list[str]: ...
+
+    async def moved(self) -> list[str]: ...
 
 
 class Workshop(Protocol):
@@ -60,19 +71,19 @@ class Recipe:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-async def _required(repository: Repository, path: str) -> bytes:
-    if (content := await repository.read(path)) is None:
+async def _required(source: Source, path: str) -> bytes:
+    if (content := await source.read(path)) is None:
         raise MelraError(
             "gate_lock_not_found", f"The tree has no file {path!r}.", "Commit it. A link does not count."
         )
     return content
 
 
-async def _all_named(repository: Repository, *names: str) -> dict[str, bytes]:
-    if len(paths := await repository.named(*names)) > _MAX_MANIFESTS:
+async def _all_named(source: Source, *names: str) -> dict[str, bytes]:
+    if len(paths := await source.named(*names)) > _MAX_MANIFESTS:
         cause = f"The tree has over {_MAX_MANIFESTS:,} files named {' or '.join(names)}."
         raise MelraError("gate_tree_too_large", cause, "The gate takes no more.")
-    return {path: await _required(repository, path) for path in paths}
+    return {path: await _required(source, path) for path in paths}
 
 
 def _within(folder: str, name: str) -> str:
@@ -84,12 +95,12 @@ def _put_all(shop: Workshop, inputs: dict[str, bytes]) -> None:
         shop.put(f"tree/{path}", content)
 
 
-async def _python(repository: Repository, declared: Bootstrap) -> Recipe:
+async def _python(source: Source, declared: Bootstrap) -> Recipe:
     lock, folder = declared.lock, os.path.dirname(declared.lock)
-    inputs = {lock: await _required(repository, lock)}
+    inputs = {lock: await _required(source, lock)}
     if declared.is_uvs:
-        await _required(repository, _within(folder, "pyproject.toml"))
-        inputs |= await _all_named(repository, "pyproject.toml")
+        await _required(source, _within(folder, "pyproject.toml"))
+        inputs |= await _all_named(source, "pyproject.toml")
 
     async def exported(shop: Workshop) -> bytes:
         _put_all(shop, inputs)
@@ -127,18 +138,18 @@ def _without_scripts(path: str, content: bytes) -> bytes:
     return json.dumps({key: value for key, value in manifest.items() if key != "scripts"}).encode()
 
 
-async def _npm(repository: Repository, declared: Bootstrap) -> Recipe:
+async def _npm(source: Source, declared: Bootstrap) -> Recipe:
     lock, folder = declared.lock, os.path.dirname(declared.lock)
-    text = locks.text_of(lock, await _required(repository, lock))
+    text = locks.text_of(lock, await _required(source, lock))
     packages, inputs = locks.npm_packages(lock, text), {lock: text.encode()}
     for package in packages:
         manifest, modules = (_within(package, name) for name in ("package.json", "node_modules"))
-        inputs[manifest] = _without_scripts(manifest, await _required(repository, manifest))
-        if await repository.has(modules):
+        inputs[manifest] = _without_scripts(manifest, await _required(source, manifest))
+        if await source.has(modules):
             fix = f"Remove it with `git rm -r --cached {modules}`, or drop the bootstrap."
             raise locks.refusal(lock, f"would be installed over the tree's own {modules!r}", fix)
     settings = _within(folder, ".npmrc")
-    theirs = (await repository.read(settings) or b"").decode("utf-8-sig", errors="replace")
+    theirs = (await source.read(settings) or b"").decode("utf-8-sig", errors="replace")
     inputs[settings] = "".join(f"{each}=true\n" for each in _NPM_SWITCHES.findall(theirs)).encode()
 
     async def build(shop: Workshop) -> None:
@@ -160,11 +171,11 @@ async def _npm(repository: Repository, declared: Bootstrap) -> Recipe:
     return Recipe("@npm", inputs, build, ("node", "--version"), laid=laid)
 
 
-async def _cargo(repository: Repository, declared: Bootstrap) -> Recipe:
+async def _cargo(source: Source, declared: Bootstrap) -> Recipe:
     lock = declared.lock
     manifest = _within(os.path.dirname(lock), "Cargo.toml")
-    inputs = {lock: await _required(repository, lock)} | await _all_named(repository, "Cargo.toml")
-    await _required(repository, manifest)
+    inputs = {lock: await _required(source, lock)} | await _all_named(source, "Cargo.toml")
+    await _required(source, manifest)
     locks.require_cargo_checksums(lock, locks.text_of(lock, inputs[lock]))
 
     async def build(shop: Workshop) -> None:
@@ -177,13 +188,13 @@ async def _cargo(repository: Repository, declared: Bootstrap) -> Recipe:
     return Recipe("@crates", inputs, build, ("cargo", "--version"), products)
 
 
-async def _go(repository: Repository, declared: Bootstrap) -> Recipe:
+async def _go(source: Source, declared: Bootstrap) -> Recipe:
     folder, name = os.path.split(declared.lock)
     is_workspace = name == "go.work"
     # A module that needs no other has no go.sum.
-    await _required(repository, _within(folder, name if is_workspace else "go.mod"))
+    await _required(source, _within(folder, name if is_workspace else "go.mod"))
     # A `replace` can lead to any module of the tree.
-    inputs = await _all_named(repository, "go.mod", "go.sum", "go.work", "go.work.sum")
+    inputs = await _all_named(source, "go.mod", "go.sum", "go.work", "go.work.sum")
     # Or a line in go.mod would have another Go fetched and run.
     local = {"GOTOOLCHAIN": "local"}
 
@@ -197,7 +208,7 @@ async def _go(repository: Repository, declared: Bootstrap) -> Recipe:
     return Recipe("@go", inputs, build, ("go", "version"), {"modules": "go"}, environment=local)
 
 
-RECIPES: dict[str, Callable[[Repository, Bootstrap], Awaitable[Recipe]]] = {
+RECIPES: dict[str, Callable[[Source, Bootstrap], Awaitable[Recipe]]] = {
     "python": _python,
     "npm": _npm,
     "cargo": _cargo,

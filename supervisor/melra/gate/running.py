@@ -16,7 +16,7 @@ from melra.gate.beginning import Begun
 from melra.gate.bootstraps import Bootstraps, drop_unused
 from melra.gate.file import milliseconds
 from melra.gate.results import BootstrapResult, CheckResult, GateResult
-from melra.gate.stage import Stage, Step
+from melra.gate.stage import MIN_TIMEOUT_MS, Stage, Step
 from melra.kernel.kernel import Kernel
 from melra.kernel.startup import open_kernel
 from melra.receipts.signing import Signer
@@ -116,8 +116,9 @@ class _Run:
                 for each in selected:
                     each.reason = "A bootstrap failed."
                 return
+        deadline = trio.current_time() + begun.order.checking_ms / 1000
         for each in selected:
-            check = gate.checks[each.name]
+            check, left_ms = gate.checks[each.name], round((deadline - trio.current_time()) * 1000)
             variables = (
                 _ALWAYS_SET | bootstraps.scene.environment | {"MELRA_GATE_BASE": result.base} | check.env
             )
@@ -126,7 +127,7 @@ class _Run:
                 each.name,
                 check.argv,
                 str(begun.layout.site.workspace / check.cwd),
-                milliseconds(check.timeout),
+                min(milliseconds(check.timeout), max(MIN_TIMEOUT_MS, left_ms)),
                 replace(bootstraps.scene, environment=variables),
                 evidence=[item.to_json() for item in check.evidence],
             )

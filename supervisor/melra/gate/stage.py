@@ -22,6 +22,7 @@ from melra.kernel.outcomes import Executed
 from melra.policy.decide import Proposal
 from melra.policy.hosts import destinations
 
+MIN_TIMEOUT_MS = 100
 _CALLER = Caller("gate")
 _SPARE_MS = 60_000
 
@@ -50,6 +51,8 @@ class Step(NamedTuple):
     hosts: Sequence[str] = ()
     evidence: Sequence[JsonObject] = ()
     max_output_chars: int = 100_000
+    # Whether its output is to have `stdoutSha256` and `stderrSha256`.
+    digests: bool = False
 
 
 class Ran(NamedTuple):
@@ -154,7 +157,7 @@ class Stage:
             "overlays": scene.overlays,
             "writable": scene.writable,
         }
-        changes = {"view": "overlay", "cwd": self._step.cwd, "staged": staged}
+        changes = {"view": "overlay", "cwd": self._step.cwd, "staged": staged, "digests": self._step.digests}
         # Nothing is hidden: a change could otherwise put a failing test in .melraignore.
         launch = _Staged(
             self._surroundings,

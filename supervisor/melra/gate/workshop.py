@@ -10,7 +10,7 @@ from pathlib import Path
 from melra.contract.errors import MelraError
 from melra.gate.recipes import BENCH
 from melra.gate.results import BootstrapResult, reason_of
-from melra.gate.stage import Ran, Scene, Step
+from melra.gate.stage import MIN_TIMEOUT_MS, Ran, Scene, Step
 
 # By what the tools say. The first that matches is given.
 _FIXES = {
@@ -69,7 +69,7 @@ class Bench:
             self.step._replace(
                 argv=argv,
                 cwd=f"{BENCH}/{cwd}",
-                timeout_ms=max(100, left),
+                timeout_ms=max(MIN_TIMEOUT_MS, left),
                 scene=Scene(writable=self.step.scene.writable, environment=variables),
                 hosts=self.result.hosts if online else (),
             )

@@ -1,14 +1,17 @@
 """A checkout, and the sandbox in which Git is run there. The supervisor itself runs none."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
+from melra.contract.wire import Wire
 from melra.gate.setting import outside_workspace
 from melra.kernel.layout import git_folder_of
 from melra.kernel.settings import Settings, load_settings
@@ -23,7 +26,27 @@ from melra.toolchains.finding import find_toolchains
 from melra.toolchains.settings import comparing_git_files
 from melra.workspace.linked import find_linked_git, primary_checkout
 
-_MAX_NAME_CHARS = 4000
+_MAX_NAME_BYTES = 4000
+_READING_SECONDS = 120
+_WRITING_SECONDS = 600
+
+
+class Done(Wire):
+    done: bool
+
+
+class _Found(Wire):
+    exists: bool
+    runs: bool
+    is_plain: bool
+
+
+class File(NamedTuple):
+    exists: bool
+    # In the checkout: whether it leads to a program.
+    runs: bool
+    # None unless it is a regular file, reached through no link but those that were to be followed.
+    content: bytes | None
 
 
 @dataclass(frozen=True)
@@ -44,26 +67,27 @@ class Checkout:
     def git_folder(self) -> Path:
         return git_folder_of(self.top, self.linked)
 
+    @asynccontextmanager
+    async def opened(
+        self, *, writable: Sequence[Path] = (), readable: Sequence[Path] = ()
+    ) -> AsyncIterator["Opened"]:
+        """The checkout and its Git folder are read-only, unless they are among `writable`."""
+        sandbox = self._start(writable, readable)
+        try:
+            yield Opened(sandbox, self.top, _WRITING_SECONDS if writable else _READING_SECONDS)
+        finally:
+            await sandbox.end()
+
     async def ask(
         self,
         request: JsonObject,
         model: type[Reply],
         *,
-        seconds: float,
         writable: Sequence[Path] = (),
         readable: Sequence[Path] = (),
     ) -> Reply:
-        """The checkout and its Git folder are read-only, unless they are among `writable`."""
-        sandbox = self._start(writable, readable)
-        try:
-            with trio.move_on_after(seconds):
-                await sandbox.ready()
-                await sandbox.channel.send(request)
-                return (await sandbox.channel.result(model))[0]
-        finally:
-            await sandbox.end()
-        cause = f"Git was still at work in {self.top} after {seconds:g} s."
-        raise MelraError("git_timed_out", cause, "Look there for huge files that are not ignored.")
+        async with self.opened(writable=writable, readable=readable) as opened:
+            return (await opened.ask(request, model))[0]
 
     def _start(self, writable: Sequence[Path], readable: Sequence[Path]) -> Sandbox:
         settings, host = self.settings, outside_workspace(self.settings)
@@ -92,6 +116,25 @@ class Checkout:
             "scratchIfIgnored": defaults.SCRATCH_IF_IGNORED,
         }
         return Sandbox(_Showing(site, host["PATH"], writable, readable), "worktree", settings.home, setup)
+
+
+class Opened:
+    def __init__(self, sandbox: Sandbox, top: Path, seconds: int) -> None:
+        self._sandbox, self._top, self._seconds = sandbox, top, seconds
+
+    async def ask(self, request: JsonObject, model: type[Reply]) -> tuple[Reply, bytes]:
+        with trio.move_on_after(self._seconds):
+            await self._sandbox.ready()
+            await self._sandbox.channel.send(request)
+            return await self._sandbox.channel.result(model)
+        cause = f"Git was still at work in {self._top} after {self._seconds} s."
+        raise MelraError("git_timed_out", cause, "Look there for huge files that are not ignored.")
+
+    async def file(self, path: str, commit: str | None = None, *, follow: bool = False) -> File:
+        """As a commit has it, or else as the checkout has. Only a commit's links can be followed."""
+        request = {"type": "read", "path": path, "commit": commit, "follow": follow}
+        found, content = await self.ask(request, _Found)
+        return File(found.exists, found.runs, content if found.is_plain else None)
 
 
 class _Showing(Bubblewrap):
@@ -145,4 +188,4 @@ def real_path(spelt: str) -> Path:
 
 
 def is_sayable(name: str) -> bool:
-    return name.isprintable() and 0 < len(name.encode()) <= _MAX_NAME_CHARS
+    return name.isprintable() and 0 < len(name.encode()) <= _MAX_NAME_BYTES

@@ -13,11 +13,9 @@ from pydantic import Field
 
 from melra.contract.errors import MelraError
 from melra.contract.wire import Record, Sha256, Wire
-from melra.mesh.checkouts import Checkout, checkout_around, is_sayable, real_path
+from melra.mesh.checkouts import Checkout, Done, checkout_around, is_sayable, real_path
 from melra.mesh.claims import Claim, Claims, held_claims
 
-_READING_SECONDS = 120
-_WRITING_SECONDS = 600
 _CLEAN = hashlib.sha256().hexdigest()
 _ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
 
@@ -50,16 +48,12 @@ class _Resolved(Wire):
     commit: _ObjectId
 
 
-class _Done(Wire):
-    done: bool
-
-
 async def inspect(
     environment: Mapping[str, str], worktree: str, base: str, since: str | None = None
 ) -> Evidence:
     checkout = linked_worktree(environment, worktree)
     request = {"type": "inspect", "base": _revision(base), "since": since and _revision(since)}
-    seen = await checkout.ask(request, _Seen, seconds=_READING_SECONDS)
+    seen = await checkout.ask(request, _Seen)
     return Evidence(
         worktree=str(checkout.top),
         repository_root=str(checkout.top),
@@ -85,9 +79,7 @@ def linked_worktree(environment: Mapping[str, str], worktree: str) -> Checkout:
 async def resolve(environment: Mapping[str, str], checkout: Path, name: str) -> str:
     """The id of the commit that a name stands for in this checkout."""
     request = {"type": "resolve", "name": _revision(name)}
-    return (
-        await checkout_around(environment, checkout).ask(request, _Resolved, seconds=_READING_SECONDS)
-    ).commit
+    return (await checkout_around(environment, checkout).ask(request, _Resolved)).commit
 
 
 async def create(
@@ -158,7 +150,7 @@ async def _change(checkout: Checkout, how: str, claim: Claim, base: str, folder:
         "token": claim.token,
     }
     writable = [checkout.common, *([folder] if folder.is_dir() else [])]
-    return (await checkout.ask(request, _Done, seconds=_WRITING_SECONDS, writable=writable)).done
+    return (await checkout.ask(request, Done, writable=writable)).done
 
 
 def _remove_empty(folders: list[str]) -> None:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from melra.cli import shell
 from melra.contract.errors import MelraError
+from melra.gate import KEY_VARIABLE
 
 if TYPE_CHECKING:
     from melra.kernel.settings import Settings
     from melra.receipts.signing import Signer
 
-KEY_VARIABLE = "MELRA_GATE_KEY"
 _MAX_KEY_BYTES = 1 << 16
 # `##[` is GitHub's, `##vso[` Azure's and `##teamcity[` TeamCity's.
 _RUNNER_COMMAND = re.compile(r"##(?=\w*\[)")

@@ -1,30 +1,21 @@
 """What `melra gate run` says and saves."""
 
-import json
 from pathlib import Path
 
 from melra.cli import shell
 from melra.cli.gating.common import log, print_json
-from melra.contract.canonical import canonical
 from melra.contract.errors import MelraError
-from melra.gate import reports, saving
-from melra.gate.envelope import NO_CHECK_RAN, Envelope
+from melra.gate import reports
+from melra.gate.envelope import NO_CHECK_RAN
+from melra.gate.filing import EXIT_CODES, file_reports, file_run
 from melra.gate.results import BootstrapResult, CheckResult, GateResult, some
 from melra.gate.running import Finished
 from melra.gate.stage import Ran
-from melra.gate.statement import statement_of
 from melra.receipts.signing import Signer
-
-_EXIT_CODES = {"passed": 0, "error": 1, "failed": 2, "invalidated": 3}
 
 
 def finished(folder: Path, run: Finished, signer: Signer | None) -> int:
-    result, statement = run.result, statement_of(run.result)
-    envelope = Envelope.around(statement)
-    envelope = envelope.signed_by(signer) if signer else envelope
-    _save_reports(folder, result)
-    saving.save(folder / saving.RECEIPTS, b"".join(canonical(each) + b"\n" for each in run.receipts))
-    saving.save(folder / saving.ATTESTATION, json.dumps(envelope.to_json(), indent=2).encode() + b"\n")
+    result, statement = run.result, file_run(folder, run, signer)
     for code, said in result.reasons:
         log(f"melra: {code}: {said}")
     if result.passed_unchecked:
@@ -32,18 +23,13 @@ def finished(folder: Path, run: Finished, signer: Signer | None) -> int:
     log(f"Gate: {result.verdict}. The reports are in {folder}.")
     if not shell.for_a_person():
         print_json({**statement["predicate"], "output": str(folder)})
-    return _EXIT_CODES[result.verdict]
+    return EXIT_CODES[result.verdict]
 
 
 def could_not_run(folder: Path, error: MelraError) -> int:
-    _save_reports(folder, error)
+    file_reports(folder, error)
     log(f"melra: {error}")
-    return _EXIT_CODES["error"]
-
-
-def _save_reports(folder: Path, outcome: GateResult | MelraError) -> None:
-    saving.save(folder / saving.JUNIT, reports.junit(outcome))
-    saving.save(folder / saving.SUMMARY, reports.summary(outcome).encode())
+    return EXIT_CODES["error"]
 
 
 class Progress:

@@ -13,7 +13,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.effect import Footprint
 from melra.contract.errors import MelraError
 from melra.contract.operations import TerminalOperation
-from melra.contract.wire import Wire
+from melra.contract.wire import Sha256, Wire
 from melra.effects.handler import Attempt, Surroundings
 from melra.effects.terminal.hints import View, blocked
 from melra.effects.terminal.planning import working_folder
@@ -43,6 +43,8 @@ class Ending(Wire):
     started_ns: int
     # Whether the command saw the real workspace, with no overlay between.
     bound: bool = False
+    # Of the whole of each stream, if they were asked for.
+    digests: Annotated[list[Sha256], Field(max_length=2)] = []
 
     @property
     def exit_code(self) -> int | None:

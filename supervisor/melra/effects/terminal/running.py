@@ -126,6 +126,7 @@ def _output(launch: Launch, attempt: Attempt, ending: Ending, streams: bytes) ->
         "truncated": any(ending.dropped),
         "success": not ending.ended_by and ending.exit_code in {0, *expected},
     }
+    output |= zip(("stdoutSha256", "stderrSha256"), ending.digests, strict=False)
     if any(ending.dropped):
         output["droppedBytes"] = dict(zip(("stdout", "stderr"), ending.dropped, strict=True))
     return output | (launch.hints(output["stdout"], output["stderr"]) if ending.status else {})
