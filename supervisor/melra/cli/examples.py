@@ -22,6 +22,7 @@ EXAMPLES = {
         "melra conformance -- other-server --stdio",
     ),
     "jail": ("melra jail -- claude", "melra jail --host api.github.com -- codex exec 'Fix the tests'"),
+    "mesh": ("claude mcp add mesh -- melra mesh serve", "melra mesh status"),
     "status": ("melra status", "melra status --json"),
     "tasks": ("melra tasks --status awaiting_approval", "melra tasks --workspace . --limit 100"),
     "watch": ("melra watch", "melra watch --workspace . --json"),

@@ -28,7 +28,19 @@ _GROUPS = {
         "demo",
         "completion",
     ),
-    "Every day": ("jail", "status", "tasks", "watch", "inspect", "approve", "diff", "undo", "resolve", "run"),
+    "Every day": (
+        "jail",
+        "mesh",
+        "status",
+        "tasks",
+        "watch",
+        "inspect",
+        "approve",
+        "diff",
+        "undo",
+        "resolve",
+        "run",
+    ),
     "Receipts": ("gate", "verify", "export", "key", "prune", "backup"),
 }
 

@@ -4,13 +4,15 @@ import logging
 import os
 import stat
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from melra.cli import shell
 from melra.contract.errors import MelraError
 
 if TYPE_CHECKING:
     from socket import socket as Socket
+
+    from mcp.server.lowlevel import Server
 
     from melra.kernel.settings import Settings
 
@@ -76,9 +78,6 @@ def _has_client() -> bool:
 
 
 async def _serve_stdio(settings: "Settings") -> None:
-    import signal
-
-    import trio
 
     from melra.kernel.caller import Caller
     from melra.kernel.settings import is_on
@@ -89,22 +88,31 @@ async def _serve_stdio(settings: "Settings") -> None:
     async with open_kernel(settings, warm=True) as kernel:
         # The SDK takes a second to import, in which the pool's sandboxes start.
         from melra.serve.server import build_server
-        from melra.serve.stdio import serve_stdio
 
         if settings.mode == "enforced":
             warn_unconfined(Caller.local().owner, "it started the supervisor itself, as the same user")
         server = build_server(kernel, Caller.local(), harness_tools=harness_tools)
-        shell.settle_memory()
-        async with trio.open_nursery() as nursery:
+        await serve_until_signalled(server)
 
-            async def until_a_signal() -> None:
-                with trio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP) as signals:
-                    await anext(signals)
-                nursery.cancel_scope.cancel()
 
-            nursery.start_soon(until_a_signal)
-            await serve_stdio(server)
+async def serve_until_signalled(server: "Server[Any]") -> None:
+    import signal
+
+    import trio
+
+    from melra.serve.stdio import serve_stdio
+
+    shell.settle_memory()
+    async with trio.open_nursery() as nursery:
+
+        async def until_a_signal() -> None:
+            with trio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP) as signals:
+                await anext(signals)
             nursery.cancel_scope.cancel()
+
+        nursery.start_soon(until_a_signal)
+        await serve_stdio(server)
+        nursery.cancel_scope.cancel()
 
 
 async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]", by_group: bool) -> None:

@@ -3,11 +3,12 @@
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from melra.contract.wire import DAY_MS, PathText, Sha256, Uuid, Wire
 
 # Kinds that the contract names and that have no handler here.
-UNAVAILABLE_KINDS = ("browser", "computer", "memory")
+UNAVAILABLE_KINDS = ("browser", "computer", "memory", "mesh")
 
 Content = Annotated[str, Field(max_length=200_000)]
 Command = Annotated[str, Field(min_length=1, max_length=512)]
@@ -127,7 +128,21 @@ class SystemOperation(Wire):
     action: Literal["info"]
 
 
+class MeshOperation(Wire):
+    """Only the mesh's own tools make one. It holds no prompt and no token."""
+
+    kind: Literal["mesh"]
+    action: str
+    call_id: Uuid
+    controller_id: str
+
+
 Operation = Annotated[
-    FileOperation | TerminalOperation | HttpOperation | HistoryOperation | SystemOperation,
+    FileOperation
+    | TerminalOperation
+    | HttpOperation
+    | HistoryOperation
+    | SystemOperation
+    | SkipJsonSchema[MeshOperation],
     Field(discriminator="kind"),
 ]

@@ -34,7 +34,7 @@ _DISCARDED = MelraError(
 )
 _UNKNOWN = MelraError(
     "interrupted_mutation_requires_reconciliation",
-    "The supervisor stopped during an effect with direct writes or hosts, so what it did is unknown.",
+    "The supervisor stopped during an effect with no change set, so what it did is unknown.",
     UNKNOWN_FIX,
 )
 _JOURNAL_LOST = MelraError(

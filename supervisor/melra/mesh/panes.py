@@ -1,17 +1,18 @@
 """What the mesh asks of a terminal multiplexer. Herdr and tmux each provide it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, get_args
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.mesh.records import AgentLease, AgentStatus
 
 Source = Literal["visible", "recent", "recent-unwrapped"]
-KINDS = (
-    *("pi", "claude", "codex", "gemini", "cursor", "devin", "agy", "cline", "omp", "mastracode", "opencode"),
-    *("copilot", "kimi", "kiro", "droid", "amp", "grok", "hermes", "kilo", "qodercli", "maki"),
-)
+Kind = Literal[
+    "pi", "claude", "codex", "gemini", "cursor", "devin", "agy", "cline", "omp", "mastracode", "opencode",
+    "copilot", "kimi", "kiro", "droid", "amp", "grok", "hermes", "kilo", "qodercli", "maki",
+]  # fmt: skip
+KINDS: tuple[str, ...] = get_args(Kind)
 QUIET = ("idle", "done")
 SETTLED = (*QUIET, "blocked")
 
@@ -63,6 +64,9 @@ class Panes(Protocol):
     # How often a waiter should look, between hooks.
     poll_seconds: float
 
+    def refuse_name(self, name: str) -> None:
+        """Raises if no agent of this backend can be called so."""
+
     async def agents(self) -> list[Agent]:
         """Every pane that hosts one."""
 
@@ -97,3 +101,19 @@ class Panes(Protocol):
 
         Also `session.list` and `integration.status`, which Herdr has only as commands, as `{text}`.
         """
+
+
+def find_agent(agents: Sequence[Agent], target: str) -> Agent:
+    """By its pane's id, or its name."""
+    found = [agent for agent in agents if target in (agent.pane_id, agent.name)]
+    if len(found) > 1:
+        raise MelraError(
+            "agent_target_ambiguous", f"Several agents are called {target!r}.", "Use a pane's id."
+        )
+    if not found:
+        raise MelraError("agent_not_found", f"There is no agent {target!r}.", "See herdr_agent_list.")
+    return found[0]
+
+
+def leased_agent(agents: Sequence[Agent], lease: AgentLease) -> Agent | None:
+    return next((agent for agent in agents if agent.is_of(lease)), None)

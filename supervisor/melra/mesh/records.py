@@ -146,6 +146,11 @@ class AgentLease(Stored):
         return self.lease_id
 
     @property
+    def owner(self) -> str:
+        """Of the tasks of its lane."""
+        return f"lane:{self.agent_name}:{self.lease_id[:8]}"
+
+    @property
     def is_live(self) -> bool:
         return self.state not in ("closed", "released", "failed_closed")
 

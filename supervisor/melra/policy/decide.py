@@ -32,6 +32,8 @@ class Proposal:
     undoable: bool = False
     # Whether it is a command that only reads, and names a path outside the workspace.
     reads_outside: bool = False
+    # What stands in for a person's approval, such as a controller's fence.
+    authority: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ def decide(
         return deny(refusal)
     if proposal.obstacle:
         return deny(proposal.obstacle)
+    if proposal.authority:
+        return Verdict(decision("allow", proposal.authority, effect.risk), grant=grant)
     if (reason := _why_ask(policy, proposal)) is None:
         changes = "host_listed" if effect.footprint.hosts else "undoable_change"
         reason = changes if effect.mutates else "read_only_operation"

@@ -1,31 +1,28 @@
 """The MCP server, in both eras of the protocol."""
 
-import itertools
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
 import mcp_types as types
-import trio
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from pydantic_core import to_json
 
 import melra
-from melra.contract.errors import MelraError, sole_error
+from melra.contract.errors import MelraError
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
+from melra.kernel.lanes import rules_in_words
 from melra.kernel.settings import is_on
 from melra.serve.eliciting import Eliciting, InputRequired, OpenQuestions
 from melra.serve.harness import AWAIT_OPERATOR, HARNESS_TOOLS
+from melra.serve.replies import refusal, reporting_progress, text_result
 from melra.serve.task_tools import TASK_TOOLS
 from melra.serve.tool import INVALID_ARGUMENTS, Session, Tool
 
 _log = logging.getLogger(__name__)
 
-_PROGRESS_SECONDS = 2
 
 _INSTRUCTIONS = """\
 MELRA runs your file and terminal operations in a sandbox, under the user's policy, at most once, \
@@ -84,22 +81,23 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
             this = replace(session, reply=reply) if reply else session
             if elicits and (eliciting := Eliciting(context, call.name, questions)).is_possible:
                 this = replace(this, eliciting=eliciting)
-            async with _reporting_progress(context):
+            async with reporting_progress(context):
                 result = await tool.call(this, arguments)
             # A model pays for each space, so the tools that it calls most are not indented.
-            return _text([to_json(result, indent=2 if tool in TASK_TOOLS else None).decode()])
+            return text_result([to_json(result, indent=2 if tool in TASK_TOOLS else None).decode()])
         except InputRequired as asking:
             return asking.result
         except MelraError as error:
-            return _refusal(error)
+            return refusal(error)
         except Exception as error:
             _log.exception("%s met a fault in MELRA", call.name)
-            return _refusal(MelraError("internal_error", f"MELRA failed: {error!r}.", "Please report it."))
+            return refusal(MelraError("internal_error", f"MELRA failed: {error!r}.", "Please report it."))
 
     server: Server[Any] = Server(
         "melra",
         version=melra.__version__,
         instructions=("" if confined else _UNCONFINED)
+        + (f"{rules_in_words(settings.lane)}\n\n" if settings.lane else "")
         + _INSTRUCTIONS.format(approving=_APPROVING[settings.mode])
         + (_WITH_HARNESS if harness_tools else ""),
         on_list_tools=list_tools,
@@ -108,27 +106,6 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
     # The SDK's one default is OpenTelemetry, and MELRA sends no telemetry.
     server.middleware.clear()
     return server
-
-
-@asynccontextmanager
-async def _reporting_progress(context: ServerRequestContext[Any]) -> AsyncIterator[None]:
-    """Tells a client that asked for it that the call is alive. Some wait longer for that."""
-    if (context.meta or {}).get("progress_token") is None:
-        yield
-        return
-
-    async def report() -> None:
-        for seconds in itertools.count(_PROGRESS_SECONDS, _PROGRESS_SECONDS):
-            await trio.sleep(_PROGRESS_SECONDS)
-            await context.session.report_progress(seconds, message=f"Running for {seconds} s")
-
-    try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(report)
-            yield
-            nursery.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise sole_error(group) from None
 
 
 def _listed(tool: Tool) -> types.Tool:
@@ -141,13 +118,3 @@ def _listed(tool: Tool) -> types.Tool:
     return types.Tool(
         name=tool.name, description=tool.description, input_schema=tool.schema, annotations=hints
     )
-
-
-def _refusal(error: MelraError) -> types.CallToolResult:
-    if error.code == INVALID_ARGUMENTS:
-        return _text([f"MCP error {types.INVALID_PARAMS}: {error}"], is_error=True)
-    return _text([error.code, error.advice], is_error=True)
-
-
-def _text(blocks: list[str], *, is_error: bool = False) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=text) for text in blocks], is_error=is_error)

@@ -20,7 +20,7 @@ class Holder(NamedTuple):
             boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
             pid_namespace=os.stat("/proc/self/ns/pid").st_ino,
             pid=os.getpid(),
-            start_time=_start_time("self") or 0,
+            start_time=start_time_of("self") or 0,
         )
 
     def sees_alive(self, other: "Holder") -> bool | None:
@@ -37,12 +37,12 @@ class Holder(NamedTuple):
             # This /proc may have been mounted for another namespace, whose numbers are not ours.
             if os.readlink("/proc/self") != str(os.getpid()):
                 return None
-            return _start_time(str(other.pid)) == other.start_time
+            return start_time_of(str(other.pid)) == other.start_time
         except PermissionError:
             return None
 
 
-def _start_time(pid: str) -> int | None:
+def start_time_of(pid: str) -> int | None:
     try:
         state, *fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):

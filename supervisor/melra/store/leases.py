@@ -46,6 +46,12 @@ class Leases:
         alive = self._me.sees_alive(Holder(*row[:5]))
         return str(row[5]) > stamp() if alive is None else alive
 
+    def sightings(self, prefix: str) -> list[bool | None]:
+        """For each lease of this kind, whether its holder lives. None if that cannot be seen."""
+        sql = "SELECT host, boot_id, pid_namespace, pid, start_time FROM leases WHERE resource >= ?"
+        rows = self._sql(f"{sql} AND resource < ?", (prefix, prefix + "~"))
+        return [self._me.sees_alive(Holder(*row)) for row in rows]
+
     def abandoned(self, prefix: str, workspace: str) -> list[tuple[str, str]]:
         """Each resource of this kind whose holder is gone, with its owner."""
         sql = "SELECT resource, owner FROM leases WHERE resource >= ? AND resource < ? AND workspace = ?"
@@ -84,4 +90,5 @@ class Leases:
         )
 
     def release(self, lease: Lease) -> None:
-        self._sql("DELETE FROM leases WHERE fence = ?", (lease.fence,))
+        # By name too, since the fence of a transaction that was undone is given out again.
+        self._sql("DELETE FROM leases WHERE resource = ? AND fence = ?", lease)

@@ -1,0 +1,70 @@
+"""The lanes as a person wants them: what each is for, and whom it waits for."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
+from melra.contract.task import Task
+from melra.mesh import holding
+from melra.mesh.backends import choose_panes
+from melra.mesh.book import Book, Page, find_mesh_home
+from melra.mesh.controllers import controllers_on
+from melra.mesh.panes import Agent, leased_agent
+from melra.mesh.records import AgentLease, Answer
+from melra.store.home import database_path, find_home
+from melra.store.store import open_store
+
+
+async def overview(environment: Mapping[str, str], owner: str) -> JsonObject:
+    if not database_path(home := find_mesh_home(environment)).exists():
+        return {"controllers": [], "lanes": []}
+    asked: list[Task] = []
+    with suppress(MelraError):
+        async with open_store(find_home(environment), environment, create=False) as store:
+            asked = await store.read(
+                lambda records: [t for t in records.tasks.challenged() if not t.approved_by or t.hold]
+            )
+    async with open_store(home, environment, create=False) as store:
+        book = Book(store, "", owner)
+        panes, agents = choose_panes(environment, book), None
+        with suppress(MelraError):
+            agents = await panes.agents()
+
+        def read(page: Page) -> JsonObject:
+            lanes = [
+                _lane(page, lease, agents if lease.server == panes.server else None, asked)
+                for lease in page.live(AgentLease)
+            ]
+            active = [each for each in controllers_on(page) if each["state"] == "active"]
+            return {"controllers": active, "lanes": lanes}
+
+        return await book.read(read)
+
+
+def _lane(page: Page, lease: AgentLease, agents: list[Agent] | None, asked: list[Task]) -> JsonObject:
+    """`agents` is None if its tmux or Herdr cannot be asked."""
+    agent = leased_agent(agents or (), lease)
+    status = agent.status if agent else "unseen" if agents is None else "gone"
+    handoff = next(iter(holding.outstanding(page, lease)), None)
+    task = next((each for each in asked if each.owner == lease.owner), None)
+    if task:
+        waiting = "operator", f"melra approve {task.id[:8]}"
+    elif status == "blocked":
+        waiting = "person", f"answer the dialog in its window, {lease.agent_name}"
+    elif page.records.leases.is_held(holding.lock_of(lease)):
+        waiting = "mesh", f"it is {lease.state}"
+    elif handoff and page.find(Answer, f"{lease.key}/{handoff.key}"):
+        waiting = "coordinator", "collect its answer"
+    elif status == "gone" or lease.state != "active":
+        waiting = "coordinator", "reconcile its lease"
+    elif status == "working" or (handoff and status == "unseen"):
+        waiting = "agent", "finish its turn"
+    else:
+        waiting = "coordinator", "collect or abandon its handoff" if handoff else "hand it work, or close it"
+    return lease.shown() | {
+        "status": status,
+        "waitingFor": waiting[0],
+        "to": waiting[1],
+        **({"handoff": handoff.shown()} if handoff else {}),
+    }
