@@ -104,7 +104,7 @@ class Gemini:
         return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
 
 
-_APIS = {"/v1/messages": Anthropic, "/v1/responses": OpenAi, ":streamGenerateContent": Gemini}
+APIS = {"/v1/messages": Anthropic, "/v1/responses": OpenAi, ":streamGenerateContent": Gemini}
 
 
 class Model:
@@ -146,7 +146,7 @@ def serving(script):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             path = self.path.partition("?")[0]
-            api = next((api for ending, api in _APIS.items() if path.endswith(ending)), None)
+            api = next((api for ending, api in APIS.items() if path.endswith(ending)), None)
             if not api:
                 self.send_error(404)
                 return

@@ -11,7 +11,7 @@ from tests.support.site import MELRA, SYSTEM_PATH, Site
 
 PROGRAMS = CHECKOUT / ".tools" / "clients" / "bin"
 # The sockets in /run lead to the host's resolver and buses, which a network namespace does not hide.
-_ONLY_LOOPBACK = ("--unshare-net", "--tmpfs", "/run")
+ONLY_LOOPBACK = ("--unshare-net", "--tmpfs", "/run")
 
 
 class User(Site):
@@ -50,7 +50,7 @@ class User(Site):
 
     def _run_offline(self, argv, cwd, **environment):
         done = subprocess.run(
-            on_altered_host(_ONLY_LOOPBACK, *argv),
+            on_altered_host(ONLY_LOOPBACK, *argv),
             cwd=cwd,
             env=self.environment | environment,
             input="",

@@ -85,9 +85,8 @@ class Host:
         return Lane(self, self.put(lease), self.open(lease.cwd, *LANE, lease.key, variables=variables))
 
     def open(self, cwd, *argv, variables=()):
-        flags = [word for each in variables for word in ("-e", each)]
-        size = ("-x", "120", "-y", "40")
-        made = self.tmux("new-session", "-dP", "-F", "#{pane_id}", *size, "-c", str(cwd), *flags, *argv)
+        size, argv = ("-x", "120", "-y", "40"), ("env", *variables, *argv)
+        made = self.tmux("new-session", "-dP", "-F", "#{pane_id}", *size, "-c", str(cwd), *argv)
         return Pane(self, made.strip())
 
 
