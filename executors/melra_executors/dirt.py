@@ -9,10 +9,8 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from melra_executors.changes import ancestors, child, parent
 from melra_executors.gitasking import FILE, LINK, PROGRAM, SUBMODULE, Git, Tracked
@@ -34,7 +32,8 @@ class Dirt:
         self._git, self._setup, self._since, self._depth = git, setup, since, depth
         self._now = git.tree(head)
         self._then = self._now if since == head else git.tree(since)
-        self._folders = {"."}.union(*map(ancestors, {parent(path) + "/." for path in self._now}))
+        parents = {".", *map(parent, self._now)}
+        self._folders = parents.union(*map(ancestors, parents))
         self._algorithm = "sha1" if len(head) == 40 else "sha256"
         rows = git.rows("config", "--list", "--show-scope", "-z")
         settings = [
@@ -118,8 +117,8 @@ class Dirt:
         }
         blobs, users = self._git.blobs(named.values()), []
         for path in (self._setup["ignore"], f"{self._setup['common']}/info/exclude"):
-            with suppress(OSError):
-                users.append(Path(path).read_bytes())
+            with suppress(OSError), open(path, "rb") as file:
+                users.append(file.read())
 
         def load(folder: str) -> Patterns | None:
             files = [*(users if folder == "." else ()), blobs.get(named.get(folder, ""), b"")]
@@ -181,6 +180,9 @@ class Dirt:
         """Git hashes each through a link, in a folder whose only attributes are those that it had."""
         if not suspects:
             return
+        import tempfile  # Both are slow to import, and seldom needed.
+        from pathlib import Path
+
         with tempfile.TemporaryDirectory() as bench:
             git = self._git.at(self._git.folder, GIT_INDEX_FILE=f"{bench}/index")
             git.run("-c", "core.splitIndex=false", "-c", "index.sparse=false", "read-tree", self._since)

@@ -7,14 +7,10 @@ import resource
 from contextlib import suppress
 
 from melra_executors import linux, processes
-from melra_executors.branching import Branching
 from melra_executors.failure import Failure, os_failure
 from melra_executors.gitasking import Git
 from melra_executors.gitfiles import Files
-from melra_executors.inspecting import inspect
-from melra_executors.pinning import Pinning
 from melra_executors.pipe import Pipe, SupervisorGone
-from melra_executors.stocking import stock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,18 +44,26 @@ def main() -> None:
 
 
 def _answer(git: Git, files: Files, setup: Message, request: Message) -> tuple[Message, bytes]:
+    # Each is imported only when needed, since loading takes as long as the work.
     match request["type"]:
         case "inspect":
+            from melra_executors.inspecting import inspect
+
             return inspect(git, setup, request), b""
         case "resolve":
             return {"commit": git.commit(request["name"])}, b""
-        case "create":
-            return Branching(git, setup, request).create(), b""
-        case "discard":
-            return Branching(git, setup, request).discard(), b""
+        case "create" | "discard" as how:
+            from melra_executors.branching import Branching
+
+            branching = Branching(git, setup, request)
+            return branching.create() if how == "create" else branching.discard(), b""
         case "pin":
+            from melra_executors.pinning import Pinning
+
             return Pinning(git, files, setup, request).lay(), b""
         case "stock":
+            from melra_executors.stocking import stock
+
             return stock(git, request), b""
         case _:
             return files.read(request)

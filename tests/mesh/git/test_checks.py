@@ -74,7 +74,7 @@ async def test_a_change_meanwhile_invalidates_it(repository):
 
     async def meddle():
         sleeper = await repository.sleeper(1001)
-        repository.put("README", "Edited.")
+        repository.put("new")
         sleeper.kill()
 
     async with trio.open_nursery() as nursery:

@@ -13,12 +13,13 @@ from melra.mesh.worktrees import create, discard_unused, inspect
 
 _CREATING = """
 import json, os, pathlib, sys, trio
-from melra.mesh.worktrees import create
-checkout, base, wanted = sys.argv[1:]
+from melra.mesh import worktrees
+checkout, base, wanted, how = sys.argv[1:]
 async def main():
     async with trio.open_nursery() as nursery:
         for branch, folder in json.loads(wanted).items():
-            nursery.start_soon(create, os.environ, pathlib.Path(checkout), branch, base, pathlib.Path(folder))
+            arguments = os.environ, pathlib.Path(checkout), branch, base, pathlib.Path(folder)
+            nursery.start_soon(getattr(worktrees, how), *arguments)
 trio.run(main)
 """
 
@@ -40,8 +41,16 @@ class Maker:
     async def discard(self, **changes):
         return await discard_unused(*self._arguments(**changes))
 
-    def elsewhere(self, wanted):
-        argv = [sys.executable, "-c", _CREATING, self.repository.workspace, self.base, json.dumps(wanted)]
+    def elsewhere(self, wanted, how="create"):
+        argv = [
+            sys.executable,
+            "-c",
+            _CREATING,
+            self.repository.workspace,
+            self.base,
+            json.dumps(wanted),
+            how,
+        ]
         return subprocess.Popen(argv, env=self.repository.environment)
 
     def state(self):
@@ -168,6 +177,35 @@ async def test_one_that_was_killed_can_be_discarded(maker):
     (maker.folder / "notes").write_text("Mine.")
     assert not await maker.discard()
     (maker.folder / "notes").unlink()
+    assert await maker.discard()
+    assert maker.state() == before
+
+
+@pytest.mark.parametrize(
+    ("how", "step"),
+    [
+        *(("create", step) for step in ("check-ref-format", "update-ref", "add", "reset")),
+        *(("discard", step) for step in ("config", "update-ref")),
+    ],
+)
+async def test_a_kill_after_any_step_can_be_cleaned_up(maker, repository, how, step):
+    mark = repository.workspace / ".git/stalled"
+    (tools := repository.folder / "tools").mkdir()
+    stall = f'case " $* " in *" {step} "*) touch {mark}; sleep 1000;; esac'
+    (tools / "git").write_text(f'#!/bin/sh\n/usr/bin/git "$@" || exit\n{stall}\n')
+    (tools / "git").chmod(0o755)
+    before = maker.state()
+    if how == "discard":
+        await maker.create()
+    repository.extra_environment["PATH"] = f"{tools}:/usr/bin:/bin"
+    with maker.elsewhere(
+        {"fix/one": str(maker.folder)}, "discard_unused" if how == "discard" else how
+    ) as process:
+        while not mark.exists():  # noqa: ASYNC110
+            await trio.sleep(0.01)
+        process.kill()
+    mark.unlink()
+    repository.extra_environment.clear()
     assert await maker.discard()
     assert maker.state() == before
 

@@ -9,6 +9,7 @@ from melra.kernel.startup import open_kernel
 from melra.mesh.dependencies import provide
 from melra.mesh.worktrees import create, discard_unused
 from melra.policy.lanes import Lane
+from tests.egress.test_tools import put
 from tests.gate.test_bootstraps import npm_project
 from tests.support.gates import checks
 from tests.support.registries import CRATE, gate_file
@@ -69,6 +70,18 @@ async def test_each_worktree_gets_a_working_venv_of_its_own(equipped, registry):
         for each in others.items():
             nursery.start_soon(another, *each)
     assert registry.asked == asked
+
+
+@pytest.mark.slow
+async def test_uv_takes_the_venv_beside_its_lock_for_up_to_date(equipped, registry):
+    python_project(registry)
+    put(equipped.user_home / ".config/uv/uv.toml", f'index-url = "{registry.url}/simple"\n')
+    equipped.put("api/pyproject.toml", '[project]\nname = "api"\nversion = "1"\ndependencies = ["tiny"]\n')
+    assert (await registry.plainly("cd api && uv lock"))["exitCode"] == 0
+    equipped.branch_off({"melra-gate.toml": gate_file("python", "api/uv.lock", "tiny", [registry.host])})
+    await provided(equipped)
+    output = await in_the_lane(equipped, "cd api && uv run tiny")
+    assert (output["stdout"], equipped.status) == (f"{equipped.workspace}/api/.venv\n", ""), output
 
 
 @pytest.mark.slow

@@ -272,6 +272,23 @@ async def test_each_refusal_has_its_code(repository):
     assert await code() == "worktree_detached"
 
 
+async def test_more_changes_than_anyone_could_review_are_refused(repository):
+    blob = repository.branch_off().git("rev-parse", "HEAD:README").strip()
+    entries = "".join(f"100644 {blob}\tmany/{number:06}\n" for number in range(100_001)).encode()
+    adding = ["git", "update-index", "--index-info"]
+    await trio.run_process(adding, stdin=entries, cwd=repository.workspace, env=repository.environment)
+    with pytest.raises(MelraError, match="worktree_too_large"):
+        await repository.inspect()
+
+
+async def test_a_repository_can_name_its_objects_by_sha256(repository):
+    shutil.rmtree(repository.workspace / ".git")
+    repository.git("init", "--object-format=sha256")
+    repository.branch_off({"edited": "1"}).put("edited", "2")
+    evidence = await repository.inspect()
+    assert (len(evidence.head), evidence.changed) == (64, ["edited"])
+
+
 async def test_twenty_at_once_agree(repository):
     make_a_mess(repository)
     found = []
