@@ -43,11 +43,15 @@ class Pinning:
                 self._hide(path)
         waiting = list(request["hidden"])
         while waiting:
-            if not self._is_the_bases(path := waiting.pop()):
+            if (path := waiting.pop()) in self._base and self._base[path].mode != SUBMODULE:
+                # A secret may have been added to it since.
+                self._take(path)
+            elif path not in self._folders:
                 self._hide(path)
             elif os.path.isdir(place := f"{self._git.folder}/{path}") and not os.path.islink(place):
                 waiting += [child(path, name) for name in os.listdir(place)]
-        self._lay_git_folder()
+        if ".git" not in request["hidden"]:
+            self._lay_git_folder()
         return {"fromBase": sorted(map(printable, self._taken))}
 
     def _is_the_bases(self, path: str) -> bool:

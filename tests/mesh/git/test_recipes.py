@@ -92,7 +92,7 @@ async def test_hidden_files_and_the_repositorys_settings_stay_out_of_sight(equip
     script = "cat .env .env.test private/* notes; git config --list | grep -i token; true"
     equipped.branch_off({"justfile": justfile(script), ".env.test": "committed\n", "private/a": "too\n"})
     equipped.git("config", "own.token", "1")
-    for path in (".env", "private/key", "notes"):
+    for path in (".env", ".env.test", "private/key", "notes"):
         equipped.put(path, f"{path}\n")
     assert (await equipped.check()).stdout == "committed\ntoo\nnotes\n"
 
