@@ -27,7 +27,7 @@ async def open_book(home):
 async def rigged(site, home=None, **variables):
     programs = site.folder / "bin"
     # Only HERDR_AGENT can tell Herdr what `wrapped` is.
-    scripted.install(programs, "pi", "wrapped")
+    scripted.install(programs, "claude", "pi", "wrapped")
     environment = {"PATH": f"{programs}:{SYSTEM_PATH}", "HOME": str(site.user_home), **variables}
     with running_herdr(environment, site.workspace) as server:
         server.session.grace_seconds = 0.3

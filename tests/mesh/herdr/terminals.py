@@ -22,8 +22,9 @@ class Terminals:
         self._socket, self._environment = f"{folder}/tmux", environment
         self._endings = []
         Path(folder, "tmux.conf").write_text(_SETTINGS)
-        # This first window keeps the server alive when there are no panes.
-        self._tmux("-f", f"{folder}/tmux.conf", "new-session", "-d", "cat", "-")
+        # This first window keeps the server alive with no panes, and ends it if the test run is killed.
+        keeper = f"tail --pid {os.getpid()} -f /dev/null; tmux kill-server"
+        self._tmux("-f", f"{folder}/tmux.conf", "new-session", "-d", "sh", "-c", keeper)
 
     def open(self, cwd, variables):
         """Start a shell. Gives tmux's name for its terminal, and its process id."""
