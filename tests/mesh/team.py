@@ -24,6 +24,8 @@ AUTHORITY = {"authority_ref": "ticket 1", "authority_sha256": DIGEST}
 CHECKPOINT = {"checkpoint_ref": "comment 2", "checkpoint_sha256": DIGEST}
 # A busy machine takes its time to start a jail.
 PATIENT = {"start_timeout_ms": 90_000}
+# A bridge under it has another parent than the test.
+ANOTHER_PROCESS = ("sh", "-c", '"$@"; true', "sh")
 FILES = {
     "melra-gate.toml": '[checks.test]\nargv = ["./check"]\n',
     "check": "#!/bin/sh\n! grep -r broken src\n",
@@ -33,6 +35,11 @@ FILES = {
     "api/schema.txt": "schema\n",
     "deps.lock": "1\n",
 }
+
+
+def running(script):
+    """A message that has an agent run a script through MELRA, and answer with its status."""
+    return do(f"call('run_command', command='sh', args=['-c', {script!r}])['status']")
 
 
 def do(code):
@@ -49,8 +56,8 @@ def assembled(folder, backend, **variables):
         site.put(path, text, 0o755 if path == "check" else None)
     for command in (["init"], ["add", "-A"], ["commit", "-m", "Base"]):
         site.git(*command)
-    running = running_herdr if backend == "herdr" else running_tmux
-    with running(site.environment, site.workspace) as panes, start_blocking_portal("trio") as portal:
+    multiplexer = running_herdr if backend == "herdr" else running_tmux
+    with multiplexer(site.environment, site.workspace) as panes, start_blocking_portal("trio") as portal:
         team = Team(site, backend, panes, portal)
         try:
             team.use(

@@ -6,6 +6,7 @@ from melra.contract.errors import MelraError
 from melra.mesh.book import Book
 from melra.mesh.herdr import Herdr, socket_path
 from melra.mesh.panes import Panes
+from melra.mesh.records import AgentLease
 from melra.mesh.tmux.panes import Tmux
 
 _OF_HERDR = ("HERDR_PANE_ID", "HERDR_SOCKET_PATH", "HERDR_SESSION")
@@ -17,6 +18,11 @@ def choose_panes(environment: Mapping[str, str], book: Book) -> Panes:
         cause = f"MELRA_MESH_BACKEND is {name[:40]!r}."
         raise MelraError("setting_invalid:MELRA_MESH_BACKEND", cause, "Set it to `herdr` or `tmux`.")
     return Herdr(environment, book) if name == "herdr" else Tmux(environment, book)
+
+
+def panes_of(lease: AgentLease, environment: Mapping[str, str], book: Book) -> Panes:
+    where = {"HERDR_SOCKET_PATH": lease.server, "TMUX": f"{lease.server},0,0"}
+    return choose_panes({**environment, **where, "MELRA_MESH_BACKEND": lease.backend}, book)
 
 
 def _at_hand(environment: Mapping[str, str]) -> str:

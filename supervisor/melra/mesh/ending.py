@@ -1,5 +1,6 @@
 """The steps by which a lease comes to its end, however that comes about."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -36,16 +37,19 @@ async def close_pane(mesh: Mesh, lease: AgentLease) -> None:
 
 async def discard_worktree(mesh: Mesh, lease: AgentLease) -> None:
     """Only what the mesh made for a start that failed, and only if it holds no work."""
-    if lease.made_worktree and lease.repository_root and lease.branch and lease.base_commit:
-        root = Path(lease.repository_root)
-        await worktrees.discard_unused(
-            mesh.environment, root, lease.branch, lease.base_commit, Path(lease.cwd)
-        )
+    if lease.made_from and lease.branch and lease.base_commit:
+        checkout, worktree = Path(lease.made_from), Path(lease.cwd)
+        # If it cannot be removed it stays, and the lease still ends.
+        with suppress(MelraError):
+            await worktrees.discard_unused(
+                mesh.environment, checkout, lease.branch, lease.base_commit, worktree
+            )
 
 
 def end_lease(lease: AgentLease, state: LeaseState, page: Page) -> AgentLease:
     for handoff in holding.outstanding(page, lease):
         fail(handoff, "identity_changed", page)
+    page.records.leases.revoke(holding.lock_of(lease))
     page.drop(Answer, f"{lease.lease_id}/")
     if (lane := page.find(Activity, lease.lease_id)) and lane.is_live:
         page.put(lane.but(ended="Its lease has ended."))

@@ -6,14 +6,15 @@ from contextlib import suppress
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.task import Task
+from melra.kernel.approvals import is_cleared
 from melra.mesh import holding
-from melra.mesh.backends import choose_panes
+from melra.mesh.backends import panes_of
 from melra.mesh.book import Book, Page, find_mesh_home
 from melra.mesh.controllers import controllers_on
 from melra.mesh.panes import Agent, leased_agent
 from melra.mesh.records import AgentLease, Answer
 from melra.store.home import database_path, find_home
-from melra.store.store import open_store
+from melra.store.store import Records, open_store
 
 
 async def overview(environment: Mapping[str, str], owner: str) -> JsonObject:
@@ -22,24 +23,24 @@ async def overview(environment: Mapping[str, str], owner: str) -> JsonObject:
     asked: list[Task] = []
     with suppress(MelraError):
         async with open_store(find_home(environment), environment, create=False) as store:
-            asked = await store.read(
-                lambda records: [t for t in records.tasks.challenged() if not t.approved_by or t.hold]
-            )
+            asked = await store.read(_undecided)
     async with open_store(home, environment, create=False) as store:
         book = Book(store, "", owner)
-        panes, agents = choose_panes(environment, book), None
-        with suppress(MelraError):
-            agents = await panes.agents()
+        leases, agents = await book.read(lambda page: page.live(AgentLease)), {}
+        for server, lease in {each.server: each for each in leases}.items():
+            with suppress(MelraError):
+                agents[server] = await panes_of(lease, environment, book).agents()
 
         def read(page: Page) -> JsonObject:
-            lanes = [
-                _lane(page, lease, agents if lease.server == panes.server else None, asked)
-                for lease in page.live(AgentLease)
-            ]
+            lanes = [_lane(page, lease, agents.get(lease.server), asked) for lease in leases]
             active = [each for each in controllers_on(page) if each["state"] == "active"]
             return {"controllers": active, "lanes": lanes}
 
         return await book.read(read)
+
+
+def _undecided(records: Records) -> list[Task]:
+    return [task for task in records.tasks.challenged() if not is_cleared(records, task)]
 
 
 def _lane(page: Page, lease: AgentLease, agents: list[Agent] | None, asked: list[Task]) -> JsonObject:

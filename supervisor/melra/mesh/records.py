@@ -86,7 +86,7 @@ class AgentLease(Stored):
     """A controller's hold on a reviewer, a writer or an adopted pane."""
 
     stored_as = "lease"
-    private = frozenset({"server", "terminal", "arguments", "draft_seq", "start_commit", "made_worktree"})
+    private = frozenset({"server", "terminal", "arguments", "draft_seq", "start_commit", "made_from"})
 
     lease_type: LeaseType
     lease_id: str
@@ -131,6 +131,7 @@ class AgentLease(Stored):
     # What it had changed outside its scopes, when it was released.
     out_of_scope: list[str] | None = None
 
+    backend: str = "tmux"
     # The socket of the Herdr or tmux that has the pane, and its lasting name for the terminal.
     server: str
     terminal: str = ""
@@ -139,7 +140,8 @@ class AgentLease(Stored):
     # Set while a message that was never submitted may lie in its input box: its sequence number then.
     draft_seq: int | None = None
     start_commit: str | None = None
-    made_worktree: bool = False
+    # The checkout from which the mesh made its worktree, if it did.
+    made_from: str | None = None
 
     @property
     def key(self) -> str:

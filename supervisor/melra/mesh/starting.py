@@ -34,6 +34,7 @@ def _new_lease(mesh: Mesh, asked: Start, kind: LeaseType, cwd: str, **fields: An
         state="provisioning",
         # The agents that the mesh can read are those that it can jail, and give MELRA to.
         enforced=has_rules(asked.kind),
+        backend=mesh.panes.name,
         server=mesh.panes.server,
         **fields,
     )
@@ -121,12 +122,11 @@ async def start_lane(mesh: Mesh, asked: StartLane) -> JsonObject:
             ticket_ref=asked.ticket_ref or asked.purpose,
             authority_ref=controller.authority_ref,
             authority_sha256=controller.authority_sha256,
-            repository_root=str(checkout),
             git_common_dir=os.path.realpath(linked.folder if linked else checkout / ".git"),
             branch=branch,
             base_commit=base,
             protected_branches=asked.protected_branches,
-            made_worktree=True,
+            made_from=str(checkout),
         )
 
         async def prepare(reserved: AgentLease) -> AgentLease:
@@ -157,6 +157,7 @@ async def adopt(mesh: Mesh, asked: Adopt) -> JsonObject:
             authority_sha256=asked.authority_sha256,
             state_change_seq=agent.seq,
             adopted_at=stamp(),
+            backend=mesh.panes.name,
             server=mesh.panes.server,
             terminal=agent.terminal,
         )

@@ -45,8 +45,6 @@ class Keyboard:
         if read_screen(self._kind, title, before) in ("blocked", "working"):
             raise NothingTyped("agent_not_ready", "It shows a dialog, or is at work.", "Wait for it.")
         await self._send("x", is_paste=True)
-        if not await self._changes_from(before):
-            raise NothingTyped("agent_not_ready", "Its input box could not be cleared.", "Look at its pane.")
         await self._settle()
         drafted = (await self._look())[1]
         await self._send("\x03")
