@@ -25,7 +25,7 @@ class Tmux:
         self.socket, self._environment = socket, {"LC_ALL": "C.UTF-8", **environment}
         self.environment = {"TMUX": f"{socket},0,0"}
         self.run("new-session", "-d", "-x", "120", "-y", "40", "-c", str(cwd), "sleep", "86400")
-        [self.root_pane] = self.pane_ids()
+        self.root_pane = self.pane_ids()[0]
 
     def run(self, *arguments):
         argv = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *arguments]

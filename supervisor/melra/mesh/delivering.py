@@ -17,7 +17,7 @@ from melra.mesh.book import Page
 from melra.mesh.effects import Doing
 from melra.mesh.mesh import Mesh
 from melra.mesh.panes import Agent, NothingTyped, leased_agent
-from melra.mesh.records import AgentLease, Handoff
+from melra.mesh.records import Activity, AgentLease, Handoff
 from melra.mesh.screens import has_rules
 
 TAKE_SECONDS = 5.0
@@ -180,9 +180,11 @@ async def _send(
 
 
 async def _clear_draft(mesh: Mesh, lease: AgentLease, agent: Agent) -> None:
-    if lease.draft_seq is None:
-        return
     try:
+        hooks = await mesh.book.read(lambda page: page.find(Activity, lease.key))
+        # Quiet in mid-turn is interrupted, and Claude Code may then have put the prompt back in its box.
+        if lease.draft_seq is None and not (hooks and hooks.status in ("working", "blocked")):
+            return
         if has_rules(lease.agent_kind):
             await mesh.panes.clear_input(agent)
         await mesh.book.write(lambda page: page.put(page.get(AgentLease, lease.key).but(draft_seq=None)))

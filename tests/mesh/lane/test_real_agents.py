@@ -24,6 +24,8 @@ def team(request, tmp_path_factory):
             team.use(team.look("controller_acquire", controller_id="lead", ttl_seconds=1800, **AUTHORITY))
             yield team, request.param
         finally:
+            # Shown if the test has failed.
+            print(*map(team.panes.screen, team.panes.pane_ids()))
             team.bridge.close()
 
 
@@ -57,11 +59,19 @@ def test_a_real_agent_takes_handoffs_and_gives_whole_answers(team):
         press(pane, "Escape")
     assert failure_of(team, receipt) == ("agent_failed" if kind == "opencode" else "interrupted")
 
+    # Claude Code has put the prompt back in its box, which is the only mark of Esc. The turn stays over.
+    press(pane, *["BSpace"] * len("WAIT-1 "))
+    eventually(lambda: kind != "claude" or "WAIT" not in team.panes.screen(pane))
+    team.seq("real")
+
+    # After an interrupt the mesh clears the box. OpenCode's turn has failed instead, so a person does.
     press(pane, "zzz")
     eventually(lambda: "zzz" in team.panes.screen(pane))
-    press(pane, "C-c")
-    eventually(lambda: "zzz" not in team.panes.screen(pane))
+    if kind == "opencode":
+        press(pane, "C-c")
     assert team.ask("real", "SAY-1") == speech(1)
+    assert "SAY-1" in (screen := team.panes.screen(pane))
+    assert "zzz" not in screen
 
     assert team.close(lease)["lease"]["state"] == "closed"
     eventually(lambda: not any((team.site.home / "mesh" / "homes").iterdir()))

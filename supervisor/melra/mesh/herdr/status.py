@@ -40,10 +40,13 @@ class Judge:
         self._read_screen = read_screen
         # By terminal: the hooks' serial, and since when the screen has called that turn interrupted.
         self._interrupts: dict[str, tuple[int, float]] = {}
+        # By terminal: the serial of the last turn that was found interrupted.
+        self._over: dict[str, int] = {}
         self._last_asked = float("-inf")
 
     async def statuses(self, agents: list[AgentInfo], hooks: dict[str, Hooks]) -> list[AgentStatus]:
         self._interrupts = {key: seen for key, seen in self._interrupts.items() if key in hooks}
+        self._over = {key: serial for key, serial in self._over.items() if key in hooks}
         found = [await self._status(each, hooks.get(each.terminal_id)) for each in agents]
         self._last_asked = trio.current_time()
         return found
@@ -73,10 +76,15 @@ class Judge:
         return said if screen in ("ready", "interrupted", said) else "unknown"
 
     async def _was_interrupted(self, agent: AgentInfo, hooks: Hooks) -> bool:
+        # An interrupted turn stays over, though its mark leaves the screen.
+        if self._over.get(agent.terminal_id) == hooks.serial:
+            return True
         if await self._read_screen(agent) != "interrupted":
             self._interrupts.pop(agent.terminal_id, None)
             return False
         seen = self._interrupts.get(agent.terminal_id)
         if seen is None or seen[0] != hooks.serial:
             seen = self._interrupts[agent.terminal_id] = (hooks.serial, trio.current_time())
-        return trio.current_time() >= seen[1] + INTERRUPTED_SECONDS
+        if is_sure := trio.current_time() >= seen[1] + INTERRUPTED_SECONDS:
+            self._over[agent.terminal_id] = hooks.serial
+        return is_sure

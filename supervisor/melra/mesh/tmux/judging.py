@@ -61,6 +61,9 @@ def updated(last: Sighting, glance: Glance, hooks: Activity | None) -> Sighting:
         status: AgentStatus = "blocked"
     elif hooks is None or said == "unknown":
         status = _by_screen(glance, shows, last.status, is_still=is_still, expects_hooks=hooks is not None)
+    elif (last.status, last.hook_serial) == ("idle", serial) and said != "done" and shows != "working":
+        # An interrupted turn stays over, though its mark leaves the screen.
+        status = "idle"
     else:
         has_redrawn = glance.at - datetime.fromisoformat(hooks.since).timestamp() >= _REDRAW_SECONDS
         status = _by_hooks(said, shows, last.status, is_still=is_still, has_redrawn=has_redrawn)

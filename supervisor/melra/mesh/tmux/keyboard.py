@@ -33,7 +33,9 @@ class Keyboard:
         # A second Enter sends nothing twice, and is pressed only if the first did nothing at all.
         for _ in range(2):
             title, drafted = await self._look()
-            if read_screen(self._kind, title, _without_echo(drafted, text)) == "blocked":
+            # Without its echo a screen may have lost its input box, under which no quoted dialog counts.
+            screens = (drafted, _without_echo(drafted, text))
+            if all(read_screen(self._kind, title, each) == "blocked" for each in screens):
                 raise _unsent("A dialog opened after the text was pasted, so Enter was not pressed.")
             await self._send("\r")
             if await self._changes_from(drafted):
