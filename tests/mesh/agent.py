@@ -248,6 +248,8 @@ def _take_turn(prompt):
     _terminal.say("❯", prompt)
     hook("UserPromptSubmit", prompt=prompt)
     try:
+        # With no hooks, a turn is known only by its screen, and a model takes a moment.
+        sleep(0 if _hooks() else 1)
         answer = _answer(prompt)
         _terminal.say("●", answer)
         hook("Stop", stop_hook_active=False, last_assistant_message=answer)

@@ -8,13 +8,14 @@ import signal
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
+import psutil
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
 from tests.mesh import agent
 from tests.mesh.herdr.stand_in import running_herdr
 from tests.mesh.multiplexer import running_tmux
-from tests.support.pause import eventually
+from tests.support.pause import eventually, has_ended
 from tests.support.records import sql
 from tests.support.site import MELRA, SYSTEM_PATH, Site
 
@@ -58,6 +59,8 @@ def assembled(folder, backend, **variables):
         site.git(*command)
     multiplexer = running_herdr if backend == "herdr" else running_tmux
     with multiplexer(site.environment, site.workspace) as panes, start_blocking_portal("trio") as portal:
+        if backend == "herdr":
+            panes.session.grace_seconds = 0.5
         team = Team(site, backend, panes, portal)
         try:
             team.use(
@@ -66,6 +69,15 @@ def assembled(folder, backend, **variables):
             yield team
         finally:
             team.bridge.close()
+            lanes = sql(site, "SELECT pid FROM leases WHERE resource LIKE 'mesh-lane:%'")
+    # They end with their panes, and take a moment to.
+    eventually(lambda: not any(map(_runs, lanes)))
+
+
+def _runs(row):
+    with suppress(psutil.NoSuchProcess):
+        return not has_ended(psutil.Process(row[0]))
+    return False
 
 
 class Refused(Exception):

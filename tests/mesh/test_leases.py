@@ -105,6 +105,7 @@ def test_release_sees_a_further_edit_to_a_file_that_was_dirty_already(team):
 def test_closing_needs_a_quiet_agent_as_last_seen_with_nothing_to_collect(team):
     lease = team.reviewer("busy")
     stale, token = team.seq("busy"), team.tell("busy", do("until('closing')"))
+    eventually(lambda: team.look("agent_get", target="busy")["result"]["agent"]["state_change_seq"] > stale)
     [kept] = team.act("owned_reviewer_cleanup", dry_run=False)["results"]
     assert (kept["action"], kept["status"]) == ("preserved", "working")
     team.site.put("closing")

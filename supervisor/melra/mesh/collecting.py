@@ -1,5 +1,6 @@
 """Wait for the answers to handoffs. No lock is held meanwhile, and nothing is typed."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -24,6 +25,8 @@ from melra.mesh.records import Activity, AgentLease, Answer, Handoff
 
 # How long a screen may lag behind a hook.
 _LAG_SECONDS = 3.0
+_NOTICE_SECONDS = 0.5
+_STEP_SECONDS = 0.05
 _STILL_SECONDS = 0.7
 _LEAST_SECONDS = 1.0
 _TIMED_OUT = MelraError("timeout", "The agent had not answered in time.", "Collect the receipt again.")
@@ -35,14 +38,15 @@ _FAILURES = {
     "abandoned": "It was abandoned.",
     "not_sent": "It was never typed.",
 }
-Verdict = Literal["answered", "quiet", "blocked", "ambiguous", "failed"]
+Verdict = Literal["ending", "answered", "quiet", "blocked", "ambiguous", "failed"]
 
 
 class _Standing(NamedTuple):
     verdict: Verdict | None
     handoff: Handoff
     agent: Agent | None
-    failure: str = ""
+    # Why it has failed, or which dialog it shows.
+    detail: str = ""
 
 
 def _age(moment: str) -> float:
@@ -55,27 +59,31 @@ def _assess(page: Page, receipt_id: str, agents: list[Agent]) -> _Standing:
     agent, hooks = leased_agent(agents, lease), page.find(Activity, lease.lease_id)
     stands = partial(_Standing, handoff=handoff, agent=agent)
     if handoff.state == "failed":
-        return stands("failed", failure=handoff.failure or "")
+        return stands("failed", detail=handoff.failure or "")
     has_turned = agent is not None and agent.status in QUIET and agent.seq > handoff.before_seq
-    has_lagged = hooks is None or _age(hooks.since) > _LAG_SECONDS
+    hook_age = _age(hooks.since) if hooks else math.inf
     if page.find(Answer, f"{lease.lease_id}/{receipt_id}"):
         # So that the sequence number which comes with the answer is still good for closing the agent.
-        is_final = handoff.state == "completed" or agent is None or has_turned or has_lagged
-        return stands("answered" if is_final else None)
+        # Herdr does not see a short turn at all.
+        was_missed = agent is not None and agent.status in QUIET and hook_age > _NOTICE_SECONDS
+        is_final = handoff.state == "completed" or agent is None or has_turned or was_missed
+        return stands("answered" if is_final or hook_age > _LAG_SECONDS else "ending")
     if page.records.leases.is_held(HANDOFF_LOCKS + receipt_id):
         return stands(None)
     if agent is None:
-        return stands("failed", failure="identity_changed")
+        return stands("failed", detail="identity_changed")
     if handoff.state == "reserved":
         return stands("ambiguous" if _age(handoff.created_at) > TAKE_SECONDS else None)
     if agent.status == "blocked":
-        return stands("blocked")
+        is_hooked = hooks is not None and hooks.status == "blocked"
+        return stands("blocked", detail=f"hook {hooks.serial}" if hooks and is_hooked else f"seq {agent.seq}")
     if lease.enforced:
-        was_stopped = has_turned and has_lagged and agent.seq > (handoff.after_seq or 0)
-        return stands("failed", failure="interrupted") if was_stopped else stands(None)
+        # Its hooks say that the turn goes on, so only an interrupt on its screen makes it quiet.
+        was_stopped = agent.status in QUIET and hook_age > _LAG_SECONDS
+        return stands("failed", detail="interrupted") if was_stopped else stands(None)
     # Herdr has restarted, and counts from the beginning.
     if agent.seq < handoff.before_seq:
-        return stands("failed", failure="cursor_superseded")
+        return stands("failed", detail="cursor_superseded")
     return stands("quiet" if has_turned else None)
 
 
@@ -121,20 +129,27 @@ class Collection:
     async def _settle(self, asked: Handoff, agents: list[Agent]) -> bool | None:
         """True once there is no more to wait for."""
         mesh, key = self._mesh, asked.key
-        verdict, handoff, agent, failure = await mesh.book.read(lambda page: _assess(page, key, agents))
+        verdict, handoff, agent, detail = await mesh.book.read(lambda page: _assess(page, key, agents))
+        if verdict == "failed":
+            # That is for good, so it must not rest on a look from before the last hook.
+            verdict, handoff, agent, detail = await self._reassess(key)
+        while verdict == "ending":
+            verdict, handoff, agent, detail = await self._reassess(key)
+            await trio.sleep(_STEP_SECONDS * (verdict == "ending"))
         if verdict == "blocked" and agent:
+            is_known = handoff.dialog == detail or key in self._blocked
             self._blocked[key] = _entry(handoff, agent) | {"output": await self._screen(handoff)}
             # A dialog is news once. Whoever asks again wants to wait for a person to answer it.
-            if handoff.blocked_seq == agent.seq:
+            if is_known:
                 return None
-            await mesh.book.write(lambda page: page.put(page.get(Handoff, key).but(blocked_seq=agent.seq)))
+            await mesh.book.write(lambda page: page.put(page.get(Handoff, key).but(dialog=detail)))
             return True
         self._blocked.pop(key, None)
         if verdict == "ambiguous":
             self._failed[key] = failure_of(handoff, "delivery", AMBIGUOUS.code, AMBIGUOUS)
         elif verdict == "failed":
-            await mesh.book.write(partial(fail, handoff, failure))
-            raise MelraError(failure, _FAILURES[failure], "Read its pane before you hand it anything more.")
+            await mesh.book.write(partial(fail, handoff, detail))
+            raise MelraError(detail, _FAILURES[detail], "Read its pane before you hand it anything more.")
         elif verdict == "answered":
             await self._complete(handoff, agent, None)
         elif verdict == "quiet":

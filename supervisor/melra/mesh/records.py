@@ -168,7 +168,7 @@ class Fingerprint(Record):
 class Handoff(Stored):
     stored_as = "handoff"
     private = frozenset(
-        {"version", "receipt_id", "controller_lease_id", "target_lease_id", "fingerprint", "blocked_seq"}
+        {"version", "receipt_id", "controller_lease_id", "target_lease_id", "fingerprint", "dialog"}
     )
 
     receipt_id: str
@@ -190,7 +190,7 @@ class Handoff(Stored):
     updated_at: str
     fingerprint: Fingerprint
     # The dialog that its controller has been told of.
-    blocked_seq: int | None = None
+    dialog: str | None = None
 
     @property
     def key(self) -> str:
