@@ -238,14 +238,14 @@ class Team:
     def verify(self, lease):
         return self.act("owned_worker_verify", base_commit=lease["baseCommit"], **self.evidence(lease))
 
-    def close(self, lease, **more):
-        """By the tool for its type."""
+    def closing(self, lease):
         given = {"lease_id": lease["leaseId"], "expected_state_change_seq": self.seq(lease["agentName"])}
-        if lease["leaseType"] == "reviewer":
-            return self.act("owned_reviewer_close", **given | more)
-        if lease["leaseType"] == "writer":
-            return self.act("owned_worker_release", **given | self.evidence(lease) | CHECKPOINT | more)
-        return self.act("owned_pane_close", **given | CHECKPOINT | more)
+        given |= {} if lease["leaseType"] == "reviewer" else CHECKPOINT
+        return given | (self.evidence(lease) if lease["leaseType"] == "writer" else {})
+
+    def close(self, lease, **more):
+        tools = {"reviewer": "reviewer_close", "writer": "worker_release", "adopted-pane": "pane_close"}
+        return self.act(f"owned_{tools[lease['leaseType']]}", **self.closing(lease) | more)
 
     def status(self):
         done = subprocess.run([MELRA, "mesh", "status"], env=self.environment, capture_output=True, text=True)

@@ -1,0 +1,101 @@
+"""What only tmux can do to the mesh."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.mesh.multiplexer import running_tmux
+from tests.mesh.team import PATIENT, assembled, refusal
+from tests.support.pause import eventually
+
+
+def native(lease):
+    return f"%{lease['paneId'].rpartition(':p')[2]}"
+
+
+def test_copy_mode_swallows_nothing_and_a_synchronised_pane_gets_nothing(in_tmux):
+    tmux, lease = in_tmux.panes, in_tmux.reviewer("watched")
+    beside = tmux.run("split-window", "-d", "-P", "-F", "#{pane_id}", "-t", native(lease), "cat").strip()
+    tmux.run("set-option", "-w", "-t", native(lease), "synchronize-panes", "on")
+    tmux.run("copy-mode", "-t", native(lease))
+    assert in_tmux.ask("watched", "only for you") == "heard: only for you"
+    assert tmux.run("display-message", "-p", "-t", beside, "#{cursor_x},#{cursor_y}") == "0,0\n"
+    assert tmux.run("list-buffers") == ""
+
+    tmux.run("send-keys", "-X", "-t", native(lease), "cancel")
+    tmux.press(lease["paneId"], "k")
+    eventually(lambda: "k" in tmux.run("capture-pane", "-p", "-t", beside))
+    in_tmux.close(lease)
+    assert "k" in tmux.run("capture-pane", "-p", "-t", beside)
+
+
+def test_a_shell_that_takes_an_agents_place_is_not_that_agent(in_tmux):
+    lease = in_tmux.reviewer("replaced", "pi")
+    in_tmux.panes.run("respawn-pane", "-k", "-t", native(lease), "sh", "-i")
+    assert refusal(in_tmux.ask, "replaced", "touch typed") == "agent_identity_changed"
+    close = {"lease_id": lease["leaseId"], "expected_state_change_seq": 1}
+    assert refusal(in_tmux.act, "owned_reviewer_close", **close) == "agent_identity_changed"
+    assert in_tmux.reconcile(lease, dry_run=False)["action"] == "terminalized_missing_agent"
+    assert lease["paneId"] in in_tmux.panes.pane_ids()
+
+
+def test_a_folders_name_is_not_a_format_or_a_command(in_tmux):
+    (folder := in_tmux.site.folder / "é #(touch ran) #{pane_id} ;").mkdir()
+    lease = in_tmux.reviewer("odd", "pi", folder)
+    assert in_tmux.look("agent_get", target="odd")["result"]["agent"]["cwd"] == lease["cwd"] == str(folder)
+    in_tmux.close(lease)
+    assert list(in_tmux.site.folder.rglob("ran")) == []
+
+
+def test_a_bridge_on_another_server_does_not_take_a_pane_for_missing(in_tmux):
+    lease = in_tmux.reviewer("home", "pi")
+    with running_tmux(in_tmux.site.environment, in_tmux.site.workspace) as elsewhere:
+        bridge = in_tmux.new_bridge(**elsewhere.environment)
+        asked = {"lease_type": "reviewer", "lease_id": lease["leaseId"], "dry_run": False}
+        code = refusal(bridge.call, "lease_reconcile", **in_tmux.credentials, **asked)
+        bridge.close()
+    assert code == "lease_on_other_server"
+    assert in_tmux.close(lease)["lease"]["state"] == "closed"
+
+
+def test_with_no_server_one_is_started_and_its_successors_panes_are_not_the_leased_ones(tmp_path):
+    with assembled(tmp_path, "tmux") as team, tempfile.TemporaryDirectory(prefix="melra-tmux-") as folder:
+        team.environment |= {"TMUX": "", "TMUX_TMPDIR": folder}
+        team.crash()
+        assert team.look("agent_list")["result"]["agents"] == []
+        start = {"purpose": "p", "kind": "pi", "cwd": str(team.site.workspace), **PATIENT}
+        first = team.act("owned_reviewer_start", name="first", **start)["lease"]
+        stop = ["tmux", "-S", next(Path(folder).glob("*/default")), "kill-server"]
+        try:
+            subprocess.run(stop, check=True)
+            eventually(lambda: team.reconcile(first)["action"] == "would_terminalize_missing_pane")
+            second = team.act("owned_reviewer_start", name="second", **start)["lease"]
+            assert native(second) == native(first)
+            assert team.reconcile(first, dry_run=False)["action"] == "terminalized_missing_pane"
+            assert "heard: still here" in team.ask("second", "still here")
+        finally:
+            subprocess.run(stop, check=True)
+
+
+def test_a_close_that_fails_or_is_cut_short_can_be_finished(tmp_path):
+    with assembled(tmp_path, "tmux") as team:
+        trap, real = tmp_path / "trap", "/usr/bin/tmux"
+        (wrapper := tmp_path / "bin/tmux").write_text(
+            f'#!/bin/sh\ncase "$*" in *kill-pane*) [ -e {trap} ] && . {trap} ;; esac\nexec {real} "$@"\n'
+        )
+        wrapper.chmod(0o755)
+        team.crash()
+        lease = team.writer("stuck", "src/a", kind="pi")
+        trap.write_text("exit 1")
+        assert refusal(team.close, lease) == "tmux_failed"
+        assert team.lease("stuck")["state"] == "release_failed"
+        assert team.reconcile(lease, dry_run=False)["action"] == "preserved_live_pane"
+
+        trap.write_text(f'{real} "$@"; kill -9 $PPID; exit')
+        release = team.begin("owned_worker_release", **team.closing(lease))
+        assert release.exception()
+        team.bridge.close()
+        team.bridge = team.new_bridge()
+        assert team.lease("stuck")["state"] == "releasing"
+        released = team.reconcile(lease, dry_run=False)["lease"]
+        assert (released["state"], released["checkpointRef"]) == ("released", "comment 2")
