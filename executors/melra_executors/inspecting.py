@@ -59,9 +59,16 @@ def inspect(git: Git, setup: Message, request: Message) -> Message:
         "branch": printable(ref.removeprefix(_BRANCHES)),
         "head": head,
         "statusSha256": status.sha256.hexdigest(),
-        "changed": _listed(Dirt(git, setup, since, head).changed(untracked)),
+        "changed": _listed(Dirt(git, setup, since, head).changed(untracked) | _touched(git, since, head)),
         "worktreeSha256": _worktree_digest(git, base, untracked),
     }
+
+
+def _touched(git: Git, since: str, head: str) -> set[str]:
+    """By any commit, against each parent. `merge -s ours` changes no file, yet undoes a branch."""
+    each_parent = ("--diff-merges=separate", "--root", "--no-renames", "--ignore-submodules=none")
+    plain = ("--format=", "--name-only", "-z", "--no-show-signature", "--no-relative")
+    return set(filter(None, git.rows("log", *each_parent, *plain, f"{since}..{head}", "--")))
 
 
 def _listed(changed: set[str]) -> list[str]:

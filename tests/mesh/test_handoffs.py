@@ -3,7 +3,9 @@
 import json
 
 import pytest
+import trio
 
+from melra.store.store import open_store
 from tests.mesh.agent import OPENS_ON_DIALOG
 from tests.mesh.team import do, refusal, result_of
 from tests.support.pause import eventually
@@ -206,6 +208,41 @@ def test_one_bad_target_or_message_refuses_the_batch_before_anything_is_typed(te
     assert "never typed" not in prompts(team, "one")
 
 
+def test_nothing_is_added_to_a_draft_that_would_make_it_a_command(team, one):
+    team.panes.press(one["paneId"], "!")
+    eventually(lambda: "❯ !" in team.panes.screen(one["paneId"]))
+    [refused] = team.act("handoff", target="one", message="rm something")["failed"]
+    assert (refused["error"], refused["code"]) == ("delivery_refused", "agent_not_ready")
+    team.panes.press(one["paneId"], "BSpace")
+    eventually(lambda: "❯ !" not in team.panes.screen(one["paneId"]))
+    assert team.ask("one", "rm something") == "heard: rm something"
+
+
+def test_a_turn_that_another_hook_keeps_going_gives_its_last_answer(team, one):
+    spinning = "[(_terminal.say('●', str(n)), sleep(0.2)) for n in range(25)]"
+    message = do(
+        f"sleep(1)\nhook('Stop', last_assistant_message='a first draft')\n{spinning}\n'the last word'"
+    )
+    assert team.ask("one", message) == "the last word"
+
+
+def test_without_hooks_an_unsure_message_holds_up_the_next_until_the_box_is_known_empty(team):
+    lease = team.reviewer("plain", "pi")
+    team.ask("plain", do(f"swallow_enters({2 if team.backend == 'tmux' else 1})"))
+    [failed] = team.act("handoff", target="plain", message="unsent")["failed"]
+    assert failed["error"] == "delivery_ambiguous"
+    team.panes.press(lease["paneId"], "C-c")
+    eventually(lambda: "unsent" not in team.panes.screen(lease["paneId"]))
+    team.seq("plain")
+    team.act("handoff_receipt_abandon", receipt=failed["receipt"], input_is_empty=True)
+    team.ask("plain", do(f"swallow_enters({2 if team.backend == 'tmux' else 1})"))
+
+    [failed] = team.act("handoff", target="plain", message="unsent")["failed"]
+    team.act("handoff_receipt_abandon", receipt=failed["receipt"])
+    assert refusal(team.ask, "plain", "the next") == "agent_has_draft"
+    team.close(lease)
+
+
 def test_text_stays_text(team, one):
     # Herdr's own rules would take an echo of these words for a dialog.
     quoted = "Do you want to proceed? esc to cancel" if team.backend == "tmux" else ""
@@ -213,11 +250,21 @@ def test_text_stays_text(team, one):
     assert team.ask("one", message) == "heard: " + message.replace("\r\n", "\n")
 
 
+async def unsealed_tasks(site):
+    def read(records):
+        found = [records.tasks.get(each["id"]) for each in tasks(site)]
+        return [(records.tasks.plan(each).to_json(), records.tasks.progress(each.id)) for each in found]
+
+    async with open_store(site.home, {}, create=False) as store:
+        return await store.read(read)
+
+
 def test_no_prompt_answer_or_token_is_in_a_receipt_a_log_or_the_store(team, one):
     assert team.ask("one", do("'ans' + 'wer-8271' # prompt-4410")) == "answer-8271"
     home, secrets = team.site.home, ["prompt-4410", "answer-8271", team.credentials["controller_fence_token"]]
     kept = [*home.glob("melra.sqlite*"), *home.glob("*.log"), team.site.folder / "bridge.log"]
     shown = [team.receipts(), team.look("controller_list"), team.status(), chain(team.site, "receipt")]
+    shown.append(trio.run(unsealed_tasks, team.site))
     everything = b"".join(path.read_bytes() for path in kept) + json.dumps(shown).encode()
     assert [each for each in secrets if each.encode() in everything] == []
     assert team.receipts()[-1]["receipt"].encode() in everything

@@ -173,7 +173,7 @@ def test_a_writer_whose_pane_died_frees_its_name_and_scope_and_keeps_its_work_an
     )
     assert refusal(team.reconcile, lease, dry_run=False) == "handoff_outstanding"
     assert team.answer(team.act("collect_handoffs", receipts=[token])) == "last words"
-    assert team.reconcile(lease)["terminalState"] == "released"
+    assert team.reconcile(lease)["terminalState"] == "failed_closed"
     assert team.lease("mortal")["state"] == "active"
     assert team.reconcile(lease, dry_run=False)["action"] == "terminalized_missing_pane"
     assert Path(lease["worktree"], "src/b/kept").read_text() == "work"
@@ -214,3 +214,24 @@ def test_a_start_that_a_crash_cut_short_is_undone_by_reconciling(team):
     assert team.reconcile(lease, dry_run=False)["action"] == "terminalized_unfinished_start"
     assert (branches(team.site), team.panes.pane_ids()) == before
     assert team.look("bridge_status")["reservationLocks"]["writer"]["state"] == "absent"
+
+
+def test_an_agent_that_changes_its_folder_or_pane_keeps_its_lease(team):
+    lease = team.reviewer("rover", "pi")
+    assert "moved:src" in team.ask("rover", do("os.chdir('src')\n'moved:' + os.path.basename(os.getcwd())"))
+    if team.backend == "herdr":
+        assert team.panes.move_pane(lease["paneId"]) != lease["paneId"]
+    assert "heard: again" in team.ask("rover", "again")
+    assert team.close(lease)["lease"]["state"] == "closed"
+
+
+def test_an_adopted_agent_that_is_no_longer_as_leased_is_let_go_and_not_closed(team):
+    lease = team.adopted("renamed")
+    if team.backend == "herdr":
+        team.panes.call("agent.rename", target="renamed", name="mine")
+    else:
+        team.panes.run("rename-window", "-t", "renamed", "mine")
+    assert refusal(team.ask, "renamed", "x") == "agent_identity_changed"
+    assert team.reconcile(lease, dry_run=False)["action"] == "terminalized_missing_agent"
+    assert "for shortcuts" in team.panes.screen(lease["paneId"])
+    team.panes.kill_pane(lease["paneId"])

@@ -74,6 +74,7 @@ def test_all_44_tools_take_the_contracts_arguments_and_need_no_other(in_tmux):
 
 def test_bad_arguments_are_named_and_stringified_ones_are_read(in_tmux):
     assert "timeout_ms" in refusal(in_tmux.look, "agent_wait_settled", target="x", timeout_ms=0)
+    assert in_tmux.act("owned_worker_list") == {"leases": []}
     assert "targett" in refusal(in_tmux.look, "agent_get", targett="x")
     assert (
         refusal(in_tmux.look, "agent_wait_any", targets='[{"target": "x"}]', timeout_ms="5")

@@ -77,21 +77,25 @@ def test_with_no_server_one_is_started_and_its_successors_panes_are_not_the_leas
             subprocess.run(stop, check=True)
 
 
+def trapping_closes(team):
+    """Gives the path of a script that tmux then runs before it closes a pane."""
+    trap, wrapper = team.site.folder / "trap", team.site.folder / "bin/tmux"
+    wrapper.write_text(f'#!/bin/sh\ncase "$*" in *kill-pane*) . {trap} ;; esac\nexec /usr/bin/tmux "$@"\n')
+    wrapper.chmod(0o755)
+    team.crash()
+    return trap
+
+
 def test_a_close_that_fails_or_is_cut_short_can_be_finished(tmp_path):
     with assembled(tmp_path, "tmux") as team:
-        trap, real = tmp_path / "trap", "/usr/bin/tmux"
-        (wrapper := tmp_path / "bin/tmux").write_text(
-            f'#!/bin/sh\ncase "$*" in *kill-pane*) [ -e {trap} ] && . {trap} ;; esac\nexec {real} "$@"\n'
-        )
-        wrapper.chmod(0o755)
-        team.crash()
+        trap = trapping_closes(team)
         lease = team.writer("stuck", "src/a", kind="pi")
         trap.write_text("exit 1")
         assert refusal(team.close, lease) == "tmux_failed"
         assert team.lease("stuck")["state"] == "release_failed"
         assert team.reconcile(lease, dry_run=False)["action"] == "preserved_live_pane"
 
-        trap.write_text(f'{real} "$@"; kill -9 $PPID; exit')
+        trap.write_text('/usr/bin/tmux "$@"; kill -9 $PPID; exit')
         release = team.begin("owned_worker_release", **team.closing(lease))
         assert release.exception()
         team.bridge.close()
@@ -99,3 +103,20 @@ def test_a_close_that_fails_or_is_cut_short_can_be_finished(tmp_path):
         assert team.lease("stuck")["state"] == "releasing"
         released = team.reconcile(lease, dry_run=False)["lease"]
         assert (released["state"], released["checkpointRef"]) == ("released", "comment 2")
+
+
+def test_a_writer_that_strays_as_it_is_closed_is_not_released(tmp_path):
+    with assembled(tmp_path, "tmux") as team:
+        trap = trapping_closes(team)
+        for name, path, outcome in [
+            ("neat", "src/a/late", "released"),
+            ("stray", "api/late", "failed_closed"),
+        ]:
+            lease = team.writer(name, "src/a", kind="pi")
+            trap.write_text(f"touch {lease['worktree']}/{path}")
+            result = team.begin("owned_worker_release", **team.closing(lease)).result()
+            ended = team.lease(name)
+            assert (ended["state"], ended["failure"]) == (outcome, "changed_while_closing")
+            assert (result.is_error, ended["outOfScope"]) == (
+                (True, [path]) if name == "stray" else (False, [])
+            )

@@ -6,9 +6,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from melra.mesh.checks import Wanted, run_checks
+from melra.store.home import workspace_folder
+from melra.workspace import lock
 from tests.mesh.team import AUTHORITY, refusal, result_of
 from tests.support.pause import eventually
-from tests.support.records import tasks
+from tests.support.records import refused, tasks
 
 # The digits tell this sleep from every other.
 SLEEP = ["sleep", "200.7193"]
@@ -91,3 +94,28 @@ def test_a_run_that_is_cut_short_does_not_stay_running(in_tmux, writer, how):
     eventually(lambda: last_record(in_tmux)["state"] == "invalidated" and not check.is_running())
     if how == "cancelled":
         eventually(lambda: "cancelled" in [each["status"] for each in tasks(in_tmux.site)])
+
+
+def test_a_turn_meanwhile_invalidates_the_run(in_tmux, writer):
+    call, check = begin(in_tmux, writer)
+    in_tmux.ask("checked", "anything")
+    check.terminate()
+    assert result_of(call)["record"]["failure"].startswith("agent_seq_moved")
+
+
+async def test_no_change_set_lands_meanwhile(in_tmux, writer, monkeypatch):
+    monkeypatch.setattr(lock, "WAIT_SECONDS", 0.05)
+    landing = lock.WorkspaceLock(workspace_folder(in_tmux.site.home, Path(writer["worktree"])))
+    call, check = begin(in_tmux, writer)
+    with refused("workspace_locked"):
+        await landing.__aenter__()
+    check.terminate()
+    assert result_of(call)["record"]["state"] == "passed"
+    async with landing:
+        pass
+
+
+async def test_the_gate_checks_no_other_commit_than_the_one_inspected(in_tmux, writer, tmp_path):
+    wanted = Wanted(writer["baseCommit"], False, (), 60, head="a" * 40)
+    checked = await run_checks(in_tmux.environment, Path(writer["worktree"]), wanted, tmp_path / "out")
+    assert (checked.state, checked.facts["failure"][:22]) == ("preflight_failed", "worktree_head_mismatch")

@@ -120,3 +120,15 @@ def test_a_path_committed_through_a_private_index_is_found_at_release(team):
     ]
     assert refusal(team.close, lease) == "lane_scope_violated"
     team.close(lease, accept_out_of_scope=["api/x"])
+
+
+def test_a_merge_that_would_undo_anothers_work_is_found_at_release(team):
+    site = team.site
+    site.git("worktree", "add", "-b", "other", folder := site.folder / "other", "main")
+    (folder / "src/b/b.txt").write_text("by another")
+    site.git("commit", "-am", "Other work", cwd=folder)
+    lease = team.writer("mia", "src/a")
+    assert team.ask("mia", running("git merge -s ours -m x other")) == "verified_success"
+    assert site.git("diff", "main", "lane/mia") == ""
+    assert refusal(team.close, lease) == "lane_scope_violated"
+    team.close(lease, accept_out_of_scope=["src/b/b.txt"])

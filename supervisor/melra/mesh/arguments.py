@@ -168,6 +168,7 @@ class Collect(Collecting):
 
 class Abandon(Credentials):
     receipt: Token
+    input_is_empty: bool = False
 
 
 class Start(Credentials):

@@ -72,6 +72,9 @@ async def _gate(checkout: Checkout, wanted: Wanted, output: Path) -> Checked:
             raise MelraError("gate_tree_dirty", cause, "A gate is about a commit, so have the writer commit.")
         order = Order(wanted.base, checking_ms=round(wanted.timeout_seconds * 1000))
         async with begin(gate_settings(checkout.settings), order) as begun:
+            if wanted.head not in (None, begun.head):
+                cause = f"HEAD moved from {wanted.head} to {begun.head} as the gate began."
+                raise MelraError("worktree_head_mismatch", cause, "Verify it again.")
             run = await run_gate(begun, _Unwatched())
     except MelraError as error:
         with suppress(OSError):

@@ -14,6 +14,7 @@ from melra.mesh.book import Page
 from melra.mesh.effects import Doing
 from melra.mesh.ending import close_pane, end_lease
 from melra.mesh.mesh import Mesh
+from melra.mesh.panes import Agent
 from melra.mesh.records import AgentLease, LeaseState, LeaseType
 
 # While it closes, if that fails, and when it has.
@@ -43,18 +44,18 @@ async def _close(mesh: Mesh, asked: Close, kind: LeaseType, action: str) -> Json
         # One whose closing was cut short can be closed again.
         return holding.require_state(lease, ("active", closing, failed))
 
-    async def require_unmoved(lease: AgentLease) -> None:
+    async def require_unmoved(lease: AgentLease) -> Agent:
         agent = holding.require_agent(await mesh.lookout.look(), lease)
-        holding.require_quiet(agent, asked.expected_state_change_seq)
+        return holding.require_quiet(agent, asked.expected_state_change_seq)
 
     async def work(doing: Doing) -> JsonObject:
         lease = await mesh.book.read(closable)
-        await require_unmoved(lease)
+        agent = await require_unmoved(lease)
         if isinstance(asked, Release):
             lease = await _judged(mesh, lease, asked)
         if isinstance(asked, ClosePane):
             lease = lease.but(checkpoint_ref=asked.checkpoint_ref, checkpoint_sha256=asked.checkpoint_sha256)
-        output = await mesh.panes.read(lease.pane_id, "visible", asked.read_lines)
+        output = await mesh.panes.read(agent.pane_id, "visible", asked.read_lines)
         await require_unmoved(lease)
         lease = lease.but(state=closing, capture_sha256=hashlib.sha256(output.encode()).hexdigest())
         async with mesh.reserving() as take:
@@ -73,8 +74,17 @@ async def _close(mesh: Mesh, asked: Close, kind: LeaseType, action: str) -> Json
                     await mesh.book.write(lambda page: page.put(stuck))
                     raise
                 last = await as_left(mesh, lease.but(failure=None))
-                ended = await mesh.book.write(partial(end_lease, last, closed), news=True)
+                ended = await mesh.book.write(
+                    partial(end_lease, last, final_state(lease, last, closed)), news=True
+                )
         doing.observed |= ended.shown()
+        if ended.state != closed:
+            cause = (
+                f"{ended.agent_name} changed its work as it was closed, and that is not within its scopes."
+            )
+            raise MelraError(
+                "lane_scope_violated", cause, "Its lease has ended. Read its branch before you use it."
+            )
         return {"lease": ended.shown(), "terminalOutput": output}
 
     return await mesh.fenced(
@@ -111,6 +121,12 @@ async def as_left(mesh: Mesh, lease: AgentLease) -> AgentLease:
     left = writers.with_evidence(lease, found).but(out_of_scope=scopes.outside(lease, found.changed))
     has_moved = (left.head_commit, left.worktree_sha256) != (lease.head_commit, lease.worktree_sha256)
     return left.but(failure="changed_while_closing") if has_moved and lease.state != "active" else left
+
+
+def final_state(judged: AgentLease, left: AgentLease, aim: LeaseState) -> LeaseState:
+    """A writer is released only if what it has left strays no further than what was accepted."""
+    is_within = left.out_of_scope is not None and set(left.out_of_scope) <= set(judged.out_of_scope or ())
+    return "failed_closed" if aim == "released" and not is_within else aim
 
 
 async def clean_up(mesh: Mesh, asked: CleanUp) -> JsonObject:

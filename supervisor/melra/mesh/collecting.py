@@ -1,7 +1,7 @@
 """Wait for the answers to handoffs. No lock is held meanwhile, and nothing is typed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Literal, NamedTuple
@@ -63,11 +63,14 @@ def _assess(page: Page, receipt_id: str, agents: list[Agent]) -> _Standing:
     has_turned = agent is not None and agent.status in QUIET and agent.seq > handoff.before_seq
     hook_age = _age(hooks.since) if hooks else math.inf
     if page.find(Answer, f"{lease.lease_id}/{receipt_id}"):
-        # So that the sequence number which comes with the answer is still good for closing the agent.
+        is_its_turn = handoff.state == "pending" and hooks is not None and hooks.receipt_id == receipt_id
         # Herdr does not see a short turn at all.
         was_missed = agent is not None and agent.status in QUIET and hook_age > _NOTICE_SECONDS
-        is_final = handoff.state == "completed" or agent is None or has_turned or was_missed
-        return stands("answered" if is_final or hook_age > _LAG_SECONDS else "ending")
+        if agent is None or not is_its_turn or has_turned or was_missed:
+            return stands("answered")
+        # Its screen lags behind its hook, or else another hook has made the turn go on.
+        if hook_age < _LAG_SECONDS:
+            return stands("ending")
     if page.records.leases.is_held(HANDOFF_LOCKS + receipt_id):
         return stands(None)
     if agent is None:
@@ -138,45 +141,52 @@ class Collection:
             await trio.sleep(_STEP_SECONDS * (verdict == "ending"))
         if verdict == "blocked" and agent:
             is_known = handoff.dialog == detail or key in self._blocked
-            self._blocked[key] = _entry(handoff, agent) | {"output": await self._screen(handoff)}
+            self._blocked[key] = _entry(handoff, agent) | {"output": await self._screen(agent)}
             # A dialog is news once. Whoever asks again wants to wait for a person to answer it.
             if is_known:
                 return None
-            await mesh.book.write(lambda page: page.put(page.get(Handoff, key).but(dialog=detail)))
+            await self._fenced(lambda page: page.put(page.get(Handoff, key).but(dialog=detail)))
             return True
         self._blocked.pop(key, None)
         if verdict == "ambiguous":
             self._failed[key] = failure_of(handoff, "delivery", AMBIGUOUS.code, AMBIGUOUS)
         elif verdict == "failed":
-            await mesh.book.write(partial(fail, handoff, detail))
+            await self._fenced(partial(fail, handoff, detail))
             raise MelraError(detail, _FAILURES[detail], "Read its pane before you hand it anything more.")
         elif verdict == "answered":
             await self._complete(handoff, agent, None)
-        elif verdict == "quiet":
+        elif verdict == "quiet" and agent:
             # Without hooks, an agent whose busy marker is out of view looks idle while it writes.
-            screen = await self._screen(handoff)
+            screen = await self._screen(agent)
             while True:
                 await trio.sleep(_STILL_SECONDS)
-                if screen == (screen := await self._screen(handoff)):
+                if screen == (screen := await self._screen(agent)):
                     break
-            screen = await self._screen(handoff, "recent-unwrapped")
+            screen = await self._screen(agent, "recent-unwrapped")
             if (await self._reassess(key)).agent != agent:
                 return None
             await self._complete(handoff, agent, screen)
         return True if verdict else None
 
+    async def _fenced(self, change: Callable[[Page], Handoff]) -> None:
+        def record(page: Page) -> None:
+            self._mesh.fence(page, self._asked)
+            change(page)
+
+        await self._mesh.book.write(record)
+
     async def _reassess(self, receipt_id: str) -> _Standing:
         agents = await self._mesh.lookout.look()
         return await self._mesh.book.read(lambda page: _assess(page, receipt_id, agents))
 
-    async def _screen(self, handoff: Handoff, source: Source = "visible") -> str:
-        return await self._mesh.panes.read(handoff.pane_id, source, self._asked.read_lines)
+    async def _screen(self, agent: Agent, source: Source = "visible") -> str:
+        return await self._mesh.panes.read(agent.pane_id, source, self._asked.read_lines)
 
     async def _complete(self, handoff: Handoff, agent: Agent | None, screen: str | None) -> None:
         mesh, answer_key = self._mesh, f"{handoff.target_lease_id}/{handoff.key}"
         answer = await mesh.book.read(lambda page: page.find(Answer, answer_key))
         if answer is None or not (answer.text or handoff.state == "completed"):
-            text = (await self._screen(handoff) if agent else "") if screen is None else screen
+            text = (await self._screen(agent) if agent else "") if screen is None else screen
             answer = Answer(
                 lease_id=handoff.target_lease_id, receipt_id=handoff.key, text=text, source="screen"
             )
@@ -186,7 +196,8 @@ class Collection:
             if (current := page.get(Handoff, handoff.key)).state == "failed":
                 failure = current.failure or ""
                 raise MelraError(failure, _FAILURES[failure], "Read its pane.")
-            page.put(answer)
+            if answer.source == "screen":
+                page.put(answer)
             seq = agent.seq if agent else None
             page.put(current := current.but(state="completed", settled_seq=seq, updated_at=stamp()))
             _settle_task(page, current)

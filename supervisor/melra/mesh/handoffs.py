@@ -71,7 +71,7 @@ async def abandon(mesh: Mesh, asked: Abandon) -> JsonObject:
                 raise MelraError("mesh_busy", "It is being typed.", "Ask again in a few seconds.")
             if (agent := leased_agent(agents, lease)) and agent.status != "blocked":
                 holding.require_quiet(agent)
-            if agent and handoff.state == "reserved":
+            if agent and handoff.state == "reserved" and not asked.input_is_empty:
                 page.put(lease.but(draft_seq=agent.seq))
             ended = fail(handoff, "abandoned", page)
             named = {"receipt": ended.token, "target": ended.target}

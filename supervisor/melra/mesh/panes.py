@@ -30,6 +30,10 @@ class Agent(NamedTuple):
     seq: int
 
     def is_of(self, lease: AgentLease) -> bool:
+        """One that the mesh started can be moved, or change its folder. A lane ends with its terminal."""
+        if lease.lease_type != "adopted-pane":
+            is_named = lease.enforced or self.name == lease.agent_name
+            return is_named and (self.terminal, self.kind) == (lease.terminal, lease.agent_kind)
         leased = (lease.pane_id, lease.terminal, lease.agent_name, lease.agent_kind, lease.cwd)
         return (self.pane_id, self.terminal, self.name, self.kind, self.cwd) == leased
 

@@ -8,7 +8,7 @@ from melra.contract.canonical import JsonObject
 from melra.mesh import holding
 from melra.mesh.arguments import Reconcile
 from melra.mesh.book import Page
-from melra.mesh.closing import as_left, name_of
+from melra.mesh.closing import as_left, final_state, name_of
 from melra.mesh.effects import Doing
 from melra.mesh.ending import close_pane, discard_worktree, end_lease, lane_runs
 from melra.mesh.mesh import Mesh
@@ -44,9 +44,12 @@ async def _examine(mesh: Mesh, asked: Reconcile) -> _Finding:
         if hosted and hosted.status in ("working", "done"):
             return _Finding(lease, "live_pane")
         return _Finding(lease, "unfinished_start" if is_open else "missing_pane", "failed_closed")
-    if hosted or await lane_runs(mesh, lease):
+    if (hosted and hosted.is_of(lease)) or await lane_runs(mesh, lease):
         return _Finding(lease, "live_pane" if is_open else "state")
-    ends_as: LeaseState = "released" if lease.lease_type == "writer" else "closed"
+    ends_as: LeaseState = "closed"
+    if lease.lease_type == "writer":
+        # Only a writer whose work was judged, and has a checkpoint, is released.
+        ends_as = "failed_closed" if lease.state == "active" else "released"
     return _Finding(lease, "missing_agent" if is_open else "missing_pane", ends_as)
 
 
@@ -79,9 +82,11 @@ async def reconcile(mesh: Mesh, asked: Reconcile) -> JsonObject:
                     last = lease.but(failure=lease.failure or "agent_start_interrupted")
                 else:
                     last = await as_left(mesh, lease.but(failure=reason if lease.state == "active" else None))
-                ended = await mesh.book.write(lambda page: end_lease(last, ends_as, page), news=True)
+                ended = await mesh.book.write(
+                    lambda page: end_lease(last, final_state(lease, last, ends_as), page), news=True
+                )
         doing.observed |= ended.shown()
-        return {"action": f"terminalized_{reason}", "lease": ended.shown(), "terminalState": ends_as}
+        return {"action": f"terminalized_{reason}", "lease": ended.shown(), "terminalState": ended.state}
 
     name = await name_of(mesh, asked.lease_id)
     return await mesh.fenced(asked, "lease_reconcile", [name], ends_as, work, ends_something=True)

@@ -32,6 +32,11 @@ def has_rules(kind: str) -> bool:
     return kind in _rules()[0]
 
 
+def takes_a_prompt(kind: str, reading: str) -> bool:
+    """Where an input box can be recognised it must be seen, since not every dialog or mode can."""
+    return reading in ("ready" if has_rules(kind) else "unknown", "interrupted")
+
+
 # Most screens are as they were a moment ago.
 @lru_cache(maxsize=64)
 def read_screen(kind: str, title: str, text: str) -> Reading:

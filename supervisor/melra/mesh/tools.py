@@ -37,7 +37,9 @@ class Tool:
         return flat_schema(self.arguments)
 
     async def call(self, mesh: Mesh, given: JsonObject) -> JsonObject | str:
-        decoded = decode_stringified(self.schema, given)
+        # Clients pass their credentials to tools that need none. Any other stray key may be a misspelling.
+        unneeded = takes.Credentials.model_fields.keys() - self.arguments.model_fields.keys()
+        decoded = decode_stringified(self.schema, {key: given[key] for key in given if key not in unneeded})
         return await self.work(mesh, validate(self.arguments, decoded, code="request_invalid"))
 
 
@@ -196,7 +198,8 @@ _HANDING = (
     ),
     Tool(
         "handoff_receipt_abandon",
-        "Give up on a handoff whose agent has settled or gone. It stops nothing.",
+        "Give up on a handoff whose agent has settled or gone. It stops nothing. If it was not seen to be "
+        "taken, and you have read that the agent's input box is empty, say so.",
         takes.Abandon,
         handoffs.abandon,
         "destroys",

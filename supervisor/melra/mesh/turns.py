@@ -60,7 +60,9 @@ def record(page: Page, lease_id: str, report: Report) -> None:
     receipt_id, is_a_boundary = activity.receipt_id, report.event in ("prompt", "answered", "failed")
     if is_a_boundary:
         _end_turn(page, activity, report)
-        receipt_id = _begin_turn(page, lease_id, report.text or "") if report.event == "prompt" else None
+    # Another hook can make a turn go on after its answer, so the handoff is kept until the next prompt.
+    if report.event == "prompt":
+        receipt_id = _begin_turn(page, lease_id, report.text or "")
     if is_a_boundary or status != activity.status:
         page.put(
             activity.but(status=status, serial=activity.serial + 1, since=stamp(), receipt_id=receipt_id)
@@ -74,7 +76,7 @@ def _end_turn(page: Page, activity: Activity, report: Report) -> None:
     if report.event == "answered":
         text = _encodable(report.text or "")
         page.put(Answer(lease_id=activity.lease_id, receipt_id=handoff.receipt_id, text=text, source="hook"))
-    else:
+    elif not page.find(Answer, f"{activity.lease_id}/{handoff.receipt_id}"):
         # Whatever the agent says next may answer the new prompt.
         failure = "cursor_superseded" if report.event == "prompt" else "agent_failed"
         page.put(handoff.but(state="failed", failure=failure, updated_at=stamp()))

@@ -15,6 +15,8 @@ class Wanted(NamedTuple):
     python_locks: Sequence[str]
     # For the checks. The plan and each bootstrap have limits of their own.
     timeout_seconds: float
+    # The commit that the caller has inspected.
+    head: str | None = None
 
 
 class Checked(NamedTuple):

@@ -19,6 +19,8 @@ from melra.mesh.effects import Doing
 from melra.mesh.mesh import Mesh
 from melra.mesh.records import AgentLease, Stored
 from melra.mesh.worktrees import Evidence
+from melra.store.home import find_home, workspace_folder
+from melra.workspace.lock import WorkspaceLock
 
 _TAIL_CHARS = 32_768
 _FENCE_SECONDS = 2.0
@@ -63,18 +65,18 @@ def _lock_of(run: Verification) -> str:
     return f"mesh-verification:{run.run_id}"
 
 
-async def _inspect(mesh: Mesh, asked: Snapshot, digest: str | None) -> tuple[AgentLease, Evidence]:
+async def _inspect(mesh: Mesh, asked: Snapshot, digest: str | None) -> tuple[AgentLease, Evidence, int]:
     lease = holding.require_state(await writers.active_writer(mesh, asked), ("active",))
     if asked.base_commit != lease.base_commit:
         raise MelraError("lease_base_mismatch", f"The lease's base is {lease.base_commit}.", "Pass that.")
-    holding.require_quiet(holding.require_agent(await mesh.lookout.look(), lease))
+    agent = holding.require_quiet(holding.require_agent(await mesh.lookout.look(), lease))
     found = await writers.evidence_of(mesh, lease)
     writers.require_expected(found, lease.branch, asked, digest)
-    return lease, found
+    return lease, found, agent.seq
 
 
 async def snapshot(mesh: Mesh, asked: Snapshot) -> JsonObject:
-    lease, found = await _inspect(mesh, asked, None)
+    lease, found, _ = await _inspect(mesh, asked, None)
     return {
         "controllerId": lease.controller_id,
         "writerLeaseId": lease.lease_id,
@@ -92,8 +94,11 @@ async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
         # Its commands write only to overlays, so cutting it short leaves nothing in doubt.
         doing.is_unwound = True
         checks.refuse_bad_locks(asked.bootstrap_python_locks)
-        lease, found = await _inspect(mesh, asked, asked.expected_worktree_sha256)
-        async with mesh.reserving() as take:
+        worktree = Path((await writers.active_writer(mesh, asked)).cwd)
+        # None of the lane's change sets can land, and be taken back, between the two inspections.
+        landing = WorkspaceLock(workspace_folder(find_home(mesh.environment), worktree))
+        async with landing, mesh.reserving() as take:
+            lease, found, seq = await _inspect(mesh, asked, asked.expected_worktree_sha256)
 
             def begin(page: Page) -> Verification:
                 run = Verification(
@@ -115,7 +120,7 @@ async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
                 return run
 
             run, began = await mesh.book.write(begin), time.monotonic()
-            checked = await _after(mesh, asked, await _check_while_fenced(mesh, asked, run))
+            checked = await _after(mesh, asked, seq, await _check_while_fenced(mesh, asked, run))
             ended = {"completedAt": stamp(), "durationMs": round((time.monotonic() - began) * 1000)}
             run = run.but(state=checked.state, facts=checked.facts | ended)
             await mesh.book.write(lambda page: page.put(run))
@@ -129,7 +134,11 @@ async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
 async def _check_while_fenced(mesh: Mesh, asked: Verify, run: Verification) -> Checked:
     """The controller can renew its lease meanwhile. If it loses it, the run stops."""
     wanted = Wanted(
-        asked.base_commit, asked.bootstrap_web, asked.bootstrap_python_locks, asked.timeout_seconds
+        asked.base_commit,
+        asked.bootstrap_web,
+        asked.bootstrap_python_locks,
+        asked.timeout_seconds,
+        run.head_commit,
     )
     output = mesh.book.store.home / "mesh" / "verifications" / run.run_id[:16]
     checked = Checked("invalidated", {}, "", "")
@@ -154,11 +163,14 @@ async def _lost_fence(mesh: Mesh, asked: Verify) -> MelraError | None:
     return None
 
 
-async def _after(mesh: Mesh, asked: Verify, checked: Checked) -> Checked:
+async def _after(mesh: Mesh, asked: Verify, seq: int, checked: Checked) -> Checked:
     """A result counts only if the worktree, the agent and the controller are as they were."""
     facts = dict(checked.facts)
     try:
-        facts["afterWorktreeSha256"] = (await _inspect(mesh, asked, None))[1].worktree_sha256
+        _, found, seq_now = await _inspect(mesh, asked, None)
+        facts["afterWorktreeSha256"] = found.worktree_sha256
+        if seq_now != seq:
+            raise MelraError("agent_seq_moved", "The writer took a turn meanwhile.", "Verify it again.")
         if facts["afterWorktreeSha256"] != asked.expected_worktree_sha256:
             raise MelraError(
                 "worktree_content_mismatch", "The worktree changed meanwhile.", "Verify it again."

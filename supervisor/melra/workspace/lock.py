@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 
 from melra.contract.errors import MelraError
+from melra.store.home import make_workspace_folder
 from melra_executors.failure import os_failure
 
 # Short of a task's default budget, so that this is the reason which is given.
@@ -35,8 +36,7 @@ class WorkspaceLock:
 
     def _open(self) -> int:
         if not self._folder.is_dir():
-            for folder in (self._folder.parent, self._folder):
-                folder.mkdir(0o700, exist_ok=True)
+            make_workspace_folder(self._folder)
         return os.open(self._folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
 
     async def _lock(self) -> None:

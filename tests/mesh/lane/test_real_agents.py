@@ -3,6 +3,7 @@
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from melra.mesh.screens import read_screen
 from tests.mesh.lane.real import NAMES, hosting_offline
 from tests.mesh.lane.talker import READ_FILE, speech
 from tests.mesh.multiplexer import Tmux
@@ -72,6 +73,13 @@ def test_a_real_agent_takes_handoffs_and_gives_whole_answers(team):
     assert team.ask("real", "SAY-1") == speech(1)
     assert "SAY-1" in (screen := team.panes.screen(pane))
     assert "zzz" not in screen
+
+    # In shell mode a message would be run.
+    before = team.panes.screen(pane)
+    press(pane, "!")
+    eventually(lambda: read_screen(kind, "", team.panes.screen(pane)) == "unknown", lambda: before)
+    [refused] = team.act("handoff", target="real", message="echo RAN-$((6*7))")["failed"]
+    assert (refused["error"], "RAN" in team.panes.screen(pane)) == ("delivery_refused", False)
 
     assert team.close(lease)["lease"]["state"] == "closed"
     eventually(lambda: not any((team.site.home / "mesh" / "homes").iterdir()))

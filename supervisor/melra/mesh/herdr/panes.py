@@ -24,7 +24,7 @@ from melra.mesh.herdr.replies import (
 from melra.mesh.herdr.status import Judge, hooks_by_terminal
 from melra.mesh.panes import QUIET, Agent, NothingTyped, Source, Tab
 from melra.mesh.records import AgentLease
-from melra.mesh.screens import read_screen
+from melra.mesh.screens import has_rules, read_screen, takes_a_prompt
 
 MAX_LINES = 1000
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
@@ -121,8 +121,8 @@ class Herdr:
             raise
 
     async def clear_input(self, agent: Agent) -> None:
-        await self._refuse_unless_quiet(agent)
         for key in ("x", "ctrl+c"):
+            await self._refuse_unless_quiet(agent)
             await self._socket.call("agent.send_keys", {"target": agent.pane_id, "keys": [key]}, Reply)
             # Keys that come together are taken for a paste.
             await trio.sleep(_STEP_SECONDS)
@@ -189,16 +189,19 @@ class Herdr:
             now, info = next(
                 (each for each in await self._survey() if _is_same(each[0], agent)), (None, None)
             )
-            is_blocked = info is not None and await self._screen_says(info) == "blocked"
+            shows = await self._screen_says(info) if info else "unknown"
         except MelraError as error:
             raise NothingTyped.of(error) from None
         where = f"The agent in pane {agent.pane_id}"
         if now is None:
             raise NothingTyped("agent_not_found", f"{where} has gone or changed.", "List the agents again.")
-        if is_blocked or now.status == "blocked":
+        if shows == "blocked" or now.status == "blocked":
             raise NothingTyped("agent_blocked", f"{where} shows a dialog.", "Have a person answer it.")
         if now.status not in QUIET:
             raise NothingTyped("agent_not_ready", f"{where} is {now.status}.", "Wait until it has settled.")
+        if has_rules(agent.kind) and not takes_a_prompt(agent.kind, shows):
+            cause = f"{where} shows no input box that would take a prompt."
+            raise NothingTyped("agent_not_ready", cause, "Read its pane to see why.")
 
     async def _pane_of(self, tab: Tab) -> str | None:
         panes = (await self._socket.call("pane.list", {}, PaneList)).panes

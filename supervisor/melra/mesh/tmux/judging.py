@@ -81,7 +81,8 @@ def _by_hooks(
         if shows == "interrupted" and is_still and has_redrawn:
             return "idle"
         return "working" if shows == "working" else said
-    if shows == "working" and has_redrawn and not is_still:
+    # Another hook may keep the turn going. A marker on a screen that does not move is only text.
+    if shows == "working" and not (is_still and has_redrawn):
         return "working"
     # A session starts before its input box is drawn.
     return "unknown" if (said, before) == ("idle", "unknown") and shows != "ready" else said

@@ -7,7 +7,7 @@ import trio
 
 from melra.contract.errors import MelraError
 from melra.mesh.panes import NothingTyped
-from melra.mesh.screens import has_rules, read_screen
+from melra.mesh.screens import read_screen, takes_a_prompt
 from melra.mesh.tmux.server import Server
 
 _STEP_SECONDS = 0.05
@@ -43,29 +43,29 @@ class Keyboard:
         raise _unsent("The text is in the input box, and the agent did not react to Enter.")
 
     async def clear(self) -> None:
-        title, before = await self._look()
-        if read_screen(self._kind, title, before) in ("blocked", "working"):
-            raise NothingTyped("agent_not_ready", "It shows a dialog, or is at work.", "Wait for it.")
+        await self._ready_screen()
         await self._send("x", is_paste=True)
         await self._settle()
-        drafted = (await self._look())[1]
+        drafted = await self._ready_screen()
         await self._send("\x03")
         await self._changes_from(drafted)
 
     async def _ready_screen(self) -> str:
-        """Where its input box can be recognised it must be seen, since not every dialog can."""
-        wanted = ("ready", "interrupted") if has_rules(self._kind) else ("unknown", "interrupted")
         deadline = trio.current_time() + _REACTION_SECONDS
         while True:
             try:
                 title, screen = await self._look()
             except MelraError as error:
                 raise NothingTyped.of(error) from None
-            if (shows := read_screen(self._kind, title, screen)) in wanted:
+            if takes_a_prompt(self._kind, shows := read_screen(self._kind, title, screen)):
                 return screen
             if trio.current_time() > deadline:
                 code = "agent_blocked" if shows == "blocked" else "agent_not_ready"
-                raise NothingTyped(code, "Its screen shows no input box.", "Read its pane to see why.")
+                raise NothingTyped(
+                    code,
+                    "Its screen shows no input box that would take a prompt.",
+                    "Read its pane to see why.",
+                )
             await trio.sleep(_STEP_SECONDS)
 
     async def _changes_from(self, screen: str) -> bool:

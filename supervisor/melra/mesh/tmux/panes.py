@@ -4,12 +4,14 @@ import os
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 
 import trio
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
+from melra.contract.times import now, stamp
 from melra.mesh.book import Book, Page
 from melra.mesh.panes import Agent, Source, Tab
 from melra.mesh.records import Activity, AgentLease
@@ -23,6 +25,7 @@ _SESSION = "melra"
 # It holds a new window until its agent starts. It reads nothing, and goes by itself if that never happens.
 _PLACEHOLDER = ("sleep", "600")
 _TRIES = 3
+_REDRAW_SECONDS, _STEP_SECONDS = 0.25, 0.005
 _HOOKS = "Under tmux nothing is installed. A lane brings its own hooks: claude, codex, gemini, opencode."
 
 
@@ -35,6 +38,8 @@ class Tmux:
         self.server = self._tmux.socket
         self._hosting: list[str] = []
         self._opening = trio.Lock()
+        # Whether the last look found an agent that had just answered, and still looked busy.
+        self._is_ending = False
 
     def refuse_name(self, name: str) -> None:
         pass
@@ -45,7 +50,13 @@ class Tmux:
         return next((pane.pane_id for pane in (await self._tmux.survey())[0] if pane.id == own), "")
 
     async def agents(self) -> list[Agent]:
-        return (await self._survey())[1]
+        """A turn-end hook runs before the screen is drawn anew, which is worth a moment's wait."""
+        deadline = trio.current_time() + _REDRAW_SECONDS
+        while True:
+            agents = (await self._survey())[1]
+            if not self._is_ending or trio.current_time() > deadline:
+                return agents
+            await trio.sleep(_STEP_SECONDS)
 
     async def _survey(self) -> tuple[list[Pane], list[Agent]]:
         """The screens of the last look's agents are asked for at once, which is usually all of them."""
@@ -79,6 +90,9 @@ class Tmux:
             last = known.pop(pane.pane_id, None) or Sighting(server=self.server, terminal=pane.pane_id)
             found[pane] = updated(last, glance, hooks.get(pane.pane_id))
             changed += [found[pane]] if found[pane] is not last else []
+        just_now = stamp(now() - timedelta(seconds=_REDRAW_SECONDS))
+        ended = {each.terminal for each in hooks.values() if each.status == "done" and each.since > just_now}
+        self._is_ending = any(each.status == "working" and each.terminal in ended for each in found.values())
         # Not at once: another process may have seen a pane that is newer than this look.
         gone = [each for each in known.values() if each.looked_at < time.time() - 60]
         if keeping:
