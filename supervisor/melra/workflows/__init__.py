@@ -1,0 +1,1 @@
+"""Durable workflows: graphs of ordinary tasks, whose state outlives any process."""
