@@ -82,9 +82,14 @@ def decode_text(data: bytes) -> str:
 
 def read_document(path: Path, *, what: str) -> JsonObject:
     """Read a JSON object from a file or a pipe. `what` names it in errors and prefixes their codes."""
+    return parse_document(read_bounded(path, what=what), what=what, source=str(path))
+
+
+def read_bounded(path: Path, *, what: str) -> bytes:
+    """No more than is needed to tell that it is too large."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_DOCUMENT_BYTES + 1)
+            return file.read(MAX_DOCUMENT_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         raise MelraError(
             f"{what}_not_found",
@@ -98,30 +103,36 @@ def read_document(path: Path, *, what: str) -> JsonObject:
             f"The {what} at {path} could not be read ({reason}).",
             "Give the path of a file that you have permission to read.",
         ) from None
-    return parse_document(data, what=what, source=str(path))
+
+
+def document_text(data: bytes, *, what: str, source: str) -> str:
+    """Decoded, with no byte order mark, and with one kind of line end."""
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise MelraError(
+            f"{what}_too_large",
+            f"The {what} in {source} is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes.",
+            "Check that this is the right file, or make it smaller.",
+        )
+    try:
+        return decode_text(data).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        raise MelraError(
+            f"{what}_malformed",
+            f"The {what} in {source} is not UTF-8, UTF-16 or UTF-32 text, from byte {error.start + 1} on.",
+            "Save it as UTF-8.",
+        ) from None
 
 
 def parse_document(data: bytes, *, what: str, source: str) -> JsonObject:
     """Parse a JSON object that may have comments and trailing commas. `source` says where it came from."""
     subject = f"The {what} in {source}"
     malformed = f"{what}_malformed"
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise MelraError(
-            f"{what}_too_large",
-            f"{subject} is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes.",
-            "Check that this is the right file, or make it smaller.",
-        )
     try:
-        text = _blank_extras(_normalise(decode_text(data)))
+        # DOS tools end a file with Ctrl-Z.
+        text = _blank_extras(document_text(data, what=what, source=source).rstrip("\x1a\n\t "))
         if not text.strip():
             raise MelraError(malformed, f"{subject} is empty.", f"Write the {what} as a JSON object.")
         document = parse_json(text)
-    except UnicodeDecodeError as error:
-        raise MelraError(
-            malformed,
-            f"{subject} is not UTF-8, UTF-16 or UTF-32 text, from byte {error.start + 1} on.",
-            "Save it as UTF-8.",
-        ) from None
     except json.JSONDecodeError as error:
         problem = re.sub(r"( starting)? at$", "", error.msg[0].lower() + error.msg[1:])
         raise MelraError(
@@ -149,11 +160,6 @@ def _number(text: str) -> int | float:
     # JSON has one kind of number, and some writers spell 5000 as 5000.0.
     number = float(text)
     return int(number) if number.is_integer() and abs(number) <= MAX_INTEGER else number
-
-
-def _normalise(text: str) -> str:
-    # DOS tools end a file with Ctrl-Z.
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\n\t ")
 
 
 def _blank_extras(text: str) -> str:
