@@ -48,6 +48,8 @@ def test_every_result_adds_under_400_bytes_to_its_payload(site):
         works("send_input", input="x", **job)
         works("command_output", **job)
         works("stop_command", **job)
+        works("remember", key="greeting", value="hello")
+        works("recall", query="hello")
         held = call("write_file", "approval_required", path=".envrc", content="x")
         works("approve", taskId=held["taskId"], phrase=held["phrase"])
         with serving(site.user_home) as web:

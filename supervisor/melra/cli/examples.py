@@ -34,6 +34,11 @@ EXAMPLES = {
         "melra approve --revoke all",
     ),
     "resolve": ("melra resolve 3f2a --applied",),
+    "memory": (
+        "melra memory list --workspace .",
+        "melra memory search release steps",
+        "melra memory forget 3f2a",
+    ),
     "run": ("melra run --request request.json", "melra run --task 3f2a"),
     "diff": ("melra diff 3f2a", "melra diff --since 8h"),
     "undo": ("melra undo 3f2a", "melra undo --since 8h"),

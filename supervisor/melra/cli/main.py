@@ -39,6 +39,7 @@ _GROUPS = {
         "diff",
         "undo",
         "resolve",
+        "memory",
         "run",
     ),
     "Receipts": ("gate", "verify", "export", "key", "prune", "backup"),

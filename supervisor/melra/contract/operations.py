@@ -8,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 from melra.contract.wire import DAY_MS, PathText, Sha256, Uuid, Wire
 
 # Kinds that the contract names and that have no handler here.
-UNAVAILABLE_KINDS = ("browser", "computer", "memory", "mesh")
+UNAVAILABLE_KINDS = ("browser", "computer", "mesh")
 
 Content = Annotated[str, Field(max_length=200_000)]
 Command = Annotated[str, Field(min_length=1, max_length=512)]
@@ -34,6 +34,11 @@ Headers = Annotated[dict[Key, Annotated[str, Field(max_length=8192)]], Field(max
 Moment = Annotated[str, Field(min_length=1, max_length=64)]
 # Short of the time within which a call answers.
 PollMs = Annotated[int, Field(ge=0, le=45_000)]
+Scope = Literal["session", "task", "project", "workspace", "user", "procedural"]
+MemoryKey = Annotated[str, Field(min_length=1, max_length=512)]
+Query = Annotated[str, Field(max_length=10_000)]
+Tags = Annotated[list[Annotated[str, Field(min_length=1, max_length=128)]], Field(max_length=50)]
+MemoryCount = Annotated[int, Field(ge=1, le=100)]
 
 DEFAULT_TIMEOUT_MS = 30_000
 
@@ -115,6 +120,26 @@ class HttpOperation(Wire):
     timeout_ms: Annotated[int, Field(ge=100, le=120_000)] = DEFAULT_TIMEOUT_MS
 
 
+class MemoryOperation(Wire):
+    kind: Literal["memory"]
+    action: Literal["put", "search", "list", "delete", "clear"]
+    id: Uuid | None = None
+    scope: Scope = "workspace"
+    key: MemoryKey | None = None
+    value: Content | None = None
+    query: Query | None = None
+    source: Annotated[str, Field(max_length=4096)] | None = None
+    confidence: Annotated[float, Field(ge=0, le=1)] = 1
+    tags: Tags = []
+    speaker: Key | None = None
+    episode_id: Key | None = None
+    sequence: Position | None = None
+    expires_at: Moment | None = None
+    supersedes_id: Uuid | None = None
+    include_superseded: bool = False
+    limit: MemoryCount = 20
+
+
 class HistoryOperation(Wire):
     kind: Literal["history"]
     action: Literal["undo"]
@@ -141,6 +166,7 @@ Operation = Annotated[
     FileOperation
     | TerminalOperation
     | HttpOperation
+    | MemoryOperation
     | HistoryOperation
     | SystemOperation
     | SkipJsonSchema[MeshOperation],

@@ -2,7 +2,7 @@
 
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.effect import Effect
-from melra.contract.operations import FileOperation, HttpOperation, TerminalOperation
+from melra.contract.operations import FileOperation, HttpOperation, MemoryOperation, TerminalOperation
 from melra.contract.task import Boundary, Mode, Plan, Task
 from melra.contract.wire import Record
 from melra_executors.globs import glob_matches
@@ -10,6 +10,7 @@ from melra_executors.globs import glob_matches
 # What may differ between tasks that are alike.
 _FREE_FIELDS: dict[type, set[str]] = {
     FileOperation: {"content", "encoding", "edits", "expectedSha256"},
+    MemoryOperation: {"value"},
     TerminalOperation: {"timeoutMs", "maxOutputChars"},
     HttpOperation: {"content", "idempotencyKey", "timeoutMs", "maxResponseBytes"},
 }

@@ -21,7 +21,7 @@ from melra.policy.decide import Proposal
 from melra.policy.model import Policy
 from melra.sandbox.channel import Channel
 from melra.sandbox.pool import Pool
-from melra.store.store import Store
+from melra.store.store import Records, Store
 from melra.toolchains.finding import Toolchains
 from melra.workspace.journal import MAX_SET_BYTES, Journalled
 from melra.workspace.lane_guard import LaneGuard
@@ -113,6 +113,8 @@ class Attempt:
     resources: AsyncExitStack
     # Stores `progress()` durably. Raises if the task has been cancelled.
     checkpoint: Callable[["Attempt"], Awaitable[None]]
+    # For an effect on the store itself: does the work and stores its output, in one transaction.
+    commit: Callable[["Attempt", Callable[[Records], JsonObject]], Awaitable[JsonObject]]
     # For an effect that took long, before it takes the landing lock. Raises if policy has turned against it.
     reconsider: Callable[[], Awaitable[None]]
     # What the file held in the diff that the approver saw.

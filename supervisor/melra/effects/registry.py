@@ -5,6 +5,7 @@ from collections.abc import Callable
 from melra.effects.files.handler import FileHandler
 from melra.effects.handler import Handler, Surroundings
 from melra.effects.http.handler import HttpHandler
+from melra.effects.memory import MemoryHandler
 from melra.effects.system import SystemHandler
 from melra.effects.terminal.handler import TerminalHandler
 from melra.effects.undo import UndoHandler
@@ -13,6 +14,7 @@ HANDLERS: tuple[Callable[[Surroundings], Handler], ...] = (
     FileHandler,
     TerminalHandler,
     HttpHandler,
+    MemoryHandler,
     UndoHandler,
     lambda _: SystemHandler(),
 )

@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from melra.contract.canonical import JsonObject
@@ -17,6 +18,7 @@ _MAX_BYTES = 16_384
 # Either half of `user:password` may be the key. Masking a name or a short word would spoil downloads.
 _MIN_KEY = 16
 _MIN_PASSWORD = 8
+_OWN_VARIABLES = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN")
 
 
 def for_the_proxy(
@@ -51,6 +53,15 @@ def for_the_proxy(
         "value": f"{scheme} {secret}" if scheme else secret,
         "secrets": secrets,
     }
+
+
+def held_secrets(policy: Policy, environment: Mapping[str, str]) -> list[str]:
+    """Those of the policy's credentials that could be sent now, and the supervisor's own variables."""
+    found = [environment.get(name, "").strip() for name in _OWN_VARIABLES]
+    for name, credential in policy.credentials.items():
+        with suppress(MelraError):
+            found += for_the_proxy(name, credential, (), environment, ())["secrets"]
+    return [secret for secret in found if secret and secret.isascii()]
 
 
 def unknown_credential(name: str, policy: Policy) -> MelraError:

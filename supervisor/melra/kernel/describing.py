@@ -9,9 +9,10 @@ from melra.kernel.operator import Question
 
 _LABEL_COLUMNS = 14
 # Every request has these unless it says otherwise, so they tell nothing.
-_USUAL = (
+_USUAL: tuple[tuple[str, object], ...] = (
     *(("recursive", False), ("interactive", False), ("appendNewline", True)),
     *(("encoding", "utf8"), ("maxOutputChars", 100_000)),
+    *(("confidence", 1), ("tags", []), ("includeSuperseded", False)),
 )
 _CONFINED = {
     "jail": "in a jail",
@@ -34,7 +35,7 @@ def describe(
     """Long texts come first, so that they cannot push the effect and its paths off the screen."""
     contract, task = question.contract, question.task
     operation = {name: value for name, value in contract["operation"].items() if (name, value) not in _USUAL}
-    content = operation.pop("content", None)
+    content = operation.pop("value" if operation["kind"] == "memory" else "content", None)
     edits = "".join(map(_edit_as_diff, operation.pop("edits", ()))) or None
     if question.diff and operation["kind"] == "file" and (not task.hold or "\n@@ " in question.diff):
         content = edits = None

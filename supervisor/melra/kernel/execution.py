@@ -58,6 +58,7 @@ class Execution:
                 approval is not None and approval.channel != "standing",
                 resources,
                 checkpoint,
+                partial(self._settler.commit, run),
                 partial(self._reconsider, run),
                 shown_base=approval.base_sha256 if approval else None,
             )

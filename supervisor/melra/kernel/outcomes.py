@@ -11,6 +11,7 @@ from typing import Any, Self
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem
+from melra.contract.operations import MemoryOperation
 from melra.contract.states import Event, Status
 from melra.contract.task import Advice, Plan, PolicyDecision, Task
 from melra.contract.times import stamp
@@ -100,6 +101,8 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     receipt = records.chain.add("receipt", task.workspace, task.owner, fields)
     certificate = issue_certificate(records, ended, body["evidence"])
 
+    if ended.status != Status.RECOVERY_REQUIRED:
+        _drop_remembered_value(records, task, plan)
     if plan.effect.mutates and not outcome.landed and ended.status != Status.RECOVERY_REQUIRED:
         records.journal.discard(task.id)
     # What an operator found applied, or a command wrote itself, the journal cannot take back.
@@ -111,6 +114,15 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     if not (kept or _may_have_counted(plan, outcome)):
         records.grants.refund(task.id)
     return Executed(ended, outcome.output, receipt, certificate)
+
+
+def _drop_remembered_value(records: Records, task: Task, plan: Plan) -> None:
+    """Or a memory that was deleted would live on in the plan that stored it."""
+    operation = plan.request.operation
+    if isinstance(operation, MemoryOperation) and operation.value:
+        operation = operation.model_copy(update={"value": REDACTED_FIELD})
+        request = plan.request.model_copy(update={"operation": operation})
+        records.tasks.replace_plan(task, plan.model_copy(update={"request": request}))
 
 
 def _may_have_counted(plan: Plan, outcome: Outcome) -> bool:
@@ -171,7 +183,8 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
     complete = not (plan.effect.footprint.direct or in_doubt)
     listed = _listed(landed) if landed else {"changes": []} if complete else {}
     scratch = {"scratch": list(outcome.scratch)} if outcome.scratch else {}
-    undoable = complete and not plan.effect.footprint.hosts and (landed is None or landed.undoable)
+    beyond_files = plan.effect.footprint.hosts or isinstance(plan.request.operation, MemoryOperation)
+    undoable = complete and not beyond_files and (landed is None or landed.undoable)
     return {"undoable": undoable, **listed, **scratch}
 
 

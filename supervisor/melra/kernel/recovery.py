@@ -5,6 +5,7 @@
 | a read                        | it is planned once more                                     |
 | intent, writes to an overlay  | nothing reached the workspace, so it failed                 |
 | intent, direct writes, hosts  | unknown, so it is parked until `reconciliation` or a person |
+| a change to memory            | it is verified                                              |
 | a change set, being applied   | the apply is rolled forward, then verified                  |
 | the same, and since reverted  | it may have landed once already, so it is parked            |
 | a change set, applied         | it is verified                                              |
@@ -29,7 +30,7 @@ _READ_INTERRUPTED = MelraError(
 )
 _DISCARDED = MelraError(
     "interrupted_mutation_not_applied",
-    "The supervisor stopped before any change had reached the workspace, scratch folders aside.",
+    "The supervisor stopped before any change had reached the workspace or memory, scratch folders aside.",
     "Plan it again if it is still wanted.",
 )
 _UNKNOWN = MelraError(
@@ -78,6 +79,8 @@ class Recovery:
             progress, staged = await self._settler.recorded(run.task)
         except PayloadCorrupt:
             return await self._settler.fail(run, {}, _JOURNAL_LOST, Event.OUTCOME_UNKNOWN)
+        if progress.get("committed"):
+            return await self._settler.verify(run, progress, None)
         if staged and run.task.status == Status.VERIFYING:
             return await self._settler.verify(run, progress, staged.change_set)
         if staged:

@@ -67,6 +67,20 @@ class Settler:
             attempt.scratch = []
             raise
 
+    async def commit(self, run: Run, attempt: Attempt, work: Callable[[Records], JsonObject]) -> JsonObject:
+        """The effect and the record of it are one, so the outcome's commit can make both durable."""
+
+        def record(records: Records) -> JsonObject:
+            if run.cancelled or records.tasks.cancel_requested(run.task.id):
+                raise MelraError.of(CANCELLED)
+            output = work(records) | {"execution": {"attempts": run.attempts, "retried": False}}
+            records.tasks.set_progress(
+                run.task.id, attempt.progress() | {"output": output, "committed": True}
+            )
+            return output
+
+        return await self._write(run, None, record, durable=False)
+
     async def hold(
         self, run: Run, progress: JsonObject, staged: Journalled, objection: Objection
     ) -> Executed:

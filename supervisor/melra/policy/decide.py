@@ -7,7 +7,7 @@ from typing import Literal
 
 from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
-from melra.contract.operations import FileOperation, TerminalOperation
+from melra.contract.operations import FileOperation, MemoryOperation, TerminalOperation
 from melra.contract.request import Request
 from melra.contract.task import Advice, PolicyDecision
 from melra.contract.wire import Risk
@@ -109,6 +109,7 @@ def decide(
         return Verdict(decision("allow", proposal.authority, effect.risk), grant=grant)
     if (reason := _why_ask(policy, proposal)) is None:
         changes = "host_listed" if effect.footprint.hosts else "undoable_change"
+        changes = "memory_change" if isinstance(request.operation, MemoryOperation) else changes
         reason = changes if effect.mutates else "read_only_operation"
         return Verdict(decision("allow", reason, effect.risk), grant=grant)
     if policy.approvals == "deny":
@@ -133,7 +134,9 @@ def _why_ask(policy: Policy, proposal: Proposal) -> str | None:
         and (effect.mutates or policy.preset == "coding")
     ):
         return "credential_used"
-    return None if proposal.undoable or not effect.mutates else "changes_cannot_be_undone"
+    if proposal.undoable or not effect.mutates or isinstance(proposal.request.operation, MemoryOperation):
+        return None
+    return "changes_cannot_be_undone"
 
 
 def _reached(effect: Effect, what: Literal["hosts", "credentials"]) -> list[str]:

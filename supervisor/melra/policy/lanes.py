@@ -23,7 +23,7 @@ from melra.policy import lane_refusals as refusals
 from melra.policy.lane_refusals import LaneRefusal
 from melra_executors.changes import FILE, LINKED, Change, ancestors, is_folder, same_state
 
-_KINDS = ("file", "terminal", "http", "history", "system")
+_KINDS = ("file", "terminal", "http", "memory", "history", "system")
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,9 @@ _DESCRIPTIONS = {
     "jail.environment": "Variables to pass in as they are.",
     "journal": "How much of a workspace's history is kept for undo.",
     "taskRetention": "What `melra prune` keeps. Only the home's own policy sets it.",
-    **dict.fromkeys(("popups", "memoryRetention"), _UNUSED),
+    "memoryRetention.maxAgeDays": "How long a memory is kept once it has been superseded.",
+    "memoryRetention.maxPerScope": "Past this many in a scope, a caller's oldest memories go. 0 is no limit.",
+    "popups": _UNUSED,
 }
 
 

@@ -53,8 +53,13 @@ class Sealer:
     """AES-256-GCM. A sealed payload is: format (1 byte), key id (8), nonce (12), ciphertext, tag (16)."""
 
     def __init__(self, key: bytes) -> None:
+        self._key = key
         self._cipher = AESGCM(key)
         self._header = _SEALED_FORMAT + hmac.digest(key, b"melra payload key id", "sha256")[:_KEY_ID_BYTES]
+
+    def derive(self, purpose: str) -> bytes:
+        """A key for one purpose, which says nothing of this one."""
+        return hmac.digest(self._key, f"melra key for {purpose}".encode(), "sha256")
 
     def seal(self, plain: bytes, context: str) -> bytes:
         """`context` names the record, so that a payload copied into another does not open there."""

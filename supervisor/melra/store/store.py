@@ -14,6 +14,7 @@ from melra.store.home import database_path
 from melra.store.journal import JournalRows
 from melra.store.keys import Keys, open_keys
 from melra.store.leases import Leases
+from melra.store.memories import Memories
 from melra.store.mesh import MeshRows
 from melra.store.rotation import follow_rotation
 from melra.store.sqlite import SqliteDatabase
@@ -34,6 +35,7 @@ class Records:
         self.chain = ChainEntries(connection, keys, known_head)
         self.journal = JournalRows(connection, keys.sealer, database.require_room)
         self.grants = GrantUses(connection)
+        self.memories = Memories(connection, keys.sealer, database.require_room)
         self.mesh = MeshRows(connection, keys.sealer)
         self.standing = StandingApprovals(connection, keys.sealer, self.leases)
 

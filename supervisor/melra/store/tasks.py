@@ -138,6 +138,10 @@ class Tasks:
         row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task.id,)).fetchone()
         return Plan.model_validate_json(self._sealer.unseal(row[0] if row else b"", _plan_context(task)))
 
+    def replace_plan(self, task: Task, plan: Plan) -> None:
+        sealed = self._sealer.seal(plan.to_text().encode(), _plan_context(task))
+        self._sql("UPDATE plans SET sealed_plan = ? WHERE task_id = ?", (sealed, task.id))
+
     def progress(self, task_id: str) -> JsonObject:
         sealed = self._column("sealed_progress", task_id)
         return {} if sealed is None else dict(json.loads(self._sealer.unseal(sealed, f"progress {task_id}")))

@@ -14,7 +14,7 @@ CREATE TABLE memory_shelves (
     words INTEGER NOT NULL DEFAULT 0,
     bytes INTEGER NOT NULL DEFAULT 0,
     -- What made its terms. Records numbered below `stale_below` still have those of another.
-    analyzer TEXT NOT NULL,
+    analyzer TEXT NOT NULL DEFAULT '',
     stale_below INTEGER NOT NULL DEFAULT 0,
     UNIQUE (owner, place, scope, name)
 ) STRICT;
@@ -28,6 +28,7 @@ CREATE TABLE memories (
     sequence INTEGER,
     expires_at TEXT,
     superseded_at TEXT,
+    superseded_by TEXT,
     words INTEGER NOT NULL,
     bytes INTEGER NOT NULL,
     sealed_record BLOB NOT NULL,
@@ -36,7 +37,8 @@ CREATE TABLE memories (
 ) STRICT;
 CREATE UNIQUE INDEX memories_by_id ON memories (id, shelf);
 CREATE INDEX memories_by_age ON memories (shelf, number);
-CREATE INDEX memories_by_episode ON memories (episode, sequence, shelf) WHERE episode IS NOT NULL;
+CREATE INDEX memories_by_episode ON memories (shelf, episode, sequence, expires_at, superseded_at)
+    WHERE episode IS NOT NULL;
 CREATE INDEX memories_by_expiry ON memories (shelf, expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX memories_superseded ON memories (shelf, superseded_at) WHERE superseded_at IS NOT NULL;
 
@@ -45,7 +47,8 @@ CREATE TABLE memory_terms (
     term INTEGER NOT NULL,
     record INTEGER NOT NULL,
     occurrences INTEGER NOT NULL,
-    -- The record's, repeated so that scoring reads nothing else.
+    -- These two are the record's, repeated so that scoring reads nothing else.
     words INTEGER NOT NULL,
+    superseded INTEGER NOT NULL,
     PRIMARY KEY (shelf, term, record)
 ) STRICT, WITHOUT ROWID;

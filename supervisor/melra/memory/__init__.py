@@ -1,0 +1,1 @@
+"""What agents remember: scopes, redaction, retention and lexical search."""

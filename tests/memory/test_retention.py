@@ -1,0 +1,86 @@
+"""Expiry, supersession, retention and the quota."""
+
+from datetime import timedelta
+
+import pytest
+
+from melra.contract import times
+from melra.memory import changing
+from tests.memory.remembering import Mind, identity, memory, values
+from tests.support.records import ending, sql
+
+
+@pytest.fixture
+def days_pass(monkeypatch):
+    def skip(days):
+        real = times.now
+
+        def later():
+            return real() + timedelta(days=days)
+
+        monkeypatch.setattr(times, "now", later)
+        monkeypatch.setattr(changing, "now", later)
+
+    return skip
+
+
+async def test_an_expired_record_is_hidden_at_once_and_removed_by_the_next_put(site, mind, days_pass):
+    soon = times.now() + timedelta(days=2)
+    stored = await mind.put("door code", expiresAt=soon.astimezone().isoformat())
+    assert stored["expiresAt"] == times.stamp(soon)
+    assert values(await mind.search("door")) == ["door code"]
+    days_pass(3)
+    assert await mind.search("door", includeSuperseded=True) == await mind.list() == []
+    supersede = memory("put", key="k", value="v", supersedesId=stored["id"])
+    assert await mind.blocked(supersede) == "memory_supersedes_target_invalid"
+    assert (await mind.put("new"))["compacted"] == {"expired": 1, "superseded": 0, "evicted": 0}
+    assert sql(site, "SELECT count(*) FROM memories") == [(1,)]
+
+
+async def test_a_superseded_record_is_history_and_cannot_change(mind):
+    old = (await mind.put("port 80"))["id"]
+    new = (await mind.put("port 443", supersedesId=old))["id"]
+    assert values(await mind.search("port")) == values(await mind.list()) == ["port 443"]
+    current, former = await mind.search("port", includeSuperseded=True)
+    assert (current["supersedesId"], former["supersededById"]) == (old, new)
+    put = memory("put", key="k", value="port 8080")
+    assert await mind.blocked(put | {"id": old}) == "memory_superseded_record_immutable"
+    assert await mind.blocked(put | {"supersedesId": old}) == "memory_supersedes_target_invalid"
+    await mind.ok(put | {"id": new, "supersedesId": old})
+    await mind.ok(memory("delete", id=new))
+    assert (await mind.list(), values(await mind.list(includeSuperseded=True))) == ([], ["port 80"])
+
+
+async def test_age_removes_what_was_superseded_and_nothing_current(site, mind, days_pass):
+    site.use_preset("coding", memoryRetention={"maxAgeDays": 5})
+    await mind.put("new", supersedesId=(await mind.put("old"))["id"])
+    days_pass(4)
+    assert (await mind.put("day 4"))["compacted"]["superseded"] == 0
+    days_pass(2)
+    assert (await mind.put("day 6"))["compacted"]["superseded"] == 1
+    assert values(await mind.list(includeSuperseded=True)) == ["day 6", "day 4", "new"]
+
+
+async def test_a_full_scope_loses_the_superseded_and_then_the_oldest_of_that_owner(site, mind):
+    site.use_preset("coding", memoryRetention={"maxPerScope": 3})
+    other = Mind(mind.kernel, "jail:other")
+    await other.put("theirs")
+    await mind.put("a")
+    await mind.put("c", supersedesId=(await mind.put("b"))["id"])
+    assert (await mind.put("d"))["compacted"]["evicted"] == 1
+    assert values(await mind.list(includeSuperseded=True)) == ["d", "c", "a"]
+    await mind.put("e")
+    assert (values(await mind.list()), values(await other.list())) == (["e", "d", "c"], ["theirs"])
+
+
+@pytest.mark.parametrize("limit", [{"records": 2}, {"shelves": 2}, {"bytes": 12_000}])
+async def test_past_the_quota_nothing_is_stored_or_lost_and_others_go_on(site, mind, monkeypatch, limit):
+    monkeypatch.setattr(changing, "QUOTA", changing.QUOTA._replace(**limit))
+    one, two, three = (Mind(mind.kernel, identity=identity(f"agent:{name}")) for name in "abc")
+    put = memory("put", key="k", value="x" * 5000, scope="task")
+    first, _ = await one.ok(put), await two.ok(put)
+    assert ending(await three.do(put)) == ("failed", "memory_full")
+    assert sql(site, "SELECT count(*), sum(records) FROM memory_shelves") == [(2, 2)]
+    await Mind(mind.kernel, "jail:other").ok(put)
+    await one.ok(memory("delete", id=first["id"], scope="task"))
+    await three.ok(put)
