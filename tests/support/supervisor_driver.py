@@ -23,6 +23,7 @@ from melra.sandbox.channel import Channel
 from melra.store.sqlite import SqliteDatabase
 from melra_executors.pipe import HEADER_BYTES
 from tests.support.site import CALLER, Agent
+from tests.support.workflows import play
 
 PR_SET_CHILD_SUBREAPER = 36
 NEWEST_TASK = """
@@ -41,7 +42,7 @@ class Steps:
         os.write(self._log, json.dumps([kind, value]).encode() + b"\n")
 
     def reach(self, name):
-        if not self.counting:
+        if not (self.counting and name.startswith(tuple(self._order["only"] or [""]))):
             return
         self._count += 1
         if self._order["at"] in (self._count, name):
@@ -98,6 +99,8 @@ async def _supervise(order, steps):
         if order["gate"] and not order["from_start"]:
             _wait_at(order["gate"], steps)
         steps.counting |= not order["from_start"]
+        if order["workflow"] is not None:
+            await play(kernel, steps.note, **order["workflow"])
         task = order["task"]
         if order["request"]:
             task = (await kernel.plan(parse_request(order["request"]), CALLER))[0].present(with_phrase=True)

@@ -78,7 +78,8 @@ class Supervisors:
         """Plans `request`, or takes a planned `task`, and executes it `executes` times, approving each.
 
         At the step with the number or name `at` it sends itself `signal`. Steps count from when the
-        kernel is up, or `from_start`; that is also where it waits at a `gate`.
+        kernel is up, or `from_start`; that is also where it waits at a `gate`. With `only`, the steps
+        are those whose names start so. A `workflow` holds the arguments of `tests.support.workflows.play`.
         """
         log = self._logs / str(len(self._started))
         log.touch()
@@ -93,6 +94,8 @@ class Supervisors:
             "signal": signal.SIGKILL,
             "from_start": False,
             "gate": None,
+            "only": None,
+            "workflow": None,
         }
         assert options.keys() <= order.keys()
         print(json.dumps(order | options), file=self._driver.stdin, flush=True)

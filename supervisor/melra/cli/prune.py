@@ -62,7 +62,7 @@ async def _prune(cutoff: str, dry_run: bool, yes: bool) -> JsonObject | None:
         pruning = await store.read(lambda records: plan_pruning(store, records, cutoff))
         found = _described(pruning) | {"dryRun": dry_run}
         if not dry_run:
-            if (pruning.task_ids or pruning.entries) and shell.can_ask() and not yes:
+            if (pruning.task_ids or pruning.entries or pruning.run_ids) and shell.can_ask() and not yes:
                 shell.tell("This cannot be undone. `melra export --all` makes a copy of the receipts.")
                 if not shell.confirm(f"Prune {_counted(found)}?"):
                     return None
@@ -72,8 +72,12 @@ async def _prune(cutoff: str, dry_run: bool, yes: bool) -> JsonObject | None:
 
 def _described(pruning: Pruning) -> JsonObject:
     found = {"before": pruning.before, "tasks": len(pruning.task_ids), "entries": pruning.entries}
+    found |= {"workflows": len(pruning.run_ids)} if pruning.run_ids else {}
     return found | ({"keptBy": pruning.kept_by} if pruning.kept_by else {})
 
 
 def _counted(found: JsonObject) -> str:
-    return f"{found['tasks']:,} tasks and {found['entries']:,} chain entries from before {found['before']}"
+    runs = f"{found['workflows']:,} workflow runs, " if "workflows" in found else ""
+    return (
+        f"{runs}{found['tasks']:,} tasks and {found['entries']:,} chain entries from before {found['before']}"
+    )

@@ -114,7 +114,7 @@ def require_approval(
     if answer and enforced:
         raise MelraError.of(IN_BAND_REFUSED)
     if answer:
-        _check_answer(asked, answer)
+        check_answer(asked, answer)
     decision = operator_decision(records, task, asked)
     require_unexpired(_end_of(asked, decision, policy))
     if decision and decision["decision"] == "approve":
@@ -167,7 +167,7 @@ def has_lapsed(records: Records, task: Task, policy: Policy) -> bool:
     return asked is not None and stamp() >= _end_of(asked, operator_decision(records, task, asked), policy)
 
 
-def _check_answer(asked: Challenge, answer: Answer) -> None:
+def check_answer(asked: Challenge, answer: Answer) -> None:
     if answer.approval_id not in (None, asked.approval_id):
         raise MelraError(
             "approval_id_mismatch",

@@ -21,12 +21,13 @@ from melra.kernel.governance import Governance
 from melra.kernel.lanes import rules_in_words
 from melra.kernel.notifying import Notifier
 from melra.kernel.outcomes import Executed, output_without_changes, withdraw
-from melra.kernel.planning import Planner
+from melra.kernel.planning import Alongside, Planner
 from melra.kernel.recovery import Recovery
 from melra.kernel.run import Run
 from melra.kernel.runs import Runs
 from melra.kernel.settling import diff_of
 from melra.kernel.shares import MAX_RUNNING, no_room_to_run
+from melra.policy.decide import Verdict
 from melra.store.store import Records
 from melra.store.tasks import Superseded, not_found
 from melra.workspace.journal import find_set
@@ -76,9 +77,12 @@ class Kernel:
             **({"lane": lane.limits.to_json() | {"rules": rules_in_words(lane)}} if lane else {}),
         }
 
-    async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
+    async def plan(
+        self, request: Request, caller: Caller, *, asks: bool = False, alongside: Alongside | None = None
+    ) -> tuple[Task, Plan]:
+        """One that `asks` needs approval even where policy would allow it."""
         request = request.through(caller.client) if caller.client else request
-        task, plan = await self._planner.plan(request, caller)
+        task, plan = await self._planner.plan(request, caller, asks=asks, alongside=alongside)
         self._plans[task.id] = plan
         self._just_planned = task if task.status == Status.PLANNED else None
         if len(self._plans) > _PLANS_REMEMBERED:
@@ -125,6 +129,15 @@ class Kernel:
             **{name: value for name, value in optional.items() if value},
             "classified": proposal.effect.to_json(),
         }
+
+    async def foresee(
+        self, request: Request, caller: Caller, *, asks: bool
+    ) -> tuple[Verdict, MelraError | None]:
+        """What `plan` would decide now, and what in the world as it now is would stand in the way."""
+        request = request.through(caller.client) if caller.client else request
+        proposal = await self._planner.propose(request, caller.owner)
+        verdict = await self.store.read(lambda records: self._planner.decide(records, proposal, now()))
+        return self._planner.asking(verdict) if asks else verdict, proposal.obstacle
 
     async def execute(
         self, task_id: str, caller: Caller, answer: Answer | None = None, wait_seconds: float = float("inf")

@@ -1,7 +1,7 @@
 """Plan a request: classify it, decide on it, and record the task. Nothing runs."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ from melra.contract.errors import MelraError
 from melra.contract.evidence import Custom, FilePredicate
 from melra.contract.request import Request
 from melra.contract.states import PENDING, Status
-from melra.contract.task import Plan, Task
+from melra.contract.task import Advice, Plan, Task
 from melra.contract.times import now, stamp
 from melra.effects.handler import Handler, Surroundings
 from melra.effects.http.confirming import reach_of_checks
@@ -21,12 +21,16 @@ from melra.kernel.governance import Governance
 from melra.kernel.lanes import within_lane
 from melra.kernel.outcomes import storable_advice, storable_decision
 from melra.kernel.shares import require_room_to_plan
-from melra.policy.decide import Proposal, Verdict, decide
+from melra.policy.decide import Proposal, Verdict, decide, nobody_to_ask
 from melra.receipts.redaction import redact, redact_text
 from melra.store.store import Records
 from melra.store.tasks import Idempotency
 
 _FIRST_STATUS = {"allow": Status.PLANNED, "confirm": Status.AWAITING_APPROVAL, "deny": Status.POLICY_BLOCKED}
+_ASKED_FOR = "workflow_approval_required"
+
+# Work for the transaction that records a new task. If it raises, there is no task.
+Alongside = Callable[[Records, Task], None]
 
 
 class Planner:
@@ -90,7 +94,20 @@ class Planner:
         proposal = Proposal(plan.request, plan.effect, (plan.effect.target,), undoable=True)
         return await self._store.read(lambda records: self.decide(records, proposal, now(), task.id))
 
-    async def plan(self, request: Request, caller: Caller) -> tuple[Task, Plan]:
+    def asking(self, verdict: Verdict) -> Verdict:
+        """The verdict, for a request whose author wants a person's approval whatever policy allows."""
+        if verdict.decision.outcome != "allow":
+            return verdict
+        if self._governance.policy.approvals == "deny":
+            refusal = nobody_to_ask(_ASKED_FOR)
+            denied = verdict.decision.model_copy(update={"outcome": "deny", "reason": refusal.code})
+            return Verdict(denied, Advice.of(refusal))
+        asked = verdict.decision.model_copy(update={"outcome": "confirm", "reason": _ASKED_FOR})
+        return replace(verdict, decision=asked)
+
+    async def plan(
+        self, request: Request, caller: Caller, *, asks: bool = False, alongside: Alongside | None = None
+    ) -> tuple[Task, Plan]:
         owner = caller.owner
         proposal = await self.propose(request, owner)
         if self._governance.policy.capabilities:
@@ -98,7 +115,7 @@ class Planner:
         else:
             verdict = decide(self._governance.policy, proposal, {}, now())
         plan = Plan(request=proposal.request, effect=proposal.effect)
-        task = self.new_task(plan, verdict, caller)
+        task = self.new_task(plan, self.asking(verdict) if asks else verdict, caller)
         key = request.idempotency_key
         idempotency = Idempotency(digest(key), digest(request.to_json())) if key else None
 
@@ -108,6 +125,8 @@ class Planner:
             if caller.shares and task.status in PENDING:
                 require_room_to_plan(records, task)
             records.tasks.add(task, plan, idempotency)
+            if alongside:
+                alongside(records, task)
             if task.status == Status.POLICY_BLOCKED:
                 self.record_denial(records, task, plan)
             return task, plan

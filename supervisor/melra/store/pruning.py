@@ -14,6 +14,7 @@ from melra.receipts.signing import TrustedKeys
 from melra.store.checking import check_store
 from melra.store.database import Connection
 from melra.store.store import Records, Store
+from melra.store.workflows import NO_OPEN_RUN_NEEDS_TASK
 
 # Other processes get their turn at the store between batches.
 _BATCH = 200
@@ -24,6 +25,7 @@ _IS_OLD = (
     f"updated_at < ? AND status NOT IN {_UNSETTLED}"
     " AND NOT EXISTS (SELECT 1 FROM change_sets WHERE task_id = tasks.id AND state = 'held')"
     f" AND NOT (status IN {_PENDING} AND coalesce(json_extract(document, '$.approval.expiresAt'), '') > ?)"
+    f" AND {NO_OPEN_RUN_NEEDS_TASK}"
 )
 # What the chain gives each entry anew.
 _NOT_CARRIED = ("type", "workspace", "owner", "chain", "signature", "recordedAt")
@@ -38,6 +40,8 @@ class Pruning:
     through: Head | None
     # An older task that is not settled, and so keeps the chain from there on.
     kept_by: str | None
+    # Workflow runs that had finished by then.
+    run_ids: list[str]
 
 
 def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
@@ -69,7 +73,7 @@ def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
     others = {row[0] for row in sql("SELECT task_id FROM chain_entries WHERE chain <> ?", (chain,))}
     gone = sorted(old - others - {row[1] for row in rows[cut:]})
     through = _head_at(records.connection, chain, rows[cut - 1][0]) if cut else None
-    return Pruning(before, gone, cut, through, kept_by)
+    return Pruning(before, gone, cut, through, kept_by, records.workflows.finished_before(before))
 
 
 def _has_running_job(records: Records, task_id: str) -> bool:
@@ -85,6 +89,9 @@ def _head_at(connection: Connection, chain: str, sequence: int) -> Head:
 
 async def prune(store: Store, pruning: Pruning, owner: str) -> None:
     """It can be stopped at any point: entries whose tasks are gone still verify."""
+    for run_id in pruning.run_ids:
+        await store.write(partial(_forget_run, run_id), durable=False)
+        await trio.lowlevel.checkpoint()
     for start in range(0, len(pruning.task_ids), _BATCH):
         await store.write(
             partial(_forget, pruning.task_ids[start : start + _BATCH], pruning.before), durable=False
@@ -93,6 +100,10 @@ async def prune(store: Store, pruning: Pruning, owner: str) -> None:
     if pruning.through:
         await store.write(partial(_cut_chain, pruning.through, pruning.before, owner, store.keys.trusted))
     await store.reclaim()
+
+
+def _forget_run(run_id: str, records: Records) -> None:
+    records.workflows.forget(run_id)
 
 
 def _forget(task_ids: list[str], before: str, records: Records) -> None:

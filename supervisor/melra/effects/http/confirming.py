@@ -66,7 +66,7 @@ async def confirm(
         )
 
     try:
-        url = Url.parsed(_TOKEN.sub(_filler(_with_json(result)), predicate.url))
+        url = Url.parsed(filled_url(predicate, result))
         reach = reach_of(surroundings, url, predicate.method, owner)
         wider = any(
             set(each) - set(allowed.to_json().get(name, ())) for name, each in reach.to_json().items()
@@ -82,11 +82,15 @@ async def confirm(
         found = await Call(url, predicate.method, reach, predicate.timeout_ms).make(surroundings)
     except MelraError as error:
         return item(None, error.code)
-    if same(value_at(_with_json(found), predicate.path), predicate.value):
+    if same(value_at(with_json(found), predicate.path), predicate.value):
         return item(True, f"{predicate.path} has the expected value", url.target)
     answered = (found["success"] and not found["truncated"]) or found["status"] in _GONE
     summary = f"{predicate.path} does not have the expected value (status {found['status']})"
     return item(False if answered else None, summary, url.target)
+
+
+def filled_url(predicate: HttpResourceMatches, result: JsonObject) -> str:
+    return _TOKEN.sub(_filler(with_json(result)), predicate.url)
 
 
 def _asked(predicate: HttpResourceMatches, url: Url) -> str:
@@ -103,7 +107,7 @@ def _require_network(policy: Policy) -> None:
         )
 
 
-def _with_json(result: JsonObject) -> JsonObject:
+def with_json(result: JsonObject) -> JsonObject:
     with suppress(TypeError, ValueError, KeyError, RecursionError):
         return result | {"json": json.loads(result["content"])}
     return result

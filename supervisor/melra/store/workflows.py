@@ -1,0 +1,257 @@
+"""Workflows: their definitions, runs, nodes, events and steps. All but names and statuses is sealed."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from melra.contract.request import Principal
+from melra.contract.states import Status
+from melra.contract.wire import Record
+from melra.contract.workflow import Definition
+from melra.contract.workflow_run import FINISHED, NodeState, WorkflowEvent, WorkflowRun
+from melra.store.database import Connection, damaged
+from melra.store.holder import Holder
+from melra.store.keys import Sealer
+
+# Its parameters are a workspace and an owner. Either may be null, for all.
+_WHOSE = "workspace = coalesce(?, workspace) AND owner = coalesce(?, owner)"
+_STEP = "node_id, branch, position, attempt, task_id"
+NO_OPEN_RUN_NEEDS_TASK = (
+    "NOT EXISTS (SELECT 1 FROM workflow_steps JOIN workflow_runs ON workflow_runs.id = run_id"
+    f" WHERE task_id = tasks.id AND workflow_runs.status NOT IN {FINISHED})"
+)
+
+
+class Step(NamedTuple):
+    node_id: str
+    branch: int
+    position: int
+    attempt: int
+    task_id: str
+
+
+class Origin(Record):
+    """What of a run's planner holds for all its steps, whoever advances it."""
+
+    # An OAuth client, which heads the identity of each.
+    client: Principal | None = None
+    # The digest of a lane's limits.
+    lane: str | None = None
+
+
+class Head(Record):
+    """A run without its nodes."""
+
+    run: WorkflowRun
+    origin: Origin
+
+
+class WorkflowRows:
+    def __init__(self, connection: Connection, sealer: Sealer, holder: Holder) -> None:
+        self._sql = connection.execute
+        self._sealer = sealer
+        self._holder = holder
+
+    def definition(self, run: WorkflowRun) -> Definition | None:
+        row = self._sql(
+            "SELECT sealed_definition FROM workflow_definitions"
+            " WHERE workspace = ? AND owner = ? AND id = ? AND version = ?",
+            _definition_key(run),
+        ).fetchone()
+        return row and Definition.model_validate_json(self._sealer.unseal(row[0], _of_definition(run)))
+
+    def add_definition(self, run: WorkflowRun, definition: Definition) -> None:
+        # Nulls are kept, and defaults left out: a request means what it would if it were sent alone.
+        text = definition.model_dump_json(by_alias=True, exclude_unset=True)
+        self._sql(
+            "INSERT INTO workflow_definitions (workspace, owner, id, version, sealed_definition)"
+            " VALUES (?, ?, ?, ?, ?)",
+            (*_definition_key(run), self._sealer.seal(text.encode(), _of_definition(run))),
+        )
+
+    def put_head(self, head: Head) -> None:
+        run = head.run
+        self._sql(
+            "INSERT INTO workflow_runs (id, workspace, owner, definition_id, definition_version, status,"
+            " state_version, created_at, updated_at, touched_by, sealed_run)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
+            " status = excluded.status, state_version = excluded.state_version,"
+            " updated_at = excluded.updated_at, touched_by = excluded.touched_by,"
+            " sealed_run = excluded.sealed_run",
+            (
+                *(run.id, *_definition_key(run), run.status, run.state_version),
+                *(run.created_at, run.updated_at, self._process, self._seal(head, f"workflow {run.id}")),
+            ),
+        )
+
+    def head(self, run_id: str) -> Head | None:
+        row = self._sql("SELECT sealed_run FROM workflow_runs WHERE id = ?", (run_id,)).fetchone()
+        return row and Head.model_validate_json(self._sealer.unseal(row[0], f"workflow {run_id}"))
+
+    def version(self, run_id: str) -> int | None:
+        row = self._sql("SELECT state_version FROM workflow_runs WHERE id = ?", (run_id,)).fetchone()
+        return None if row is None else int(row[0])
+
+    def was_touched_elsewhere(self, run_id: str) -> bool:
+        sql = "SELECT 1 FROM workflow_runs WHERE id = ? AND touched_by <> ?"
+        return self._sql(sql, (run_id, self._process)).fetchone() is not None
+
+    def latest(self, workspace: str | None, owner: str | None, limit: int, prefix: str = "") -> list[str]:
+        sql = f"SELECT id FROM workflow_runs WHERE {_WHOSE} AND substr(id, 1, ?) = ?"
+        sql += " ORDER BY created_at DESC, id LIMIT ?"
+        return [row[0] for row in self._sql(sql, (workspace, owner, len(prefix), prefix, limit))]
+
+    def ids_in(self, status: str) -> list[str]:
+        sql = "SELECT id FROM workflow_runs WHERE status = ? ORDER BY updated_at, id"
+        return [row[0] for row in self._sql(sql, (status,))]
+
+    def counts(self, workspace: str | None, owner: str | None) -> dict[str, int]:
+        sql = f"SELECT status, count(*) FROM workflow_runs WHERE {_WHOSE} GROUP BY status"
+        return {row[0]: row[1] for row in self._sql(sql, (workspace, owner))}
+
+    def add_nodes(self, run: WorkflowRun, names: Collection[str]) -> None:
+        for position, name in enumerate(names):
+            self._sql(
+                "INSERT INTO workflow_nodes (run_id, id, workspace, owner, position, sequence, sealed_state)"
+                " VALUES (?, ?, ?, ?, ?, 0, ?)",
+                (
+                    run.id,
+                    name,
+                    run.workspace,
+                    run.owner,
+                    position,
+                    self._seal_node(run.id, name, NodeState()),
+                ),
+            )
+
+    def set_node(self, run_id: str, name: str, state: NodeState, sequence: int) -> None:
+        self._sql(
+            "UPDATE workflow_nodes SET sealed_state = ?, sequence = ? WHERE run_id = ? AND id = ?",
+            (self._seal_node(run_id, name, state), sequence, run_id, name),
+        )
+
+    def nodes(self, run_id: str) -> list[tuple[str, NodeState, int]]:
+        """Each with the event that last changed it, in the definition's order."""
+        sql = "SELECT id, sealed_state, sequence FROM workflow_nodes WHERE run_id = ? ORDER BY position"
+        return [
+            (
+                name,
+                NodeState.model_validate_json(self._sealer.unseal(sealed, _of_node(run_id, name))),
+                sequence,
+            )
+            for name, sealed, sequence in self._sql(sql, (run_id,))
+        ]
+
+    def input(self, run_id: str, name: str) -> str | None:
+        sql = (
+            "SELECT sealed_input FROM workflow_nodes WHERE run_id = ? AND id = ? AND sealed_input IS NOT NULL"
+        )
+        row = self._sql(sql, (run_id, name)).fetchone()
+        return None if row is None else self._sealer.unseal(row[0], _of_input(run_id, name)).decode()
+
+    def set_input(self, run_id: str, name: str, value: str) -> None:
+        self._sql(
+            "UPDATE workflow_nodes SET sealed_input = ? WHERE run_id = ? AND id = ?",
+            (self._sealer.seal(value.encode(), _of_input(run_id, name)), run_id, name),
+        )
+
+    def append(self, run: WorkflowRun, event: WorkflowEvent) -> None:
+        sealed = self._seal(event, _of_event(run.id, event.sequence))
+        self._sql(
+            "INSERT INTO workflow_events (run_id, sequence, workspace, owner, sealed_event)"
+            " VALUES (?, ?, ?, ?, ?)",
+            (run.id, event.sequence, run.workspace, run.owner, sealed),
+        )
+
+    def events(self, run_id: str, after: int, through: int) -> list[WorkflowEvent]:
+        rows = self._sql(
+            "SELECT sequence, sealed_event FROM workflow_events"
+            " WHERE run_id = ? AND sequence > ? AND sequence <= ? ORDER BY sequence",
+            (run_id, min(after, through), through),
+        )
+        events = [
+            WorkflowEvent.model_validate_json(self._sealer.unseal(sealed, _of_event(run_id, sequence)))
+            for sequence, sealed in rows
+        ]
+        if len(events) < through - after:
+            raise damaged("workflow")
+        return events
+
+    def add_step(self, run: WorkflowRun, step: Step) -> None:
+        self._sql(
+            f"INSERT INTO workflow_steps (run_id, workspace, owner, {_STEP}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (run.id, run.workspace, run.owner, *step),
+        )
+
+    def last_step(self, run_id: str, node_id: str, branch: int) -> Step | None:
+        row = self._sql(
+            f"SELECT {_STEP} FROM workflow_steps WHERE run_id = ? AND node_id = ? AND branch = ?"
+            " ORDER BY position DESC, attempt DESC LIMIT 1",
+            (run_id, node_id, branch),
+        ).fetchone()
+        return None if row is None else Step(*row)
+
+    def steps(self, run_id: str, node_id: str) -> list[Step]:
+        sql = f"SELECT {_STEP} FROM workflow_steps WHERE run_id = ? AND node_id = ?"
+        return [
+            Step(*row) for row in self._sql(f"{sql} ORDER BY branch, position, attempt", (run_id, node_id))
+        ]
+
+    def task_ids(self, run_id: str, statuses: Collection[Status]) -> list[tuple[str, str]]:
+        """The run's tasks that have one of these statuses, each with its node."""
+        rows = self._sql(
+            "SELECT task_id, node_id FROM workflow_steps JOIN tasks ON tasks.id = task_id"
+            f" WHERE run_id = ? AND status IN ({', '.join('?' * len(statuses))})",
+            (run_id, *map(str, statuses)),
+        )
+        return [(task_id, node_id) for task_id, node_id in rows]
+
+    def is_step(self, task_id: str) -> bool:
+        return self._sql("SELECT 1 FROM workflow_steps WHERE task_id = ?", (task_id,)).fetchone() is not None
+
+    def finished_before(self, moment: str) -> list[str]:
+        sql = f"SELECT id FROM workflow_runs WHERE status IN {FINISHED} AND updated_at < ?"
+        return [row[0] for row in self._sql(sql, (moment,))]
+
+    def forget(self, run_id: str) -> None:
+        """With its definition, if no other run has that."""
+        for table in ("workflow_steps", "workflow_events", "workflow_nodes"):
+            self._sql(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
+        sql = "DELETE FROM workflow_runs WHERE id = ?"
+        sql += " RETURNING workspace, owner, definition_id, definition_version"
+        for key in list(self._sql(sql, (run_id,))):
+            self._sql(
+                "DELETE FROM workflow_definitions WHERE workspace = ? AND owner = ? AND id = ?"
+                " AND version = ? AND NOT EXISTS (SELECT 1 FROM workflow_runs"
+                " WHERE workspace = ? AND owner = ? AND definition_id = ? AND definition_version = ?)",
+                (*key, *key),
+            )
+
+    @property
+    def _process(self) -> str:
+        return " ".join(map(str, self._holder))
+
+    def _seal(self, record: Record, context: str) -> bytes:
+        return self._sealer.seal(record.to_text().encode(), context)
+
+    def _seal_node(self, run_id: str, name: str, state: NodeState) -> bytes:
+        return self._seal(state, _of_node(run_id, name))
+
+
+def _definition_key(run: WorkflowRun) -> tuple[str, str, str, int]:
+    return run.workspace, run.owner, run.definition_id, run.definition_version
+
+
+def _of_definition(run: WorkflowRun) -> str:
+    return f"definition {run.definition_id} {run.definition_version} of {run.owner} in {run.workspace}"
+
+
+def _of_node(run_id: str, name: str) -> str:
+    return f"node {name} of workflow {run_id}"
+
+
+def _of_input(run_id: str, name: str) -> str:
+    return f"input {name} of workflow {run_id}"
+
+
+def _of_event(run_id: str, sequence: int) -> str:
+    return f"event {sequence} of workflow {run_id}"

@@ -1,0 +1,113 @@
+"""A wave: visit the nodes that wait, or else those that are ready, and record where each got to."""
+
+from functools import partial
+
+from melra.contract.task import Advice
+from melra.contract.workflow import ApprovalNode, CheckpointNode, CompensationNode, InputNode, Node
+from melra.contract.workflow_run import NodeState
+from melra.kernel.outcomes import storable_advice
+from melra.receipts.redaction import redact_text
+from melra.workflows.inputs import asking
+from melra.workflows.ledger import Entry
+from melra.workflows.nodes import Visit
+from melra.workflows.steps import Stop
+from melra.workflows.turn import Turn
+
+
+async def take_wave(turn: Turn) -> None:
+    for name in sorted(turn.progress.waiting or turn.progress.ready):
+        if turn.progress.has_failed or turn.is_over:
+            break
+        await _visit(turn, name)
+    if turn.progress.has_failed:
+        await _wind_down(turn)
+
+
+async def _wind_down(turn: Turn) -> None:
+    """Nothing is undone until it is known what was done."""
+    compensations = turn.progress.graph.compensations
+    # A node that looks only ready may have had steps, in a process that was killed.
+    for name in sorted((turn.progress.waiting | turn.progress.ready) - compensations):
+        if not turn.is_stopped and (name in turn.progress.waiting or await _has_steps(turn, name)):
+            await _visit(turn, name, winding_down=True)
+    if turn.is_stopped or turn.progress.waiting - compensations or turn.progress.failed_compensation:
+        return
+    owed, needless = turn.progress.compensations()
+    if needless:
+        await turn.change(partial(_skip, needless))
+    for name in owed:
+        if turn.is_over:
+            return
+        await _visit(turn, name)
+        if turn.progress.nodes[name].status != "compensated":
+            return
+
+
+def _skip(names: list[str], entry: Entry) -> None:
+    for name in names:
+        entry.set_node(name, NodeState(status="skipped"))
+    entry.settle()
+
+
+def _doer(node: Node) -> str:
+    """The node whose steps a visit to this one takes."""
+    return node.for_node_id if isinstance(node, ApprovalNode) else node.id
+
+
+async def _has_steps(turn: Turn, name: str) -> bool:
+    doer = _doer(turn.progress.graph.nodes[name])
+    return bool(await turn.kernel.store.read(lambda records: records.workflows.steps(turn.run_id, doer)))
+
+
+async def _visit(turn: Turn, name: str, *, winding_down: bool = False) -> None:
+    node = turn.progress.graph.nodes[name]
+    visit = Visit(turn, node, winding_down=winding_down)
+    try:
+        await visit.make()
+        stop = Stop("compensated" if isinstance(node, CompensationNode) else "verified_complete")
+    except Stop as stopped:
+        stop = stopped
+    await turn.change(
+        partial(_record, node, stop, visit.iterations), durable=isinstance(node, CheckpointNode)
+    )
+
+
+def _record(node: Node, stop: Stop, iterations: int | None, entry: Entry) -> None:
+    progress, rows = entry.progress, entry.records.workflows
+    task_ids = [step.task_id for step in rows.steps(progress.head.id, _doer(node))]
+    if stop.status == "running" and not task_ids:
+        # The turn was over before the node began.
+        return
+    state = NodeState(status=stop.status)
+    if isinstance(node, InputNode):
+        state = asking(node, stop.status, rows.input(progress.head.id, node.id))
+    state = state.model_copy(
+        update={
+            "task_ids": task_ids,
+            "approval": stop.challenges[0] if stop.challenges else None,
+            "approvals": stop.challenges if len(stop.challenges) > 1 else None,
+            "iterations": iterations,
+            "error": stop.error and redact_text(stop.error.code),
+            "advice": storable_advice(Advice.of(stop.error) if stop.error else None),
+        }
+    )
+    if isinstance(node, ApprovalNode) and any(entry.records.tasks.get(each).approved_by for each in task_ids):
+        # Its question is answered. All that comes of the task is its target's.
+        entry.set_node(node.id, NodeState(status="verified_complete", task_ids=task_ids))
+        entry.set_node(node.for_node_id, state)
+    else:
+        entry.set_node(node.id, state)
+    _follow_up(node, stop, entry)
+    entry.settle()
+
+
+def _follow_up(node: Node, stop: Stop, entry: Entry) -> None:
+    progress = entry.progress
+    if isinstance(node, CheckpointNode):
+        entry.append("checkpoint_saved", {"sequence": progress.head.state_version})
+    elif stop.status == "failed":
+        entry.stop_tasks(running_too=False, of_node=node.id)
+    elif isinstance(node, CompensationNode):
+        target = node.for_node_id
+        if all(progress.nodes[each].status == "compensated" for each in progress.graph.undoers[target]):
+            entry.set_node(target, progress.nodes[target].model_copy(update={"status": "compensated"}))
