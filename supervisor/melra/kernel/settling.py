@@ -256,7 +256,8 @@ class Settler:
                 records, run.task, run.plan, outcome, attempts=attempts, policy_decision=decision
             )
             kept: JsonObject = {"sandbox": outcome.sandbox} if outcome.event == Event.OUTCOME_UNKNOWN else {}
-            if outcome.output and not run.waiting:
+            # A workflow's later steps may need it, in another process.
+            if outcome.output and (not run.waiting or records.workflows.is_step(run.task.id)):
                 kept["output"] = outcome.output
             records.tasks.set_progress(run.task.id, kept)
             records.leases.release(run.lease)

@@ -20,6 +20,7 @@ from melra.store.rotation import follow_rotation
 from melra.store.sqlite import SqliteDatabase
 from melra.store.standing import StandingApprovals
 from melra.store.tasks import Tasks
+from melra.store.workflows import WorkflowRows
 
 
 class Records:
@@ -37,6 +38,7 @@ class Records:
         self.grants = GrantUses(connection)
         self.memories = Memories(connection, keys.sealer, database.require_room)
         self.mesh = MeshRows(connection, keys.sealer)
+        self.workflows = WorkflowRows(connection, keys.sealer, holder)
         self.standing = StandingApprovals(connection, keys.sealer, self.leases)
 
 
