@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from melra.serve.harness import HARNESS_TOOLS
-from melra.serve.task_tools import TASK_TOOLS
+from melra.serve.server import offered_tools
 from tests.clients_real.clients import BY_EDITOR, BY_SHELL, CLIENTS
 from tests.clients_real.scripts import BY_MELRA, NOTES, NOTES_TEXT, every_way_to_write, whole_life
 from tests.clients_real.user import User
@@ -25,7 +24,7 @@ def text_files(user):
 
 
 def assert_melra_is_offered(user, seen):
-    expected = {user.client.prefix + tool.name for tool in (*TASK_TOOLS, *HARNESS_TOOLS)}
+    expected = {user.client.prefix + name for name in offered_tools(harness_tools=True)}
     assert expected - set(seen["offered"]) == set()
 
 

@@ -9,14 +9,15 @@ import melra
 from tests.support.served import served
 from tests.support.site import command, file, request
 
-TASK_TOOLS = {
+KERNEL_TOOLS = {
     *("melra_capabilities", "melra_plan", "melra_execute"),
     *("melra_task_status", "melra_task_cancel", "melra_receipt"),
 }
+KERNEL_TOOLS |= {f"melra_workflow_{verb}" for verb in ("plan", "advance", "status", "cancel", "control")}
 HARNESS_TOOLS = {
     *("read_file", "list_files", "write_file", "move_file", "delete_file", "run_command", "approve"),
     *("edit_file", "search_files", "start_command", "command_output", "send_input", "stop_command", "undo"),
-    "http_request",
+    *("http_request", "remember", "recall"),
 }
 # The most that some clients keep of instructions, and of a description.
 KEPT_CHARACTERS = 2000
@@ -47,7 +48,7 @@ def test_each_era_is_really_spoken(mcp, era):
 def test_instructions_teach_the_loop_and_name_only_tools_that_exist(mcp):
     instructions = mcp.client.instructions
     named = set(re.findall(r"`(melra_\w+)`", instructions))
-    assert {"melra_plan", "melra_execute"} <= named <= TASK_TOOLS
+    assert {"melra_plan", "melra_execute"} <= named <= KERNEL_TOOLS
     assert "`approve`" in instructions
     assert "sandbox off" not in instructions
     assert len(instructions) <= KEPT_CHARACTERS
@@ -55,7 +56,7 @@ def test_instructions_teach_the_loop_and_name_only_tools_that_exist(mcp):
 
 def test_every_tool_is_listed_with_a_description_that_clients_keep(mcp):
     tools = mcp.tools()
-    assert set(tools) == TASK_TOOLS | HARNESS_TOOLS
+    assert set(tools) == KERNEL_TOOLS | HARNESS_TOOLS
     assert all(0 < len(tool.description) <= KEPT_CHARACTERS for tool in tools.values())
 
 
@@ -84,14 +85,16 @@ def test_the_schema_of_a_plan_admits_real_requests_and_no_unknown_field(mcp):
 
 def test_annotations_say_what_each_tool_can_do(mcp):
     reads = {"melra_capabilities", "melra_task_status", "melra_receipt", "read_file", "list_files"}
-    reads |= {"search_files", "command_output"}
+    reads |= {"search_files", "command_output", "recall"}
+    reads |= {"melra_workflow_status"}
+    adds = {"melra_plan", "melra_workflow_plan", "melra_workflow_control", "remember"}
     assert hinted(mcp, "read_only_hint") == reads
-    assert hinted(mcp, "destructive_hint") == (TASK_TOOLS | HARNESS_TOOLS) - reads - {"melra_plan"}
+    assert hinted(mcp, "destructive_hint") == (KERNEL_TOOLS | HARNESS_TOOLS) - reads - adds
     assert hinted(mcp, "idempotent_hint") == set()
     # Left out, this hint means true.
     assert {tool.annotations.open_world_hint for tool in mcp.tools().values()} == {False, True}
     open_world = {"melra_execute", "run_command", "start_command", "send_input", "approve", "http_request"}
-    assert hinted(mcp, "open_world_hint") == open_world
+    assert hinted(mcp, "open_world_hint") == open_world | {"melra_workflow_advance"}
 
 
 def test_capabilities_have_the_contracts_shape(mcp):
@@ -135,7 +138,7 @@ def test_capabilities_have_the_contracts_shape(mcp):
 def test_harness_tools_are_absent_unless_asked_for(site):
     site.extra_environment["MELRA_HARNESS_TOOLS"] = "0"
     with served(site) as server:
-        assert set(server.tools()) == TASK_TOOLS
+        assert set(server.tools()) == KERNEL_TOOLS
         assert "read_file" not in server.client.instructions
         assert server.refused("list_files", path=".")[0].startswith("MCP error -32602: ")
 

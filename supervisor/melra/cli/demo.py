@@ -10,9 +10,11 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import trio
 
+from melra.cli.workflows.demo import MELRA, DurableCore
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.request import parse_request
@@ -42,30 +44,40 @@ _SLOW_PAYMENT = "import time; open('payments.txt', 'a').close(); time.sleep(60)"
 _PATIENCE_SECONDS = 30
 
 
-def demo() -> None:
-    """Show the main job, for real, in a scratch folder."""
+def demo(which: Literal["durable-core"] | None = None, /) -> None:
+    """Show the main job, for real, in a scratch folder.
+
+    Parameters
+    ----------
+    which
+        Show a workflow that goes on across restarts instead.
+    """
     with tempfile.TemporaryDirectory(prefix="melra-demo-") as folder:
-        trio.run(_Demo(Path(folder).resolve()).run)
-    print("\nAll four held.")
+        scratch = _Demo(Path(folder).resolve())
+        if which:
+            DurableCore(scratch.workspace, scratch.environment).run()
+        else:
+            trio.run(scratch.run)
+            print("\nAll four held.")
 
 
 class _Demo:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._workspace = folder / "workspace"
-        self._workspace.mkdir()
+        self.workspace = folder / "workspace"
+        self.workspace.mkdir()
         policy = {"allowedCommands": [interpreter()], "sandbox": {"readOnly": [sys.base_prefix]}}
         (folder / "policy.json").write_text(json.dumps(policy))
-        self._environment = {
+        self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith("MELRA_")
         } | {
             "MELRA_HOME": str(folder / "home"),
-            "MELRA_WORKSPACE": str(self._workspace),
+            "MELRA_WORKSPACE": str(self.workspace),
             "MELRA_POLICY": str(folder / "policy.json"),
         }
 
     async def run(self) -> None:
-        async with open_kernel(load_settings(self._environment)) as kernel:
+        async with open_kernel(load_settings(self.environment)) as kernel:
             await self._verified_write(kernel)
             await self._confinement(kernel)
             await self._kill(kernel)
@@ -76,11 +88,9 @@ class _Demo:
         task = await _approved(
             kernel, {"kind": "file", "action": "write", "path": "notes.md", "content": "done\n"}
         )
-        _show(
-            not (self._workspace / "notes.md").exists(), f"planned as {task.status}; nothing is written yet"
-        )
+        _show(not (self.workspace / "notes.md").exists(), f"planned as {task.status}; nothing is written yet")
         receipt = _verified(await kernel.execute(task.id, Caller.local())).receipt or {}
-        _show((self._workspace / "notes.md").read_text() == "done\n", "approved, then written in a sandbox")
+        _show((self.workspace / "notes.md").read_text() == "done\n", "approved, then written in a sandbox")
         for item in receipt["evidence"]:
             _show(item["passed"], f"a second, read-only executor: {item['summary']}")
         print(f"   receipt {receipt['receiptId'][:8]} is signed by key {receipt['signature']['keyId']}")
@@ -101,9 +111,8 @@ class _Demo:
     async def _kill(self, kernel: Kernel) -> None:
         print("\n3. A supervisor is killed in the middle of an effect")
         task = await _approved(kernel, _python(["-c", _SLOW_PAYMENT, str(self._folder)]))
-        melra = [sys.executable, "-P", "-c", "from melra.cli.main import main; main()"]
         supervisor = await trio.lowlevel.open_process(
-            [*melra, "run", "--task", task.id], env=self._environment, stdin=subprocess.DEVNULL
+            [*MELRA, "run", "--task", task.id], env=self.environment, stdin=subprocess.DEVNULL
         )
         try:
             await _until(lambda: any(self._folder.glob("home/run/*/*/upper/payments.txt")))
@@ -122,7 +131,7 @@ class _Demo:
             _show(False, "it was run a second time")
         task = await kernel.current(task.id, Caller.local())
         _show(
-            not (self._workspace / "payments.txt").exists(),
+            not (self.workspace / "payments.txt").exists(),
             f"{task.error}: the workspace has no payments.txt",
         )
 

@@ -40,6 +40,13 @@ EXAMPLES = {
         "melra memory forget 3f2a",
     ),
     "run": ("melra run --request request.json", "melra run --task 3f2a"),
+    "workflow": (
+        "melra workflow plan --definition release.yaml",
+        "melra workflow advance 9c1e --until-blocked",
+        "melra workflow answer 9c1e channel beta",
+        "melra workflow list --status awaiting_input",
+        "melra workflow graph 9c1e > run.mmd",
+    ),
     "diff": ("melra diff 3f2a", "melra diff --since 8h"),
     "undo": ("melra undo 3f2a", "melra undo --since 8h"),
     "policy": (
@@ -58,7 +65,7 @@ EXAMPLES = {
     "key": ("melra key", "melra key --rotate"),
     "backup": ("melra backup /var/backups/melra/monday",),
     "prune": ("melra prune --dry-run", "melra prune --before 30d"),
-    "demo": ("melra demo",),
+    "demo": ("melra demo", "melra demo durable-core"),
     "completion": ("melra completion bash > ~/.local/share/bash-completion/completions/melra",),
 }
 

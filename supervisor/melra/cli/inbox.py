@@ -6,11 +6,13 @@ from datetime import timedelta
 import trio
 
 from melra.cli import opening, questions, shell, tables
+from melra.cli.workflows.answering import open_questions, present_question
 from melra.contract.errors import MelraError
 from melra.contract.task import Task
 from melra.contract.times import spelt_span
 from melra.kernel.operator import Lasting, Operator, Question
 from melra.store.home import database_path, find_home
+from melra.workflows.operator import WorkflowOperator
 
 _LOOK_SECONDS = 0.3
 # One agent's diff must not keep the others waiting.
@@ -48,13 +50,16 @@ async def attend() -> int:
     has_store = database_path(find_home(os.environ)).exists
     if not (shell.can_ask() and shell.for_a_person()):
         waiting = await _waiting() if has_store() else []
-        shell.print_json({"tasks": [task.present(with_phrase=False) for task in waiting]})
+        asked = list(map(present_question, await open_questions()))
+        shown = {"tasks": [task.present(with_phrase=False) for task in waiting]}
+        shell.print_json(shown | ({"questions": asked} if asked else {}))
         return 0
     shell.tell("This is the inbox of every agent. Ctrl-C ends it.")
     while not has_store():  # noqa: ASYNC110  # Another process makes it.
         await trio.sleep(_LOOK_SECONDS)
     async with opening.existing_store() as store:
-        await _ask_until_quit(Operator(store, opening.operator_name()))
+        name = opening.operator_name()
+        await _ask_until_quit(Operator(store, name), WorkflowOperator(store, name))
     return 0
 
 
@@ -63,11 +68,19 @@ async def _waiting() -> list[Task]:
         return await Operator(store, opening.operator_name()).inbox()
 
 
-async def _ask_until_quit(operator: Operator) -> None:
+async def _ask_until_quit(operator: Operator, workflows: WorkflowOperator) -> None:
     passed: set[str] = set()
+    told: set[tuple[str, str]] = set()
     turns: dict[tuple[str, str], float] = {}
     is_idle = False
     while True:
+        # Not the prompt: here an agent's words could pass for a question of ours.
+        for run, node_id, _, _ in await workflows.questions():
+            if (run.id, node_id) not in told:
+                told.add((run.id, node_id))
+                shell.tell(
+                    f"Workflow {run.id[:8]} waits for input. `melra workflow answer` shows the question."
+                )
         waiting = [each for each in await operator.inbox() if _challenge_of(each) not in passed]
         if not waiting:
             if not is_idle:

@@ -41,6 +41,7 @@ _GROUPS = {
         "resolve",
         "memory",
         "run",
+        "workflow",
     ),
     "Receipts": ("gate", "verify", "export", "key", "prune", "backup"),
 }

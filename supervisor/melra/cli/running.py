@@ -42,6 +42,11 @@ async def run_asking(kernel: Kernel, task: Task, *, agreed: bool = False) -> Exe
         await operator.approve(question, seen=not agreed)
 
 
+def ending_signals() -> list[signal.Signals]:
+    # Under `nohup` a hang-up is ignored, and should stay so.
+    return [signal.SIGTERM, *([] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP])]
+
+
 async def _until_terminated(kernel: Kernel, task: Task, caller: Caller) -> Executed:
     """A signal cancels the task, so that its end is recorded."""
 
@@ -49,10 +54,8 @@ async def _until_terminated(kernel: Kernel, task: Task, caller: Caller) -> Execu
         await anext(signals)
         await kernel.cancel(task.id, caller)
 
-    # Under `nohup` it is ignored, and should stay so.
-    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     try:
-        with trio.open_signal_receiver(signal.SIGTERM, *hang_up) as signals:
+        with trio.open_signal_receiver(*ending_signals()) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(cancel_on, signals)
                 executed = await kernel.execute(task.id, caller)

@@ -10,13 +10,16 @@ from melra.kernel.settings import load_settings
 from melra.serve.addresses import listeners
 from melra.store.home import database_path
 from melra.store.overview import open_overview
+from melra.store.run_overview import RunOverview
 
 
 def status() -> None:
-    """Show the workspace, the policy in force, and how many tasks there are in each status."""
+    """Show the workspace, the policy in force, and how many tasks and workflows are in each status."""
     settings = load_settings(os.environ, mode=shell.flags.mode, unsafe_local=shell.flags.unsafe_local)
     with open_overview(settings.home) as overview:
-        counts, last_activity = overview.counts(), overview.last_activity()
+        runs = RunOverview(overview)
+        counts, run_counts = overview.counts(), runs.counts()
+        last_activity = max(filter(None, (overview.last_activity(), runs.last_activity())), default=None)
     path, size = database_path(settings.home), 0
     for part in (path, f"{path}-wal"):
         with suppress(OSError):
@@ -33,7 +36,7 @@ def status() -> None:
         "sandbox": settings.policy.sandbox.backend,
         "database": {"path": str(path), "exists": path.exists(), "bytes": size},
         "tasks": counts,
-        "workflows": {},
+        "workflows": run_counts,
         "awaitingApproval": counts.get("awaiting_approval", 0),
         "lastActivity": last_activity,
         "server": listeners(os.environ),
@@ -45,9 +48,16 @@ def status() -> None:
 
 
 def _show(found: JsonObject) -> None:
-    counts, database = found["tasks"], found["database"]
-    width = len(f"{max(counts.values(), default=0):,}")
-    waiting = [status for status in ("awaiting_approval", "recovery_required") if status in counts]
+    counts, runs, database = found["tasks"], found["workflows"], found["database"]
+    waiting = [
+        *(
+            f"melra tasks --status {each}"
+            for each in ("awaiting_approval", "recovery_required")
+            if each in counts
+        ),
+        *["melra workflow answer"] * ("awaiting_input" in runs),
+        *["melra workflow list --status recovery_required"] * ("recovery_required" in runs),
+    ]
     # Most people serve on stdio, and need not hear that the default port is free.
     servers = [
         each for kind, each in found["server"].items() if kind == "socket" or each["state"] == "listening"
@@ -66,8 +76,14 @@ def _show(found: JsonObject) -> None:
                 "Store",
                 f"{database['path']} ({tables.size(database['bytes'])})" * database["exists"] or "none yet",
             ),
-            ("Tasks", [f"{count:>{width},} {status}" for status, count in counts.items()] or "none"),
+            ("Tasks", _tally(counts) or "none"),
+            ("Workflows", _tally(runs)),
             ("Last active", found["lastActivity"] and tables.age(found["lastActivity"])),
-            ("For you", [f"melra tasks --status {status}" for status in waiting]),
+            ("For you", waiting),
         ]
     )
+
+
+def _tally(counts: dict[str, int]) -> list[str]:
+    width = len(f"{max(counts.values(), default=0):,}")
+    return [f"{count:>{width},} {status}" for status, count in counts.items()]

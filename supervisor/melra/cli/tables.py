@@ -11,9 +11,10 @@ _GAP = "  "
 _MIN_CUT_WIDTH = 16
 _GREEN, _RED, _YELLOW, _CYAN, _BOLD = "32", "31", "33", "36", "1"
 _COLOURS = {
-    **dict.fromkeys(("verified_success", "pass", "allow", "yes"), _GREEN),
+    **dict.fromkeys(("verified_success", "verified_complete", "pass", "allow", "yes"), _GREEN),
     **dict.fromkeys(("failed", "policy_blocked", "budget_exhausted", "fail", "deny", "no"), _RED),
     **dict.fromkeys(("awaiting_approval", "recovery_required", "partial", "warn", "confirm"), _YELLOW),
+    **dict.fromkeys(("awaiting_input", "paused", "suspended"), _YELLOW),
     **dict.fromkeys(("running", "verifying"), _CYAN),
 }
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s"))

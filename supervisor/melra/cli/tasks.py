@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from melra.cli import shell, tables
@@ -26,12 +27,7 @@ def tasks(*, limit: int = 20, status: str | None = None, workspace: Path | None 
     workspace
         Only those of this workspace; `.` is the current folder.
     """
-    if not 1 <= limit <= _MAX_LIMIT:
-        raise MelraError("usage", f"--limit is {limit}.", f"Choose from 1 to {_MAX_LIMIT}.")
-    if status is not None and status not in list(Status):
-        near = difflib.get_close_matches(status.lower(), list(map(str, Status)), 1, 0.5)
-        fix = f"The nearest is {near[0]}." if near else f"Use one of: {', '.join(Status)}."
-        raise MelraError("usage", f"{status!r} is not a status.", fix)
+    check_filters(limit, status, list(map(str, Status)))
     with open_overview(find_home(os.environ)) as overview:
         found = overview.latest(limit, status, os.path.realpath(workspace) if workspace else None)
     if not shell.for_a_person():
@@ -52,3 +48,12 @@ def tasks(*, limit: int = 20, status: str | None = None, workspace: Path | None 
             ),
             status=2,
         )
+
+
+def check_filters(limit: int, status: str | None, statuses: Sequence[str]) -> None:
+    if not 1 <= limit <= _MAX_LIMIT:
+        raise MelraError("usage", f"--limit is {limit}.", f"Choose from 1 to {_MAX_LIMIT}.")
+    if status is not None and status not in statuses:
+        near = difflib.get_close_matches(status.lower(), statuses, 1, 0.5)
+        fix = f"The nearest is {near[0]}." if near else f"Use one of: {', '.join(statuses)}."
+        raise MelraError("usage", f"{status!r} is not a status.", fix)

@@ -8,20 +8,24 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import get_args
 
 from melra.cli import shell, tables
 from melra.cli.summaries import subject
 from melra.contract.canonical import JsonObject
 from melra.contract.states import ACTIVE, PENDING, Status
+from melra.contract.workflow_run import FINISHED, RunStatus
 from melra.store.home import database_path, find_home
 from melra.store.overview import Overview, open_overview
+from melra.store.run_overview import RunOverview
 
 _LOOK_SECONDS = 0.2
-_OPEN = frozenset(map(str, (*PENDING, *ACTIVE, Status.RECOVERY_REQUIRED)))
+_OPEN_TASKS = frozenset(map(str, (*PENDING, *ACTIVE, Status.RECOVERY_REQUIRED)))
+_OPEN_RUNS = frozenset(get_args(RunStatus)).difference(FINISHED)
 
 
 def watch(*, workspace: Path | None = None) -> None:
-    """Print a line whenever a task appears or changes its status, until interrupted.
+    """Print a line whenever a task or a workflow appears or changes its status, until interrupted.
 
     Parameters
     ----------
@@ -36,45 +40,66 @@ def watch(*, workspace: Path | None = None) -> None:
     while not database_path(home).exists():
         time.sleep(_LOOK_SECONDS)
     with open_overview(home) as overview:
-        place, known = (overview.end(), overview.statuses_in(_OPEN)) if had_store else (0, {})
+        watched = (
+            (_Watched(overview, _OPEN_TASKS, from_now=had_store), _task_line),
+            (_Watched(RunOverview(overview), _OPEN_RUNS, from_now=had_store), _run_line),
+        )
         shell.tell("Watching. Ctrl-C ends it.")
-        for task, previous in _changes(overview, place, known):
-            if only in (None, task["workspace"]):
-                print(_line(task, previous), flush=True)
+        while True:
+            changes = [(line, *change) for each, line in watched for change in each.look()]
+            for line, record, previous in changes:
+                if only in (None, record["workspace"]):
+                    print(line(record, previous), flush=True)
+            time.sleep(0 if changes else _LOOK_SECONDS)
 
 
-def _changes(
-    overview: Overview, place: int, known: dict[str, str]
-) -> Iterator[tuple[JsonObject, str | None]]:
+class _Watched:
     """A status that lasts less than one look may go unseen. The last one never does."""
-    while True:
-        now = overview.statuses_in(_OPEN)
-        moved = [task_id for task_id, status in known.items() if now.get(task_id) != status]
-        new = overview.after(place)
+
+    def __init__(self, source: Overview | RunOverview, unfinished: frozenset[str], *, from_now: bool) -> None:
+        self._source, self._unfinished = source, unfinished
+        self._place, self._known = (source.end(), source.statuses_in(unfinished)) if from_now else (0, {})
+
+    def look(self) -> Iterator[tuple[JsonObject, str | None]]:
+        """What has appeared or changed, each with its previous status."""
+        source, known = self._source, self._known
+        now = source.statuses_in(self._unfinished)
+        moved = [each for each, status in known.items() if now.get(each) != status]
+        new = source.after(self._place)
         # Pruning can free the highest places for use again.
-        place = new[-1][0] if new else min(place, overview.end())
-        for task in (*map(overview.task, moved), *(task for _, task in new)):
-            if task and (previous := known.get(task["id"])) != task["status"]:
-                known[task["id"]] = task["status"]
-                yield task, previous
-        known = {task_id: status for task_id, status in known.items() if status in _OPEN}
-        time.sleep(0 if new else _LOOK_SECONDS)
+        self._place = new[-1][0] if new else min(self._place, source.end())
+        for record in (*map(source.find, moved), *(record for _, record in new)):
+            if record and (previous := known.get(record["id"])) != record["status"]:
+                known[record["id"]] = record["status"]
+                yield record, previous
+        self._known = {each: status for each, status in known.items() if status in self._unfinished}
 
 
-def _line(task: JsonObject, previous: str | None) -> str:
+def _for_a_person(record: JsonObject, kind: str, about: str) -> str:
+    at = datetime.fromisoformat(record["updatedAt"]).astimezone().strftime("%H:%M:%S")
+    what = shell.visible(f"{kind:<15}  {about[:200]}", keep="")
+    return f"{at}  {record['id'][:8]}  {tables.tinted(record['status'].ljust(17))}  {what}"
+
+
+def _event(kind: str, record: JsonObject, previous: str | None) -> JsonObject:
+    event = {"type": kind, "at": record["updatedAt"], "id": record["id"], "status": record["status"]}
+    return event | ({"previous": previous} if previous else {})
+
+
+def _task_line(task: JsonObject, previous: str | None) -> str:
     if shell.for_a_person():
-        at = datetime.fromisoformat(task["updatedAt"]).astimezone().strftime("%H:%M:%S")
-        what = shell.visible(f"{task['capability']:<15}  {subject(task)[:200]}", keep="")
-        return f"{at}  {task['id'][:8]}  {tables.tinted(task['status'].ljust(17))}  {what}"
-    event = {
-        "type": "task",
-        "at": task["updatedAt"],
-        "id": task["id"],
-        "status": task["status"],
-        **({"previous": previous} if previous else {}),
+        return _for_a_person(task, task["capability"], subject(task))
+    facts = {
         "operation": task["capability"],
         "target": task["target"],
         "workspace": task["workspace"],
         **{name: task["policyDecision"][name] for name in ("effect", "risk")},
     }
-    return json.dumps(event)
+    return json.dumps(_event("task", task, previous) | facts)
+
+
+def _run_line(run: JsonObject, previous: str | None) -> str:
+    if shell.for_a_person():
+        return _for_a_person(run, "workflow", run["definitionId"])
+    facts = {name: run[name] for name in ("definitionId", "workspace")}
+    return json.dumps(_event("workflow", run, previous) | facts)

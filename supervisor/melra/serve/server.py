@@ -20,6 +20,7 @@ from melra.serve.harness import AWAIT_OPERATOR, HARNESS_TOOLS
 from melra.serve.replies import refusal, reporting_progress, text_result
 from melra.serve.task_tools import TASK_TOOLS
 from melra.serve.tool import INVALID_ARGUMENTS, Session, Tool
+from melra.serve.workflow_tools import WORKFLOW_TOOLS
 
 _log = logging.getLogger(__name__)
 
@@ -57,8 +58,15 @@ When one answers `approval_required`, ask the user, then call `approve`. If the 
 made a command fail, `blocked` in its result says what to do."""
 
 
+_KERNEL_TOOLS = (*TASK_TOOLS, *WORKFLOW_TOOLS)
+
+
+def offered_tools(*, harness_tools: bool) -> dict[str, Tool]:
+    return {tool.name: tool for tool in (*_KERNEL_TOOLS, *(HARNESS_TOOLS if harness_tools else ()))}
+
+
 def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Server[Any]:
-    tools = {tool.name: tool for tool in (*TASK_TOOLS, *(HARNESS_TOOLS if harness_tools else ()))}
+    tools = offered_tools(harness_tools=harness_tools)
     settings, questions = kernel.governance.settings, OpenQuestions()
     if harness_tools and settings.mode == "enforced":
         tools[AWAIT_OPERATOR.name] = AWAIT_OPERATOR
@@ -84,7 +92,7 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
             async with reporting_progress(context):
                 result = await tool.call(this, arguments)
             # A model pays for each space, so the tools that it calls most are not indented.
-            return text_result([to_json(result, indent=2 if tool in TASK_TOOLS else None).decode()])
+            return text_result([to_json(result, indent=2 if tool in _KERNEL_TOOLS else None).decode()])
         except InputRequired as asking:
             return asking.result
         except MelraError as error:

@@ -13,6 +13,7 @@ from melra.contract.request import Request, parse_request
 from melra.contract.states import Status
 from melra.contract.task import Task
 from melra.contract.wire import Uuid, Wire
+from melra.contract.workflow import NODE_KINDS
 from melra.kernel.approvals import CONTRACT_VERSION, Answer
 from melra.kernel.kernel import present_plan
 from melra.serve.approving import see_through
@@ -61,7 +62,7 @@ async def _capabilities(session: Session, _: _Nothing) -> JsonObject:
         "version": melra.__version__,
         "protocolVersion": CONTRACT_VERSION,
         "tools": session.tool_names,
-        "workflowNodes": [],
+        "workflowNodes": list(NODE_KINDS),
         **session.kernel.description,
     }
 

@@ -20,19 +20,19 @@ class Overview:
     def __init__(self, database: SqliteDatabase | None) -> None:
         self._database = database
 
-    def _rows(self, sql: str, *parameters: object) -> list[tuple[object, ...]]:
+    def rows(self, sql: str, *parameters: object) -> list[tuple[object, ...]]:
         def select(connection: Connection) -> list[tuple[object, ...]]:
             return list(connection.execute(sql, parameters))
 
         return self._database.read_now(select) if self._database else []
 
     def counts(self) -> dict[str, int]:
-        rows = self._rows("SELECT status, count(*) FROM tasks GROUP BY status")
+        rows = self.rows("SELECT status, count(*) FROM tasks GROUP BY status")
         return {str(status): int(str(count)) for status, count in rows}
 
     def last_activity(self) -> str | None:
         # An older task that has ended since shows in the chain.
-        rows = self._rows(
+        rows = self.rows(
             "SELECT max(updated_at) FROM (SELECT updated_at FROM tasks ORDER BY rowid DESC LIMIT ?)"
             " UNION ALL SELECT updated_at FROM tasks"
             " WHERE id = (SELECT task_id FROM chain_entries ORDER BY rowid DESC LIMIT 1)",
@@ -48,25 +48,23 @@ class Overview:
         among = f"INDEXED BY tasks_by_status WHERE {where}" if where else ""
         chosen = f"SELECT rowid FROM tasks {among} ORDER BY rowid DESC LIMIT ?"
         sql = f"SELECT document FROM tasks WHERE rowid IN ({chosen}) ORDER BY rowid DESC"
-        return [_task(document) for (document,) in self._rows(sql, *wanted.values(), limit)]
+        return [_task(document) for (document,) in self.rows(sql, *wanted.values(), limit)]
 
     def end(self) -> int:
         """A place after every task that there is now."""
-        return next((int(str(row[0] or 0)) for row in self._rows("SELECT max(rowid) FROM tasks")), 0)
+        return next((int(str(row[0] or 0)) for row in self.rows("SELECT max(rowid) FROM tasks")), 0)
 
     def after(self, place: int) -> list[tuple[int, JsonObject]]:
-        rows = self._rows(
-            "SELECT rowid, document FROM tasks WHERE rowid > ? ORDER BY rowid LIMIT 1000", place
-        )
+        rows = self.rows("SELECT rowid, document FROM tasks WHERE rowid > ? ORDER BY rowid LIMIT 1000", place)
         return [(int(str(rowid)), _task(document)) for rowid, document in rows]
 
     def statuses_in(self, statuses: Collection[str]) -> dict[str, str]:
         sql = f"SELECT id, status FROM tasks WHERE status IN ({', '.join('?' * len(statuses))})"
-        return {str(task_id): str(status) for task_id, status in self._rows(sql, *statuses)}
+        return {str(task_id): str(status) for task_id, status in self.rows(sql, *statuses)}
 
-    def task(self, task_id: str) -> JsonObject | None:
+    def find(self, task_id: str) -> JsonObject | None:
         return next(
-            (_task(row[0]) for row in self._rows("SELECT document FROM tasks WHERE id = ?", task_id)), None
+            (_task(row[0]) for row in self.rows("SELECT document FROM tasks WHERE id = ?", task_id)), None
         )
 
 

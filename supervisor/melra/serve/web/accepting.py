@@ -9,6 +9,7 @@ import trio
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Match, Router
+from starlette.types import ASGIApp
 
 from melra.contract.errors import MelraError, sole_error
 from melra.kernel.caller import Caller
@@ -20,6 +21,9 @@ from melra.serve.web.reading import ReadApi
 from melra.serve.web.refusals import require_method, response_to
 from melra.serve.web.sessions import Sessions
 from melra.serve.web.shares import Limits, Lobby, Seat, Shares
+from melra.serve.web.workflows import PATH as WORKFLOWS_PATH
+from melra.serve.web.workflows import read_workflows
+from melra.workflows.runs import Runs
 from melra_executors.bridge import PATH as LINES_PATH
 
 _log = logging.getLogger(__name__)
@@ -75,7 +79,7 @@ class _Front:
         *,
         harness_tools: bool,
     ) -> None:
-        self._access, self._limits, self._routes = access, limits, routes
+        self._kernel, self._access, self._limits, self._routes = kernel, access, limits, routes
         self._monitor = Monitor(kernel)
         self._lobby = Lobby(limits.lobby)
         self._connections = Shares("connections", limits.connections_each, limits.connections)
@@ -144,9 +148,24 @@ class _Front:
             require_method(request.method, "GET", "HEAD")
             await connection.answer(request, await self._monitor.metrics(self._open_now()))
         else:
-            sees_all = self._access.token_is_operators and caller is peer
-            found = await self._api.read(request, caller, sees_all=sees_all)
-            await connection.answer(request, JSONResponse(found))
+            await connection.answer(request, await self._read(connection, request, caller, peer))
+
+    async def _read(self, connection: Connection, request: Request, caller: Caller, peer: Caller) -> ASGIApp:
+        sees_all = self._access.token_is_operators and caller is peer
+        if not (path := WORKFLOWS_PATH.fullmatch(request.scope["path"])):
+            return JSONResponse(await self._api.read(request, caller, sees_all=sees_all))
+
+        def may_go_on() -> bool:
+            """A stream must not outlast its reader, or an OAuth client's revocation."""
+            try:
+                self._access.caller(request, peer)
+            except MelraError:
+                return False
+            return not connection.is_gone
+
+        workspace = str(self._kernel.governance.settings.workspace)
+        runs = Runs(self._kernel.store, workspace, None if sees_all else caller.owner)
+        return await read_workflows(request, path, runs, self._limits.keep_alive_seconds, may_go_on)
 
     def _open_now(self) -> dict[str, int]:
         return {

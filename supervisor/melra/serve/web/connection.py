@@ -34,6 +34,10 @@ class Connection:
     def can_answer(self) -> bool:
         return self._http.our_state in (h11.IDLE, h11.SEND_RESPONSE) and not self._is_gone
 
+    @property
+    def is_gone(self) -> bool:
+        return self._is_gone
+
     async def next_request(self, idle_seconds: float) -> Request | None:
         """Its head. None if the peer has gone or stays silent, or the last exchange did not end cleanly."""
         if self._is_gone or self._http.our_state not in (h11.IDLE, h11.DONE):

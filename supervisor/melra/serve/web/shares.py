@@ -28,6 +28,8 @@ class Limits:
     head_seconds: float = 10
     body_seconds: float = 30
     send_seconds: float = 30
+    # How long a stream of events may be silent.
+    keep_alive_seconds: float = 15
     # Longer than clients keep a spare connection, so that they do not send on one as it closes.
     idle_connection_seconds: float = 120
     idle_session_seconds: float = 24 * 3600

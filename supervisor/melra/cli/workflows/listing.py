@@ -1,0 +1,49 @@
+"""`melra workflow list`"""
+
+import os
+from pathlib import Path
+from typing import get_args
+
+from melra.cli import shell, tables
+from melra.cli.tasks import check_filters
+from melra.contract.workflow_run import RunStatus
+from melra.store.home import find_home
+from melra.store.overview import open_overview
+from melra.store.run_overview import RunOverview
+
+
+def list_runs(*, limit: int = 20, status: str | None = None, workspace: Path | None = None) -> None:
+    """List the latest runs, newest first.
+
+    Parameters
+    ----------
+    limit
+        How many, up to 500.
+    status
+        Only those with this status, such as awaiting_input.
+    workspace
+        Only those of this workspace; `.` is the current folder.
+    """
+    check_filters(limit, status, get_args(RunStatus))
+    with open_overview(find_home(os.environ)) as overview:
+        found = RunOverview(overview).latest(
+            limit, status, os.path.realpath(workspace) if workspace else None
+        )
+    if not shell.for_a_person():
+        shell.print_json({"workflows": found})
+    elif not found:
+        print("No runs.")
+    else:
+        several = len({run["workspace"] for run in found}) > 1
+        tables.print_table(
+            ["RUN", "WHEN", "STATUS", *["WORKSPACE"] * several, "WORKFLOW"],
+            (
+                [
+                    *(run["id"][:8], tables.age(run["createdAt"]), run["status"]),
+                    *[os.path.basename(run["workspace"])[:24]] * several,
+                    f"{run['definitionId']}, version {run['definitionVersion']}",
+                ]
+                for run in found
+            ),
+            status=2,
+        )

@@ -1,0 +1,92 @@
+"""Print a run: for a person, its nodes and what to do next; for a program, JSON and an exit code."""
+
+import shlex
+
+from melra.cli import shell, tables
+from melra.contract.canonical import JsonObject
+from melra.contract.workflow import Definition
+from melra.contract.workflow_run import FINISHED, HALTED, NodeState, WorkflowRun
+from melra.workflows.runs import Runs
+
+_EXIT_CODES = {
+    **dict.fromkeys(("failed", "cancelled", "recovery_required"), 2),
+    "awaiting_approval": 3,
+    "awaiting_input": 4,
+}
+
+
+async def report(runs: Runs, run: WorkflowRun, document: JsonObject | None = None) -> int:
+    """Gives the exit code. A program gets `document`, if there is one, in place of the run."""
+    if shell.for_a_person():
+        _show(await runs.definition(run.id), run)
+    else:
+        shell.print_json(document or run.present(with_phrase=True))
+    return _EXIT_CODES.get(run.status, 0)
+
+
+def answer_command(run_id: str, node_id: str) -> str:
+    return f"melra workflow answer {run_id[:8]} {node_id} VALUE"
+
+
+def spelt_choices(choices: list[str] | None) -> str:
+    """As they would be typed."""
+    return ", ".join(map(shlex.quote, choices or ()))
+
+
+def _show(definition: Definition, run: WorkflowRun) -> None:
+    tables.print_fields(
+        [
+            ("Run", run.id),
+            ("Workflow", f"{definition.name} ({run.definition_id}, version {run.definition_version})"),
+            ("Status", run.status),
+            ("Error", run.error),
+            ("Workspace", run.workspace),
+            ("Planned", f"{tables.age(run.created_at)} by {run.owner}, in {run.mode} mode"),
+            ("Events", f"{run.state_version:,}, the last {tables.age(run.updated_at)}"),
+        ]
+    )
+    print()
+    states = {node.id: run.nodes[node.id] for node in definition.nodes}
+    rows = ([node.id, node.type, states[node.id].status, _note(states[node.id])] for node in definition.nodes)
+    tables.print_table(["NODE", "KIND", "STATUS", "DETAIL"], rows, status=2)
+    fields = [field for name, state in states.items() for field in _details(name, state)]
+    fields.append(("Next", _next_steps(run)))
+    if any(value for _, value in fields):
+        print()
+        tables.print_fields(fields)
+
+
+def _note(state: NodeState) -> str:
+    count = len(state.task_ids)
+    parts = [
+        count and f"task {state.task_ids[-1][:8]}" + f" and {count - 1:,} more" * (count > 1),
+        state.iterations and f"round {state.iterations}",
+        state.input and f"answer: {state.input}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def _details(name: str, state: NodeState) -> list[tuple[str, object]]:
+    """In full, since a table's last column is cut."""
+    if state.status == "awaiting_input":
+        return [("Asks", f"{name}: {state.prompt}"), ("Choices", spelt_choices(state.choices))]
+    advice = [state.advice.cause, state.advice.fix] if state.advice else []
+    return [("Fault", [f"{name}: {state.error}", *advice])] if state.error else []
+
+
+def _next_steps(run: WorkflowRun) -> list[str]:
+    short = run.id[:8]
+    if run.status in FINISHED:
+        return []
+    if run.status in HALTED:
+        return [f"melra workflow resume {short}"]
+    approve = "melra --mode enforced approve" if run.mode == "enforced" else "melra approve"
+    steps = []
+    for name, state in run.nodes.items():
+        if state.status == "awaiting_approval":
+            steps += [f"{approve} {challenge.task_id[:8]}" for challenge in state.challenges]
+        elif state.status == "awaiting_input":
+            steps.append(answer_command(run.id, name))
+        elif state.status == "recovery_required":
+            steps.append("melra tasks --status recovery_required, and `melra resolve` on each")
+    return [*dict.fromkeys(steps), f"melra workflow advance {short}"]
