@@ -90,6 +90,8 @@ FAULTS = {
     "an unknown alias": ("a: 1\nb: *.txt", 2, "put it in quotes"),
     "an alias of itself": ("a: &a\n  - *a", 2, "anchor"),
     "bare braces": ("a: 1\nb: {{x}}", 2, "in quotes"),
+    "a no-break space": ("a:\xa01\nb:\xa02\nc:\n  - d", 1, "no-break"),
+    "a code fence": ("```yaml\na: 1\n```", 1, "fence"),
     "a tab": ("a:\n\tb: 1", 2, "spaces"),
     "a colon in text": ("a: 1\nb: note: this", 2, "quotes"),
     "no colon": ("a: 1\nb\nc: 2\n", 2, "':'"),

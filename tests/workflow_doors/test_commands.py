@@ -11,7 +11,7 @@ from melra.cli.workflows.demo import DEFINITION
 from tests.cli.test_documents import FORMS
 from tests.support.commands import error_code, printed
 from tests.support.pause import Pause, eventually, has_ended
-from tests.support.site import MELRA, file
+from tests.support.site import MELRA, command, file
 from tests.workflow_doors.flows import (
     EXAMPLES,
     advanced,
@@ -117,6 +117,12 @@ def test_a_mistake_has_a_code_and_makes_no_home(site, arguments, stdin, code):
     assert not site.home.exists()
 
 
+def test_help_and_completion_know_every_subcommand(site):
+    described = re.findall(r"│ (\w+) +[A-Z]", site.cli("workflow", "--help").stdout)
+    assert " ".join(described) == "plan advance answer list inspect graph pause suspend resume cancel"
+    assert "--until-blocked" in site.cli("completion", "bash").stdout
+
+
 def test_halting_and_cancelling_have_the_contracts_exit_codes(site):
     run_id = planned(site, definition(question()))
 
@@ -159,6 +165,13 @@ def test_a_run_is_advanced_in_its_own_workspace_from_anywhere(site):
     advanced(site, run_id, "--until-blocked")
     assert (site.workspace / "a").read_text() == "-x=1\nnaïve"
     assert [*site.user_home.iterdir()] == []
+
+
+def test_a_job_that_a_step_started_is_said_to_have_ended(site):
+    site.use_preset("coding")
+    run_id = planned(site, definition(step("serve", command("sleep", "200", action="start")), checkpoint()))
+    assert "a job ends with its supervisor" in site.cli("workflow", "advance", run_id).stderr
+    assert site.cli("workflow", "advance", run_id).stderr == ""
 
 
 def test_watch_follows_a_run(site):

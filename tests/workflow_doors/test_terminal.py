@@ -50,9 +50,9 @@ def test_the_operator_finds_a_question_wherever_they_look(asking):
 def test_an_approval_is_shown_as_a_command_and_a_failure_with_its_cause(site):
     run_id = planned(site, definition(question(), step("write", file("mkdir", "a"))))
     advanced(site, run_id, exit_code=4)
-    text = shown(
-        site, "workflow", "advance", run_id, "--until-blocked", "--input", "ask=\x1b[2J", exit_code=3
-    )
-    assert (r"answer: \u001b[2J" in text, "APPROVE" in text) == (True, False)
+    answered = shown(site, "workflow", "answer", run_id, "ask", "--", "-\x1b[2J")
+    assert re.search(r"Next +melra workflow advance", answered) and "Which?" not in answered
+    text = shown(site, "workflow", "advance", run_id, "--until-blocked", exit_code=3)
+    assert (r"answer: -\u001b[2J" in text, "APPROVE" in text) == (True, False)
     site.cli("approve", re.search(r"Next +melra approve (\w+)", text)[1], "--deny")
     assert re.search(r"Fault +write: \w+", shown(site, "workflow", "advance", run_id, exit_code=2))

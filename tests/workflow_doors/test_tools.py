@@ -15,10 +15,11 @@ from tests.support.commands import error_code, printed
 from tests.support.listening import listening
 from tests.support.pause import Pause
 from tests.support.served import served
-from tests.support.site import CALLER, Site, call, sh
+from tests.support.site import CALLER, Site, call, file, sh
 from tests.workflow_doors.flows import (
     EXAMPLES,
     advanced,
+    approval_flag,
     approving,
     ask_and_write,
     checkpoint,
@@ -149,6 +150,20 @@ def test_in_a_jail_only_the_operator_answers_and_approves(site):
         printed(site.cli("approve", challenge["taskId"], "--yes"))
         assert tool("advance", **named)["run"]["status"] == "verified_complete"
     assert (site.workspace / "a").read_text() == "green"
+
+
+def test_the_operator_finishes_a_run_that_a_jailed_agent_left(site):
+    flow = definition(step("a", file("mkdir", "a")), step("b", file("mkdir", "b")))
+    with jailed(site) as agent:
+        run_id = agent(f"call('melra_workflow_plan', definition={flow!r})")["id"]
+        run = agent(f"call('melra_workflow_advance', workflowId={run_id!r})")["run"]
+    for name, exit_code in (("a", 3), ("b", 0)):
+        challenge = run["nodes"][name]["approval"]
+        guess = approval_flag(challenge | {"phrase": f"APPROVE {challenge['actionDigest'][:12]}"})
+        assert error_code(site.cli("workflow", "advance", run_id, *guess)) == "approval_in_band_refused"
+        printed(site.cli("--mode", "enforced", "approve", challenge["taskId"], "--yes"))
+        run = advanced(site, run_id, "--until-blocked", exit_code=exit_code)
+    assert sorted(path.name for path in site.workspace.iterdir()) == ["a", "b"]
 
 
 def test_the_operator_advances_an_enforced_run_with_input(site):

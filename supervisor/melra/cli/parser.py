@@ -33,7 +33,11 @@ def register(groups: Mapping[str, Sequence[str]]) -> None:
 def import_commands(groups: Mapping[str, Sequence[str]]) -> App:
     for names in groups.values():
         for name in names:
-            app[name].help_epilogue = epilogue(name)
+            command = app[name]
+            command.help_epilogue = epilogue(name)
+            for subcommand in command:
+                # Looking one up imports it.
+                _ = command[subcommand]
     return app.meta
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import trio
 
 from melra.cli import opening, shell
-from melra.cli.running import exit_code, run_asking
+from melra.cli.running import JOB_HAS_ENDED, exit_code, run_asking
 from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.contract.states import PENDING, Status
@@ -34,7 +34,7 @@ def run(*, request: Path | None = None, task: str | None = None) -> int:
         shown["task"] = executed.task.present(with_phrase=True)
     shell.print_json(shown)
     if executed.task.capability == "terminal.start" and executed.output:
-        shell.tell("melra: warning: a job ends with its supervisor, and so this one has. Use `melra serve`.")
+        shell.tell(JOB_HAS_ENDED)
     return exit_code(executed)
 
 

@@ -17,6 +17,7 @@ from melra.kernel.operator import Operator
 from melra.kernel.outcomes import Executed
 
 _EXIT_CODES = {Status.VERIFIED_SUCCESS: 0, Status.AWAITING_APPROVAL: 3, Status.POLICY_BLOCKED: 4}
+JOB_HAS_ENDED = "melra: warning: a job ends with its supervisor, and so this one has. Use `melra serve`."
 
 
 def exit_code(executed: Executed) -> int:

@@ -28,6 +28,7 @@ _DECIMAL: Final = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-
 _PREFIXED: Final = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 # What YAML forbids, and what its versions disagree on as line ends.
 _FORBIDDEN: Final = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_ODD_SPACE: Final = re.compile(r"^[ -]*+(\w++:)?[\xa0\u2007\u202f]", re.MULTILINE)
 _TEXT_TAGS: Final = ("!", "tag:yaml.org,2002:str")
 _MERGE: Final = "<<"
 _QUOTE_IT: Final = "If it is meant as text, put it in quotes."
@@ -196,6 +197,9 @@ def _merged(data: object, place: _Place) -> JsonObject:
 
 
 def _syntax_fault(error: MarkedYAMLError, text: str) -> _Fault:
+    # Pasted from a page, it looks right, and stops the parser only lines later.
+    if (found := _ODD_SPACE.search(text)) and found.start() <= error.problem_mark.index:
+        return _Fault(_place_in(text, found.end() - 1), "this is a no-break space", "Use an ordinary one.")
     mark = error.problem_mark
     fix = "Check the indentation there, and put quotes around text that has `: ` or starts with a sign."
     if "escape" in str(error.problem):
@@ -206,6 +210,8 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> _Fault:
         mark = error.context_mark
     elif text[mark.index : mark.index + 1] == "\t":
         fix = "Use spaces in place of tabs."
+    elif text.startswith("```", mark.index):
+        fix = "Remove the Markdown code fence around the YAML."
     return _Fault(_Place(mark.line, mark.column), str(error.problem)[:200], fix)
 
 

@@ -9,10 +9,11 @@ import trio
 from cyclopts import Parameter
 
 from melra.cli import opening, shell
-from melra.cli.running import ending_signals
+from melra.cli.running import JOB_HAS_ENDED, ending_signals
 from melra.cli.workflows.definitions import read_definition
 from melra.cli.workflows.showing import report
 from melra.contract.errors import MelraError
+from melra.contract.states import Status
 from melra.contract.validation import validate
 from melra.contract.workflow import Definition
 from melra.contract.workflow_run import ApprovalAnswer, Input
@@ -104,6 +105,9 @@ async def _advance(
                 advanced = await workflows.advance(run.id, approvals, inputs, until_blocked=until_blocked)
                 nursery.cancel_scope.cancel()
         if not stopped_by:
+            verified = (task for task in advanced.tasks if task.status == Status.VERIFIED_SUCCESS)
+            if any(task.capability == "terminal.start" for task in verified):
+                shell.tell(JOB_HAS_ENDED)
             return await report(workflows, advanced.run, advanced.present())
     shell.tell(f"melra: stopped, with any step that was running. See `melra workflow inspect {run.id[:8]}`.")
     return 128 + stopped_by

@@ -46,7 +46,7 @@ def resume(run: _RunId, /) -> int:
 
 
 def cancel(run: _RunId, /) -> int:
-    """End a run for good, undoing nothing. Exits 2, as any command does on a cancelled run."""
+    """End a run for good, undoing nothing. Exits 2, which stands for a cancelled run."""
     return trio.run(_act, run, "cancel")
 
 

@@ -42,7 +42,7 @@ def _show(definition: Definition, run: WorkflowRun) -> None:
             ("Error", run.error),
             ("Workspace", run.workspace),
             ("Planned", f"{tables.age(run.created_at)} by {run.owner}, in {run.mode} mode"),
-            ("Events", f"{run.state_version:,}, the last {tables.age(run.updated_at)}"),
+            ("Changed", f"{tables.age(run.updated_at)} (event {run.state_version:,})"),
         ]
     )
     print()
@@ -68,10 +68,17 @@ def _note(state: NodeState) -> str:
 
 def _details(name: str, state: NodeState) -> list[tuple[str, object]]:
     """In full, since a table's last column is cut."""
-    if state.status == "awaiting_input":
-        return [("Asks", f"{name}: {state.prompt}"), ("Choices", spelt_choices(state.choices))]
     advice = [state.advice.cause, state.advice.fix] if state.advice else []
-    return [("Fault", [f"{name}: {state.error}", *advice])] if state.error else []
+    return [
+        ("Fault", state.error and [f"{name}: {state.error}", *advice]),
+        ("Asks", _asks(state) and f"{name}: {state.prompt}"),
+        ("Choices", _asks(state) and spelt_choices(state.choices)),
+    ]
+
+
+def _asks(state: NodeState) -> bool:
+    """An answer that the operator has recorded waits in its node for the next advance."""
+    return state.status == "awaiting_input" and state.input is None
 
 
 def _next_steps(run: WorkflowRun) -> list[str]:
@@ -85,7 +92,7 @@ def _next_steps(run: WorkflowRun) -> list[str]:
     for name, state in run.nodes.items():
         if state.status == "awaiting_approval":
             steps += [f"{approve} {challenge.task_id[:8]}" for challenge in state.challenges]
-        elif state.status == "awaiting_input":
+        elif _asks(state):
             steps.append(answer_command(run.id, name))
         elif state.status == "recovery_required":
             steps.append("melra tasks --status recovery_required, and `melra resolve` on each")
