@@ -36,10 +36,17 @@ class Steps:
         self._order = order
         self._log = os.open(order["log"], os.O_WRONLY | os.O_APPEND)
         self._count = 0
+        self._stage = None
         self.counting = order["from_start"]
 
     def note(self, kind, value):
         os.write(self._log, json.dumps([kind, value]).encode() + b"\n")
+
+    def follow_stage(self, connection):
+        if self._order["stage"]:
+            earlier, self._stage = self._stage, connection.execute(self._order["stage"]).fetchone()
+            if earlier not in (None, self._stage):
+                self._count, self.counting = 0, True
 
     def reach(self, name):
         if not (self.counting and name.startswith(tuple(self._order["only"] or [""]))):
@@ -63,6 +70,7 @@ def _wrap(steps):
     async def wrapped_write(self, work, *, durable):
         def watched(connection):
             result, state = work(connection), " ".join(_state(connection))
+            steps.follow_stage(connection)
             steps.reach(f"committing {state}")
             return result, state
 
@@ -98,7 +106,7 @@ async def _supervise(order, steps):
     async with open_kernel(load_settings(order["environment"], unsafe_local=order["unsafe_local"])) as kernel:
         if order["gate"] and not order["from_start"]:
             _wait_at(order["gate"], steps)
-        steps.counting |= not order["from_start"]
+        steps.counting |= not (order["from_start"] or order["stage"])
         if order["workflow"] is not None:
             await play(kernel, steps.note, **order["workflow"])
         task = order["task"]

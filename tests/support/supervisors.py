@@ -79,7 +79,8 @@ class Supervisors:
 
         At the step with the number or name `at` it sends itself `signal`. Steps count from when the
         kernel is up, or `from_start`; that is also where it waits at a `gate`. With `only`, the steps
-        are those whose names start so. A `workflow` holds the arguments of `tests.support.workflows.play`.
+        are those whose names start so. With a `stage`, a query, the count starts anew at each commit that
+        changes its answer, and not before the first. A `workflow` holds the arguments of `play`.
         """
         log = self._logs / str(len(self._started))
         log.touch()
@@ -95,6 +96,7 @@ class Supervisors:
             "from_start": False,
             "gate": None,
             "only": None,
+            "stage": None,
             "workflow": None,
         }
         assert options.keys() <= order.keys()

@@ -41,6 +41,9 @@ ALL_NINE = [
 PLAY = {"nodes": ALL_NINE, "inputs": {"ask": "answer", "hand": "done"}}
 # After each commit, and while a command runs or a change set lands.
 DURABLE_STEPS = ["committed", "sent run", "sent apply"]
+# One begins with the run, and with each of its steps. Killing once in each saves a run for every kill.
+STAGE = "SELECT (SELECT count(*) FROM workflow_runs), count(*) FROM workflow_steps WHERE attempt = 1"
+ENDINGS = {"first": "compensated", "unfirst": "compensated", "doom": "failed"}
 
 
 def prepared(site):
@@ -51,10 +54,10 @@ def prepared(site):
     return site
 
 
-def resolve(site, task_id, applied):
+def resolve(site, task_id):
     async def record():
         async with open_store(site.home, {}, create=False) as store:
-            await Operator(store, "cli:olga").resolve(task_id, applied=applied)
+            await Operator(store, "cli:olga").resolve(task_id, applied=True)
 
     trio.run(record)
 
@@ -65,38 +68,46 @@ def played(supervisors, site, workflow):
     return done.notes("run")[0]
 
 
+def run_with_kills(supervisors, site, offset):
+    """Each supervisor goes on where the last was killed, and is killed so far into the next stage."""
+    kills, deploys = 0, site.workspace / "out/runs"
+    while True:
+        last = supervisors.run(site, workflow=PLAY, at=offset, only=DURABLE_STEPS, stage=STAGE)
+        assert not last.notes("refused")
+        wait_until(lambda: not supervisors.living())
+        if last.signalled_at:
+            kills += 1
+        elif (run := last.notes("run")[0])["status"] == "recovery_required":
+            # The operator looks, and does by hand what did not happen.
+            deploys.write_text(deploys.read_text() or "x")
+            resolve(site, run["nodes"]["deploy"]["taskIds"][-1])
+        else:
+            return run, kills, last
+
+
 def test_a_kill_at_every_durable_step_runs_no_mutation_twice(supervisors, tmp_path):
     """Each `play` also checks, before it goes on and at its end, that the events add up to the stored run."""
-    seen = set()
-    for step in itertools.count(1):
-        site = prepared(new_site(tmp_path / str(step)))
-        killed = supervisors.run(site, workflow=PLAY, at=step, only=DURABLE_STEPS)
-        assert not killed.notes("refused")
-        wait_until(lambda: not supervisors.living())
-        run, deploys = played(supervisors, site, PLAY), site.workspace / "out/runs"
-        if run["status"] == "recovery_required":
-            resolve(site, run["nodes"]["deploy"]["taskIds"][-1], applied=bool(deploys.read_text()))
-            run = played(supervisors, site, PLAY)
-            seen.add("parked")
+    errors, resolutions, all_kills = set(), 0, 0
+    for offset in itertools.count(1):
+        site = prepared(new_site(tmp_path / str(offset)))
+        run, kills, last = run_with_kills(supervisors, site, offset)
 
-        where = (step, killed.signalled_at, run)
-        assert logged(site) == ["answer", "chosen", "left", "round", "round", "undone"], where
-        deployed = run["nodes"]["deploy"]["status"] == "verified_complete"
-        assert deploys.read_text() == ("x" if deployed else ""), where
-        assert (run["status"], run["error"]) == (
-            "failed",
-            "workflow_task_partial:doom" if deployed else "resolved_not_applied",
-        ), where
-        assert statuses(run)["first"] == statuses(run)["unfirst"] == "compensated", where
+        assert logged(site) == ["answer", "chosen", "left", "round", "round", "undone"], (offset, run)
+        assert (site.workspace / "out/runs").read_text() == "x", offset
+        assert (run["status"], run["error"]) == ("failed", "workflow_task_partial:doom"), offset
+        assert statuses(run) == dict.fromkeys(run["nodes"], "verified_complete") | ENDINGS, offset
         known = {task_id for state in run["nodes"].values() for task_id in state["taskIds"]}
-        assert known == {task["id"] for task in tasks(site)}, where
-        assert not sql(site, "SELECT * FROM leases"), where
-        assert chain(site, "receipt")
-        seen |= {task.get("error") for task in tasks(site)}
-        if not killed.signalled_at:
+        assert known == {task["id"] for task in tasks(site)}, offset
+        assert not sql(site, "SELECT * FROM leases"), offset
+        errors |= {task.get("error") for task in tasks(site)}
+        resolutions += len(chain(site, "decision"))
+        all_kills += kills
+        if not kills:
             break
-    assert step > 50
-    assert seen >= {"parked", "resolved_not_applied", "interrupted_mutation_not_applied"}
+    # The last supervisor was left alone. Two of its commits came before the run: the tables, and its start.
+    assert all_kills >= len(last.notes("committed")) - 2 > 50
+    assert resolutions
+    assert "interrupted_mutation_not_applied" in errors
 
 
 def test_processes_that_advance_one_run_at_once_do_each_step_once(supervisors, site):

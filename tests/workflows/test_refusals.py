@@ -56,7 +56,7 @@ REFUSED = [
     ("workflow_policy_blocked:x", "x", [op("x", http("http://localhost:9/"))]),
     ("workflow_policy_blocked:x", "x", [op("x", INFO, constraints=["be nice"])]),
     (
-        "workflow_policy_blocked:x",
+        "verification_path_outside_workspace",
         "x",
         [
             node(

@@ -104,6 +104,7 @@ async def prune(store: Store, pruning: Pruning, owner: str) -> None:
 
 def _forget_run(run_id: str, records: Records) -> None:
     records.workflows.forget(run_id)
+    records.leases.revoke(f"workflow:{run_id}")
 
 
 def _forget(task_ids: list[str], before: str, records: Records) -> None:

@@ -7,7 +7,7 @@ import trio
 
 from melra.contract.canonical import digest
 from melra.contract.errors import MelraError
-from melra.contract.evidence import Predicate, ResultPredicate
+from melra.contract.evidence import Custom, FilePredicate, HttpResourceMatches, Predicate
 from melra.contract.request import Request, parse_request
 from melra.contract.workflow import (
     ConditionNode,
@@ -18,6 +18,7 @@ from melra.contract.workflow import (
     OperationNode,
     Template,
 )
+from melra.kernel import custom
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
 from melra.workflows.graph import Graph
@@ -26,13 +27,13 @@ from melra.workflows.references import Reference, references_in, with_stand_ins
 # Obstacles that no earlier step could remove. A missing file, folder, program or job is not among them.
 _LASTING = re.compile(
     r"\w*(outside_workspace|hidden|reserved|contains_null|field_unused|requires_(?!regular))"
-    r"|destination_|trait_denied|credential_|docker_socket"
+    r"|destination_|trait_denied|credential_|docker_socket|lane_path_outside_scopes|lane_read_only"
 )
 # Fields on whose text no decision of the policy depends.
 _INERT = ("goal", "content", "old", "new", "input", "pattern", "text", "value", "sha256", "expectedSha256")
 
 
-def check_of(predicate: Predicate, node_id: str) -> Request:
+def check_of(predicate: HttpResourceMatches, node_id: str) -> Request:
     """A task that does nothing but weigh a predicate, so that policy decides on whatever that reaches."""
     nothing = {"kind": "system", "action": "info"}
     asked = {
@@ -51,7 +52,7 @@ def request_of(template: Template, node_id: str) -> Request:
 
 
 async def require_plannable(kernel: Kernel, caller: Caller, graph: Graph) -> None:
-    steps = [*_requests(graph), *_checks(graph)]
+    steps = [*_requests(graph), *_checks(kernel, graph)]
     serves = any(getattr(request.operation, "ports", None) for _, request, _ in steps)
     seen = set()
     for node, request, references in steps:
@@ -64,7 +65,7 @@ async def require_plannable(kernel: Kernel, caller: Caller, graph: Graph) -> Non
         try:
             verdict, obstacle = await kernel.foresee(request, caller, asks=asks)
         except MelraError as error:
-            raise MelraError(error.code, f"At node {node.id}: {error.cause}", error.fix) from None
+            raise _at(node, error) from None
         reason = verdict.decision.reason
         if verdict.advice and _is_certain(reason, obstacle, unknown, serves=serves):
             cause = f"Policy refuses a request of node {node.id} ({reason}). {verdict.advice.cause}"
@@ -120,17 +121,30 @@ def _require_referable(graph: Graph, node: Node, reference: Reference, *, preced
     raise MelraError(f"workflow_reference_invalid:{node.id}", cause, fix)
 
 
-def _checks(graph: Graph) -> Iterator[tuple[Node, Request, list[Reference]]]:
+def _checks(kernel: Kernel, graph: Graph) -> Iterator[tuple[Node, Request, list[Reference]]]:
     for node in graph.nodes.values():
-        match node:
-            case ConditionNode():
-                predicates = [node.predicate]
-            case LoopNode(until=until) if until:
-                predicates = [until]
-            case DelegationNode():
-                predicates = node.required_evidence
-            case _:
-                continue
-        for predicate in predicates:
-            if not isinstance(predicate, ResultPredicate):
-                yield node, check_of(predicate, node.id), []
+        for predicate in _predicates(node):
+            try:
+                if isinstance(predicate, FilePredicate):
+                    kernel.surroundings.verifier.probe_for(predicate)
+                elif isinstance(predicate, Custom):
+                    custom.require_installed(predicate)
+                elif isinstance(predicate, HttpResourceMatches):
+                    yield node, check_of(predicate, node.id), []
+            except MelraError as error:
+                raise _at(node, error) from None
+
+
+def _predicates(node: Node) -> list[Predicate]:
+    match node:
+        case ConditionNode():
+            return [node.predicate]
+        case LoopNode(until=until) if until:
+            return [until]
+        case DelegationNode():
+            return node.required_evidence
+    return []
+
+
+def _at(node: Node, error: MelraError) -> MelraError:
+    return MelraError(error.code, f"At node {node.id}: {error.cause}", error.fix)

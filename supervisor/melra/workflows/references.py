@@ -29,7 +29,7 @@ _REFERENCE = re.compile(
 )
 # What stands in at plan time for a reference in a field that takes only one form of text.
 _STAND_INS = {
-    **dict.fromkeys(("jobId", "taskId", "memoryId"), "00000000-0000-4000-8000-000000000000"),
+    **dict.fromkeys(("jobId", "taskId", "id", "supersedesId"), "00000000-0000-4000-8000-000000000000"),
     **dict.fromkeys(("sha256", "expectedSha256"), "0" * 64),
 }
 # The parts of an output that a limit can cut short.

@@ -169,7 +169,6 @@ async def _take_waves(turn: Turn, *, until_blocked: bool) -> None:
         goes_on = turn.progress.head.status == "running" and len(turn.events) > recorded
         if not (until_blocked and goes_on) or turn.is_over:
             return
-        await trio.lowlevel.checkpoint()
 
 
 def _check_answers(entry: Entry, answers: dict[str, Answer]) -> None:

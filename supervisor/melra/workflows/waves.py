@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import trio
+
 from melra.contract.task import Advice
 from melra.contract.workflow import ApprovalNode, CheckpointNode, CompensationNode, InputNode, Node
 from melra.contract.workflow_run import NodeState
@@ -60,6 +62,8 @@ async def _has_steps(turn: Turn, name: str) -> bool:
 
 
 async def _visit(turn: Turn, name: str, *, winding_down: bool = False) -> None:
+    # Some nodes wait for nothing, and a long row of them must not keep other callers waiting.
+    await trio.lowlevel.checkpoint()
     node = turn.progress.graph.nodes[name]
     visit = Visit(turn, node, winding_down=winding_down)
     try:
