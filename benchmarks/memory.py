@@ -89,23 +89,27 @@ def plain_search(plain: sqlite3.Connection, query: str, *, trimmed: bool) -> tup
     return (time.thread_time() - started) * 1000, rows
 
 
+async def fill(home: Path, standpoint: Standpoint, turns: list[Fields]) -> None:
+    """By the code that a `put` runs, but many to a transaction, and on a connection that is not timed."""
+
+    def put(records: Records) -> None:
+        records.connection.execute("PRAGMA cache_size = -500000")
+        for turn in turns:
+            changing.put(records, standpoint, operation("put", **turn), "benchmark", MemoryRetention())
+
+    async with open_store(home, {}, create=True) as store:
+        await store.write(put)
+
+
 async def measure(scratch: Path, turns: list[Fields], questions: list[Fields]) -> Measured:
-    found = Measured([], [], [], [], [], [])
-    async with (
-        melra_server(scratch, "coding") as server,
-        open_store(scratch / "melra-home", {}, create=False) as store,
-    ):
-        standpoint = Standpoint(Caller.local().owner, str(server.workspace), "", LOCAL_AGENT)
+    found, home = Measured([], [], [], [], [], []), scratch / "melra-home"
+    standpoint = Standpoint(Caller.local().owner, str(scratch / "melra-workspace"), "", LOCAL_AGENT)
 
-        def put(some: list[Fields], records: Records) -> None:
-            for turn in some:
-                changing.put(records, standpoint, operation("put", **turn), "benchmark", MemoryRetention())
+    def search(asked: MemoryOperation, records: Records) -> Fields:
+        return searching.search_memories(records, standpoint.address("workspace"), asked)
 
-        def search(asked: MemoryOperation, records: Records) -> Fields:
-            return searching.search_memories(records, standpoint.address("workspace"), asked)
-
-        for start in range(0, len(turns), 1000):
-            await store.write(partial(put, turns[start : start + 1000]), durable=False)
+    await fill(home, standpoint, turns)
+    async with melra_server(scratch, "coding") as server, open_store(home, {}, create=False) as store:
         with closing(plain_index(scratch / "plain.sqlite", turns)) as plain:
             keys = []
             # The sides take turns at each question.
@@ -127,10 +131,12 @@ async def measure(scratch: Path, turns: list[Fields], questions: list[Fields]) -
 
 def plain_index(path: Path, turns: list[Fields]) -> sqlite3.Connection:
     plain = sqlite3.connect(path)
+    plain.execute("PRAGMA journal_mode = WAL")
     plain.execute("CREATE VIRTUAL TABLE plain USING fts5 (key, value, tokenize = 'porter unicode61')")
     with plain:
         plain.executemany("INSERT INTO plain VALUES (:key, :value)", turns)
         plain.execute("INSERT INTO plain (plain) VALUES ('optimize')")
+    plain.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return plain
 
 

@@ -81,8 +81,8 @@ async def test_the_operator_lists_searches_and_exports_every_owners(site, ids):
     found = printed(site.cli("memory", "search", "new", "plans"))["memories"]
     assert [each["id"] for each in found] == ids[:2]
     exported = [json.loads(line) for line in site.cli("memory", "export").stdout.splitlines()]
-    assert values(exported) == ["old plan", "new plan", "their plan \x1b[2J", "everywhere", "stale"]
-    assert exported[0]["supersededById"] == ids[0]
+    assert values(exported) == ["everywhere", "stale", "their plan \x1b[2J", "old plan", "new plan"]
+    assert exported[3]["supersededById"] == ids[0]
 
 
 async def test_the_operator_forgets_what_is_named_and_the_chain_says_so(site, mind, ids):

@@ -6,7 +6,10 @@ import pytest
 
 from melra.contract import times
 from melra.memory import changing
-from tests.memory.remembering import Mind, identity, memory, values
+from melra.memory.operator import Selection
+from melra.store import memories
+from melra.store.database import StoreUnavailable
+from tests.memory.remembering import CLEARED, Mind, identity, memory, values
 from tests.support.records import ending, sql
 
 
@@ -71,6 +74,29 @@ async def test_a_full_scope_loses_the_superseded_and_then_the_oldest_of_that_own
     assert values(await mind.list(includeSuperseded=True)) == ["d", "c", "a"]
     await mind.put("e")
     assert (values(await mind.list()), values(await other.list())) == (["e", "d", "c"], ["theirs"])
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+async def test_a_large_scope_is_cleared_at_once_and_emptied_in_batches(site, mind, monkeypatch, interrupted):
+    def rows():
+        tables = ("memory_terms", "memories", "memory_shelves")
+        return [sql(site, f"SELECT count(*) FROM {table}")[0][0] for table in tables]
+
+    async def no_room(_):
+        raise StoreUnavailable("store_full", "The disk is full.", "Free some space.")
+
+    monkeypatch.setattr(memories, "_TERMS_PER_PURGE", 10)
+    monkeypatch.setattr(memories, "_RECORDS_PER_PURGE", 2)
+    for number in range(5):
+        await mind.put(f"old note {number}")
+    with monkeypatch.context() as patch:
+        if interrupted:
+            patch.setattr(changing, "purge", no_room)
+        assert (await mind.ok(memory("clear"), requiredEvidence=CLEARED))["cleared"] == 5
+    assert list(map(bool, rows())) == [interrupted] * 3
+    assert await mind.search("note") == await mind.kernel.store.read(Selection().addresses) == []
+    await mind.put("new note")
+    assert (values(await mind.search("note")), rows()[1:]) == (["new note"], [1, 1])
 
 
 @pytest.mark.parametrize("limit", [{"records": 2}, {"shelves": 2}, {"bytes": 12_000}])

@@ -56,11 +56,12 @@ async def test_vowel_signs_tell_indic_words_apart_and_voicing_tells_kana(mind):
 def test_the_version_changes_with_the_terms():
     """If this fails, raise the number in `terms.VERSION` and put the new digest here."""
     found = [
-        sorted(indexing.analyze({"key": "k", "value": each, "tags": ["t"]})[0].items()) for each in LANGUAGES
+        sorted(indexing.analyze({"key": "k", "value": each, "tags": ["t"], "speaker": "Ana"})[0].items())
+        for each in LANGUAGES
     ]
     assert (terms.VERSION.split()[0], hashlib.sha256(repr(found).encode()).hexdigest()[:12]) == (
         "1",
-        "45c49e8f6ca0",
+        "56e56caca5d1",
     )
 
 
@@ -108,7 +109,25 @@ async def test_a_match_brings_its_neighbours_in_the_episode(mind):
     await mind.put("Expired", episodeId="call", sequence=2, expiresAt="2001-01-01")
     found = await mind.search("staging port")
     assert values(found) == [turns[1], "8443", "Morning", "Thanks"]
-    assert found[1]["scoreBreakdown"] == {"lexical": 0, "neighbours": found[0]["score"] / 2}
+    match = found[0]["scoreBreakdown"]["lexical"]
+    assert found[1]["scoreBreakdown"] == {"lexical": 0, "episode": pytest.approx(0.8 * match), "speaker": 0}
+
+
+async def test_what_the_named_speaker_said_comes_before_what_was_said_of_them(mind):
+    await mind.put("Bo likes tea", speaker="Ana")
+    await mind.put("Ana likes tea", speaker="Bo")
+    for name in ("Ana", "Bo"):
+        assert (await mind.search(f"{name}'s tea"))[0]["speaker"] == name
+
+
+def test_no_run_of_marks_is_normalised_whole(monkeypatch):
+    """That takes time by the square of its length: half a minute, for this one."""
+    lengths, normalize = [], unicodedata.normalize
+    monkeypatch.setattr(
+        unicodedata, "normalize", lambda form, text: lengths.append(len(text)) or normalize(form, text)
+    )
+    assert terms.terms_of("x" + "\u0301\u0316" * 99_999) == ({"x": 1}, 1)
+    assert max(lengths) <= 300
 
 
 async def test_filters_are_exact_and_apply_before_the_limit(mind):

@@ -1,7 +1,9 @@
 """Memory, which the supervisor keeps itself. A change is committed together with the record that it was."""
 
+from contextlib import suppress
 from functools import partial
 
+import trio
 from pydantic.alias_generators import to_camel
 
 from melra.contract.canonical import JsonObject
@@ -90,6 +92,10 @@ class MemoryHandler:
 
         transact = partial(attempt.commit, attempt) if attempt.plan.effect.mutates else self._store.read
         attempt.output = await with_current_index(self._store, lambda: transact(work))
+        if attempt.plan.effect.mutates:
+            # The change has been made, so nothing may fail the task now. The next one would go on with this.
+            with trio.CancelScope(shield=True), suppress(MelraError):
+                await changing.purge(self._store)
 
     def _cleaned(self, request: Request) -> tuple[MemoryOperation, MelraError | None]:
         secrets = held_secrets(self._surroundings.policy, self._surroundings.environment)

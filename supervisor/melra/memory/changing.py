@@ -4,17 +4,20 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from typing import Final, get_args
 
+import trio
+
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.operations import MemoryOperation, Scope
 from melra.contract.times import now, stamp
 from melra.memory.cleaning import redactions_in
-from melra.memory.indexing import analyze, indexed_shelf, new_shelf
+from melra.memory.indexing import PAUSE_SECONDS, analyze, indexed_shelf, new_shelf
 from melra.memory.scopes import Standpoint
 from melra.policy.model import MemoryRetention
 from melra.receipts.redaction import redact_text
-from melra.store.memories import Entry, Shelf, Usage
-from melra.store.store import Records
+from melra.store.memories import Usage
+from melra.store.memory_shelf import Entry, Shelf
+from melra.store.store import Records, Store
 
 # For each owner, in each workspace, in each project, and in `user`.
 QUOTA = Usage(shelves=10_000, records=250_000, bytes=1 << 30)
@@ -106,17 +109,29 @@ def delete(records: Records, standpoint: Standpoint, operation: MemoryOperation)
     shelf = records.memories.shelf(standpoint.address(operation.scope))
     entry = shelf and shelf.entry(memory_id)
     if shelf and entry:
-        forget(shelf, [entry.number])
+        forget(records, shelf, [entry.number])
     return {"deleted": entry is not None, "id": memory_id, "scope": operation.scope}
 
 
 def clear(records: Records, standpoint: Standpoint, operation: MemoryOperation) -> JsonObject:
     shelf = records.memories.shelf(standpoint.address(operation.scope))
-    return {"cleared": shelf.clear() if shelf else 0, "scope": operation.scope}
+    cleared = shelf.clear() if shelf else 0
+    records.memories.purge_some()
+    return {"cleared": cleared, "scope": operation.scope}
 
 
-def forget(shelf: Shelf, numbers: list[int]) -> int:
-    return shelf.clear() if len(numbers) == shelf.records else shelf.remove(numbers)
+def forget(records: Records, shelf: Shelf, numbers: list[int]) -> None:
+    shelf.remove(numbers)
+    if not shelf.records:
+        shelf.clear()
+        records.memories.purge_some()
+
+
+async def purge(store: Store) -> None:
+    """Empty the shelves that were too large to go with their `clear`, whichever process cleared them."""
+    while await store.read(lambda records: records.memories.cleared_shelf()) is not None:
+        await trio.sleep(PAUSE_SECONDS)
+        await store.write(lambda records: records.memories.purge_some(), durable=False)
 
 
 def _unexpired(shelf: Shelf, memory_id: str, at: str) -> Entry | None:

@@ -7,7 +7,7 @@ import trio
 
 from melra.contract.canonical import JsonObject
 from melra.memory import terms
-from melra.store.memories import Address, Shelf, Terms
+from melra.store.memory_shelf import Address, Shelf, Terms
 from melra.store.store import Records, Store
 
 T = TypeVar("T")
@@ -15,6 +15,8 @@ T = TypeVar("T")
 _FACETS = ("id", "key", "speaker", "episodeId")
 # Other callers get their turn at the store between batches.
 _TERMS_PER_BATCH = 10_000
+# Longer than a process that waits for the store sleeps between tries.
+PAUSE_SECONDS = 0.025
 
 
 class _Stale(Exception):
@@ -25,7 +27,15 @@ class _Stale(Exception):
 def analyze(record: JsonObject) -> Terms:
     parts = (record["key"], record["value"], record.get("speaker", ""), *record["tags"])
     occurrences, words = terms.terms_of("\n".join(parts))
-    return Terms({**occurrences, **dict.fromkeys(facets_of(record), 1)}, words)
+    said_by = speaker_terms(record.get("speaker", ""))
+    return Terms({**occurrences, **dict.fromkeys((*facets_of(record), *said_by), 1)}, words)
+
+
+def speaker_terms(text: str) -> list[str]:
+    """A record has those of its speaker, and a query looks for those of each of its words."""
+    return [
+        f"said-by {term}" for term, weight in terms.weighed_terms(text, common=False).items() if weight == 1
+    ]
 
 
 def facets_of(fields: JsonObject) -> list[str]:
@@ -63,4 +73,4 @@ async def with_current_index(store: Store, transaction: Callable[[], Awaitable[T
                 shelf.reindex_some(terms.VERSION, analyze, _TERMS_PER_BATCH)
 
         await store.write(rebuild_some, durable=False)
-        await trio.sleep(0.005)
+        await trio.sleep(PAUSE_SECONDS)

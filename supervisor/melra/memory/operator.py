@@ -10,11 +10,11 @@ import trio
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.times import stamp
-from melra.memory.changing import forget
-from melra.memory.indexing import indexed_shelf, with_current_index
+from melra.memory.changing import forget, purge
+from melra.memory.indexing import PAUSE_SECONDS, indexed_shelf, with_current_index
 from melra.memory.searching import rank
-from melra.store.memories import Address
 from melra.store.memory_index import Sieve
+from melra.store.memory_shelf import Address
 from melra.store.store import Records, Store
 
 # Other processes get their turn at the store between batches.
@@ -109,7 +109,7 @@ async def forget_chosen(store: Store, chosen: Chosen, approver: str) -> int:
         if (shelf := records.memories.shelf(address)) is None:
             return 0
         if numbers := {each: entry.number for each in ids if (entry := shelf.entry(each))}:
-            forget(shelf, list(numbers.values()))
+            forget(records, shelf, list(numbers.values()))
             decision = {"decision": "forget", "scope": address.scope, "memoryIds": list(numbers)}
             who = {"channel": "out_of_band", "approver": approver, "decidedAt": stamp()}
             records.chain.add("decision", "", address.owner, decision | who)
@@ -119,6 +119,7 @@ async def forget_chosen(store: Store, chosen: Chosen, approver: str) -> int:
     for address, ids in chosen.items():
         for start in range(0, len(ids), _BATCH):
             forgotten += await store.write(partial(forget_some, address, ids[start : start + _BATCH]))
-            await trio.sleep(0.005)
+            await trio.sleep(PAUSE_SECONDS)
+    await purge(store)
     await store.reclaim()
     return forgotten

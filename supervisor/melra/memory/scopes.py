@@ -16,7 +16,7 @@ from melra.contract.canonical import digest
 from melra.contract.operations import Scope
 from melra.contract.request import Identity
 from melra.sandbox.backend import LinkedGit
-from melra.store.memories import Address
+from melra.store.memory_shelf import Address
 
 
 class Standpoint(NamedTuple):

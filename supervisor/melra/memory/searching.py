@@ -1,4 +1,4 @@
-"""Listing, and ranking: BM25, with a share of each good match going to its neighbours in an episode."""
+"""Listing, and ranking: BM25, to which a record's episode and its speaker can add."""
 
 import heapq
 import math
@@ -10,10 +10,10 @@ from typing import Final
 from melra.contract.canonical import JsonObject
 from melra.contract.operations import MemoryOperation
 from melra.contract.times import stamp
-from melra.memory.indexing import facets_of, indexed_shelf
+from melra.memory.indexing import facets_of, indexed_shelf, speaker_terms
 from melra.memory.terms import weighed_terms
-from melra.store.memories import Address, Shelf
 from melra.store.memory_index import Sieve
+from melra.store.memory_shelf import Address, Shelf
 from melra.store.store import Records
 
 RANKING: Final = "melra-bm25-v1"
@@ -25,7 +25,10 @@ _K1: Final = 1.2
 _B: Final = 0.75
 # By distance. An answer often shares no word with the question, and the turn before it does.
 _NEIGHBOURS_SHARE: Final = {1: 0.5, 2: 0.25}
-_MIN_MATCHES: Final = 20
+_EPISODES_SHARE: Final = 0.3
+# For a record whose speaker the query names.
+_SPEAKERS_BONUS: Final = 0.3
+_MIN_MATCHES: Final = 50
 # A bound for episodes in which many records have the same place.
 _NEIGHBOURS_PER_MATCH: Final = 20
 # Of a long query, so many terms are looked up, and the rarest of those are used.
@@ -49,24 +52,38 @@ def search_memories(records: Records, address: Address, operation: MemoryOperati
 def rank(shelf: Shelf, query: str, sieve: Sieve, limit: int) -> tuple[Iterator[JsonObject], int]:
     """The best records, with their scores, and how many they were chosen from."""
     wanted = max(limit, _MIN_MATCHES)
-    lexical = _matches(shelf, weighed_terms(query, common=False), sieve, wanted) or _matches(
-        shelf, weighed_terms(query, common=True), sieve, wanted
+    lexical = _matches(shelf, weighed_terms(query, common=False), sieve, wanted)
+    if not (lexical := lexical or _matches(shelf, weighed_terms(query, common=True), sieve, wanted)):
+        return iter(()), 0
+    context = _from_episodes(shelf, lexical, sieve)
+    scores = {number: lexical.get(number, 0) + context.get(number, 0) for number in lexical.keys() | context}
+    named = shelf.index.with_any(speaker_terms(query)[:_MAX_TERMS_USED], scores)
+    speaker = {number: _SPEAKERS_BONUS * scores[number] for number in named}
+    best = heapq.nlargest(
+        limit, ((score + speaker.get(number, 0), number) for number, score in scores.items())
     )
-    scores = defaultdict(float, lexical)
-    if lexical:
-        reach, at_most = max(_NEIGHBOURS_SHARE), wanted * _NEIGHBOURS_PER_MATCH
-        for match, neighbour, distance in shelf.near(lexical, reach, sieve, at_most):
-            scores[neighbour] += _NEIGHBOURS_SHARE[distance] * lexical[match]
-    best = sorted(zip(scores.values(), scores, strict=True), reverse=True)[:limit]
 
     def scored() -> Iterator[JsonObject]:
+        parts = {"lexical": lexical, "episode": context, "speaker": speaker}
         for (score, number), record in zip(best, shelf.read(number for _, number in best), strict=True):
-            own = lexical.get(number, 0.0)
             record["score"] = score
-            record["scoreBreakdown"] = {"lexical": own, "neighbours": score - own}
+            record["scoreBreakdown"] = {name: part.get(number, 0) for name, part in parts.items()}
             yield record
 
     return scored(), len(scores)
+
+
+def _from_episodes(shelf: Shelf, lexical: dict[int, float], sieve: Sieve) -> dict[int, float]:
+    """A share of each neighbour's score, and of the best in the episode."""
+    shares, episode_of, best = defaultdict[int, float](float), {}, defaultdict[int, float](float)
+    reach, at_most = max(_NEIGHBOURS_SHARE), len(lexical) * _NEIGHBOURS_PER_MATCH
+    for episode, match, neighbour, distance in shelf.near(lexical, reach, sieve, at_most):
+        shares[neighbour] += _NEIGHBOURS_SHARE[distance] * lexical[match]
+        episode_of[match] = episode_of[neighbour] = episode
+        best[episode] = max(best[episode], lexical[match])
+    return {
+        number: shares[number] + _EPISODES_SHARE * best[episode] for number, episode in episode_of.items()
+    }
 
 
 def _matches(shelf: Shelf, terms: dict[str, float], sieve: Sieve, limit: int) -> dict[int, float]:

@@ -42,6 +42,8 @@ _SYLLABLE: Final = re.compile(f"[{_SYLLABIC}]")
 _OPTIONAL_MARK: Final = re.compile(
     "[\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670\u093c\u20e3\ufe00-\ufe0f]"
 )
+# Normalising takes time by the square of a run of marks, so a text goes in pieces that end between words.
+_PIECE: Final = re.compile(r".{1,200}\S{0,100}", re.DOTALL)
 _HUMP: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _SPELT: Final = {
     "ø": "o",
@@ -101,10 +103,11 @@ _FOLDING: Final = _Folding(str.maketrans(_SPELT))
 def terms_of(text: str) -> tuple[Counter[str], int]:
     """How often each term occurs, and the text's length in words."""
     terms, length = Counter[str](), 0
-    for word in _words(text):
+    for word, count in Counter(_words(text)).items():
         found = _terms(word)
-        terms.update(term for term, _ in found)
-        length += max(1, len(found) // 2)
+        for term, _ in found:
+            terms[term] += count
+        length += count * max(1, len(found) // 2)
     return terms, length
 
 
@@ -119,7 +122,7 @@ def weighed_terms(query: str, *, common: bool) -> dict[str, float]:
 
 
 def _words(text: str) -> list[str]:
-    text = unicodedata.normalize("NFKC", text)
+    text = "".join(unicodedata.normalize("NFKC", piece) for piece in _PIECE.findall(text))
     words = _split(text)
     if _HUMP.search(text):
         # `maxRetries` is found as itself, and by either half.

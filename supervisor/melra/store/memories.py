@@ -1,47 +1,23 @@
-"""Memory's records, sealed, on shelves. A shelf is all that one search sees."""
+"""The shelves of memory."""
 
-import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
-from pydantic_core import from_json, to_json
-
-from melra.contract.canonical import JsonObject
 from melra.store.database import Connection
 from melra.store.keys import Sealer
-from melra.store.memory_index import Sieve, TermIndex, pack
+from melra.store.memory_index import drop_some_terms
+from melra.store.memory_shelf import Address, Shelf
 
-# About what a term takes, in the index and in its record.
-_TERM_BYTES = 32
+_TERMS_PER_PURGE = 20_000
+_RECORDS_PER_PURGE = 500
 _ADDRESS = "owner = ? AND place = ? AND scope = ? AND name = ?"
 _STATE = "number, records, words, analyzer, stale_below"
-_PASSES = "(near.expires_at IS NULL OR near.expires_at > ?) AND (? OR near.superseded_at IS NULL)"
-
-
-class Address(NamedTuple):
-    owner: str
-    place: str
-    scope: str
-    name: str = ""
-
-
-class Terms(NamedTuple):
-    occurrences: Mapping[str, int]
-    words: int
 
 
 class Usage(NamedTuple):
     shelves: int
     records: int
     bytes: int
-
-
-class Entry(NamedTuple):
-    """What can be known of a record without the key."""
-
-    number: int
-    expires_at: str | None
-    superseded_by: str | None
 
 
 class Memories:
@@ -51,189 +27,42 @@ class Memories:
         self._sealer = sealer
         self._require_room = require_room
 
-    def shelf(self, address: Address) -> "Shelf | None":
+    def shelf(self, address: Address) -> Shelf | None:
         row = self._sql(f"SELECT {_STATE} FROM memory_shelves WHERE {_ADDRESS}", address).fetchone()
         return (
             None if row is None else Shelf(self._connection, self._sealer, self._require_room, address, *row)
         )
 
-    def add_shelf(self, address: Address) -> "Shelf":
+    def add_shelf(self, address: Address) -> Shelf:
         sql = f"INSERT INTO memory_shelves (owner, place, scope, name) VALUES (?, ?, ?, ?) RETURNING {_STATE}"
         [row] = self._sql(sql, address)
         return Shelf(self._connection, self._sealer, self._require_room, address, *row)
 
     def addresses(self) -> list[Address]:
-        rows = self._sql("SELECT owner, place, scope, name FROM memory_shelves ORDER BY number")
-        return [Address(*row) for row in rows]
+        rows = self._sql("SELECT owner, place, scope, name FROM memory_shelves WHERE owner <> ''")
+        return sorted(Address(*row) for row in rows)
 
     def usage(self, owner: str, place: str) -> Usage:
         sums = "count(*), coalesce(sum(records), 0), coalesce(sum(bytes), 0)"
         sql = f"SELECT {sums} FROM memory_shelves WHERE owner = ? AND place = ?"
         return Usage(*self._sql(sql, (owner, place)).fetchone())
 
+    def cleared_shelf(self) -> int | None:
+        row = self._sql("SELECT number FROM memory_shelves WHERE owner = '' LIMIT 1").fetchone()
+        return None if row is None else int(row[0])
+
+    def purge_some(self) -> None:
+        shelf = self.cleared_shelf()
+        if shelf is None or drop_some_terms(self._connection, shelf, _TERMS_PER_PURGE):
+            return
+        sql = "DELETE FROM memories WHERE number IN (SELECT number FROM memories WHERE shelf = ? LIMIT ?)"
+        if self._sql(sql, (shelf, _RECORDS_PER_PURGE)).rowcount < _RECORDS_PER_PURGE:
+            self._sql("DELETE FROM memory_shelves WHERE number = ?", (shelf,))
+
     def starting_with(self, prefix: str) -> list[tuple[Address, str]]:
         rows = self._sql(
             "SELECT owner, place, scope, name, id FROM memories"
-            " JOIN memory_shelves ON memory_shelves.number = shelf WHERE id >= ? AND id < ?",
+            " JOIN memory_shelves ON memory_shelves.number = shelf WHERE id >= ? AND id < ? AND owner <> ''",
             (prefix, prefix + "~"),
         )
         return [(Address(*row[:4]), row[4]) for row in rows]
-
-
-class Shelf:
-    """Good for one transaction. A record's number goes by when it was last written."""
-
-    def __init__(
-        self,
-        connection: Connection,
-        sealer: Sealer,
-        require_room: Callable[[int], None],
-        address: Address,
-        number: int,
-        records: int,
-        words: int,
-        analyzer: str,
-        stale_below: int,
-    ) -> None:
-        self.records, self.words = records, words
-        self._sql = connection.execute
-        self._sealer = sealer
-        self._require_room = require_room
-        self._number = number
-        self._analyzer, self._stale_below = analyzer, stale_below
-        # A record opens only on the shelf that it was sealed for.
-        self._name = f"on the shelf {json.dumps(address)}"
-        self.index = TermIndex(connection, number, sealer.derive(f"memory {self._name}"))
-
-    def entry(self, memory_id: str) -> Entry | None:
-        sql = "SELECT number, expires_at, superseded_by FROM memories WHERE id = ? AND shelf = ?"
-        row = self._sql(sql, (memory_id, self._number)).fetchone()
-        return None if row is None else Entry(*row)
-
-    def read(self, numbers: Iterable[int]) -> Iterator[JsonObject]:
-        sql = "SELECT id, superseded_by, sealed_record FROM memories WHERE number = ?"
-        for number in numbers:
-            memory_id, successor, sealed = self._sql(sql, (number,)).fetchone()
-            record = from_json(self._sealer.unseal(sealed, f"memory {memory_id} {self._name}"))
-            yield record | {"supersededById": successor} if successor else record
-
-    def newest(self, sieve: Sieve, limit: int) -> list[int]:
-        facets, digests = self.index.having(sieve.facets, "near.number")
-        rows = self._sql(
-            f"SELECT number FROM memories AS near WHERE shelf = ? AND {_PASSES}{facets}"
-            " ORDER BY number DESC LIMIT ?",
-            (self._number, sieve.at, sieve.superseded, *digests, limit),
-        )
-        return [row[0] for row in rows]
-
-    def near(
-        self, numbers: Collection[int], reach: int, sieve: Sieve, limit: int
-    ) -> Iterable[tuple[int, ...]]:
-        """Each of these records, another within `reach` of it in its episode, and how far that is."""
-        facets, digests = self.index.having(sieve.facets, "near.number")
-        return self._sql(
-            "SELECT hit.number, near.number, abs(near.sequence - hit.sequence)"
-            " FROM memories AS hit CROSS JOIN memories AS near"
-            f" WHERE hit.number IN ({', '.join('?' * len(numbers))}) AND near.shelf = hit.shelf"
-            " AND near.episode = hit.episode AND near.sequence <> hit.sequence"
-            f" AND near.sequence BETWEEN hit.sequence - ? AND hit.sequence + ? AND {_PASSES}{facets} LIMIT ?",
-            (*numbers, reach, reach, sieve.at, sieve.superseded, *digests, limit),
-        )
-
-    def ids(self, expired_by: str | None) -> list[str]:
-        if expired_by is None:
-            return [row[0] for row in self._sql("SELECT id FROM memories WHERE shelf = ?", (self._number,))]
-        sql = "SELECT id FROM memories WHERE shelf = ? AND expires_at <= ?"
-        return [row[0] for row in self._sql(sql, (self._number, expired_by))]
-
-    def expired(self, at: str, limit: int) -> list[int]:
-        return self._numbers("expires_at <= ? ORDER BY expires_at", at, limit)
-
-    def superseded(self, by_when: str, limit: int) -> list[int]:
-        return self._numbers("superseded_at <= ? ORDER BY superseded_at", by_when, limit)
-
-    def after(self, number: int, limit: int) -> list[int]:
-        return self._numbers("number > ? ORDER BY number", number, limit)
-
-    def _numbers(self, which: str, bound: object, limit: int) -> list[int]:
-        sql = f"SELECT number FROM memories WHERE shelf = ? AND {which} LIMIT ?"
-        return [row[0] for row in self._sql(sql, (self._number, bound, limit))]
-
-    def add(self, record: JsonObject, terms: Terms) -> None:
-        sealed = self._sealer.seal(to_json(record), f"memory {record['id']} {self._name}")
-        digests = self.index.digests(terms.occurrences)
-        size = len(sealed) + _TERM_BYTES * len(digests)
-        self._require_room(size)
-        episode = self.index.digest(record["episodeId"]) if "episodeId" in record else None
-        [(number,)] = self._sql(
-            "INSERT INTO memories (shelf, id, episode, sequence, expires_at, words, bytes, sealed_record,"
-            " terms) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
-            (
-                *(self._number, record["id"], episode, record.get("sequence"), record.get("expiresAt")),
-                *(terms.words, size, sealed, pack(digests)),
-            ),
-        )
-        self.index.add(number, digests, terms.words, superseded=False)
-        self._count(1, terms.words, size)
-
-    def supersede(self, number: int, successor: str, at: str) -> None:
-        sql = "UPDATE memories SET superseded_at = ?, superseded_by = ? WHERE number = ? RETURNING terms"
-        [(packed,)] = self._sql(sql, (at, successor, number))
-        self.index.mark_superseded(number, packed)
-
-    def remove(self, numbers: Iterable[int]) -> int:
-        before = self.records
-        for number in numbers:
-            sql = "DELETE FROM memories WHERE number = ? RETURNING words, bytes, terms"
-            [(words, size, packed)] = self._sql(sql, (number,))
-            self.index.remove(number, packed)
-            self._count(-1, -words, -size)
-        return before - self.records
-
-    def clear(self) -> int:
-        """The shelf goes too."""
-        self.index.clear()
-        cleared = self._sql("DELETE FROM memories WHERE shelf = ?", (self._number,)).rowcount
-        self._sql("DELETE FROM memory_shelves WHERE number = ?", (self._number,))
-        return cleared
-
-    def _count(self, records: int, words: int, size: int) -> None:
-        self.records, self.words = self.records + records, self.words + words
-        self._sql(
-            "UPDATE memory_shelves SET records = ?, words = ?, bytes = bytes + ? WHERE number = ?",
-            (self.records, self.words, size, self._number),
-        )
-
-    def is_indexed_by(self, analyzer: str) -> bool:
-        return self._analyzer == self._signed(analyzer) and not self._stale_below
-
-    def reindex_some(self, analyzer: str, analyze: Callable[[JsonObject], Terms], max_terms: int) -> None:
-        """Newest first. Any process can go on from where another stopped."""
-        below = self._stale_below if self._analyzer == self._signed(analyzer) else (1 << 63) - 1
-        while below and max_terms > 0:
-            row = self._sql(
-                "SELECT number, words, terms, superseded_at IS NOT NULL FROM memories"
-                " WHERE shelf = ? AND number < ? ORDER BY number DESC LIMIT 1",
-                (self._number, below),
-            ).fetchone()
-            below = row[0] if row else 0
-            max_terms -= self._reindex(analyze, *row) if row else 0
-        self._analyzer, self._stale_below = self._signed(analyzer), below
-        sql = "UPDATE memory_shelves SET analyzer = ?, stale_below = ? WHERE number = ?"
-        self._sql(sql, (self._analyzer, below, self._number))
-
-    def _reindex(
-        self, analyze: Callable[[JsonObject], Terms], number: int, words: int, packed: bytes, superseded: bool
-    ) -> int:
-        terms = analyze(next(self.read([number])))
-        digests = self.index.digests(terms.occurrences)
-        self.index.remove(number, packed)
-        self.index.add(number, digests, terms.words, superseded=superseded)
-        sql = "UPDATE memories SET words = ?, terms = ? WHERE number = ?"
-        self._sql(sql, (terms.words, pack(digests), number))
-        self._count(0, terms.words - words, 0)
-        return len(digests)
-
-    def _signed(self, analyzer: str) -> str:
-        """Under another payload key no term would match, so that is stale too, and no record opens."""
-        return f"{analyzer} key {self.index.digest('')}"

@@ -6,7 +6,7 @@ deleted row until its segments happen to merge. A term is stored as a digest und
 
 import hashlib
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from melra.store.database import Connection, damaged
@@ -62,8 +62,11 @@ class TermIndex:
             where = f"shelf = ? AND record = ? AND term IN ({_slots('?', some)})"
             self._sql(f"{change} WHERE {where}", (self._shelf, record, *some))
 
-    def clear(self) -> None:
-        self._sql("DELETE FROM memory_terms WHERE shelf = ?", (self._shelf,))
+    def with_any(self, terms: Iterable[str], among: Collection[int]) -> set[int]:
+        having = "SELECT record FROM memory_terms WHERE shelf = ? AND term = ?"
+        there, theirs = f"{having} LIMIT 1", f"{having} AND record IN ({_slots('?', among)})"
+        known = [term for term in map(self.digest, terms) if self._sql(there, (self._shelf, term)).fetchone()]
+        return {row[0] for term in known for row in self._sql(theirs, (self._shelf, term, *among))}
 
     def frequencies(self, terms: Iterable[int], sieve: Sieve) -> dict[int, int]:
         """In how many records each term is, if in any."""
@@ -79,7 +82,7 @@ class TermIndex:
         """The records with the highest sums of weight * n / (n + flat + per_word * words), newest first."""
         facets, digests = self.having(sieve.facets, "found.record")
         rows = self._sql(
-            f"WITH asked (term, weight) AS (VALUES {_slots('(?, ?)', list(weights))})"
+            f"WITH asked (term, weight) AS (VALUES {_slots('(?, ?)', weights)})"
             " SELECT record, sum(weight * occurrences / (occurrences + ? + ? * words)) AS score"
             " FROM asked CROSS JOIN memory_terms AS found"
             " WHERE shelf = ? AND found.term = asked.term AND superseded <= ? GROUP BY record"
@@ -101,6 +104,15 @@ class TermIndex:
         return condition * len(facets), [part for each in facets for part in (self._shelf, self.digest(each))]
 
 
+def drop_some_terms(connection: Connection, shelf: int, count: int) -> bool:
+    """About so many. Returns whether any may be left."""
+    sql = "SELECT term FROM memory_terms WHERE shelf = ? ORDER BY term LIMIT 1 OFFSET ?"
+    last = connection.execute(sql, (shelf, count)).fetchone()
+    sql = "DELETE FROM memory_terms WHERE shelf = ? AND term <= ?"
+    connection.execute(sql, (shelf, last[0] if last else (1 << 63) - 1))
+    return last is not None
+
+
 def pack(terms: Mapping[int, int]) -> bytes:
     return struct.pack(f">{len(terms)}q", *terms)
 
@@ -109,5 +121,5 @@ def _batches(terms: Sequence[int]) -> Iterable[Sequence[int]]:
     return (terms[at : at + _ROWS_PER_STATEMENT] for at in range(0, len(terms), _ROWS_PER_STATEMENT))
 
 
-def _slots(slot: str, items: Sequence[object]) -> str:
+def _slots(slot: str, items: Collection[object]) -> str:
     return ", ".join([slot] * len(items))

@@ -3,6 +3,7 @@
 -- All that one search sees. Ranking counts within a shelf, so no other shelf can affect it.
 CREATE TABLE memory_shelves (
     number INTEGER PRIMARY KEY,
+    -- '' once it has been cleared, until its rows are gone.
     owner TEXT NOT NULL,
     -- A workspace, a repository's Git folder, or '' for everywhere.
     place TEXT NOT NULL,
