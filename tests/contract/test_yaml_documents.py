@@ -132,6 +132,12 @@ def test_aliases_cannot_multiply_past_the_size_of_a_file():
     assert refusal("#" * (MAX_DOCUMENT_BYTES + 1)).code == "it_too_large"
 
 
+def test_the_number_of_values_is_bounded(monkeypatch):
+    monkeypatch.setattr("melra.contract.yaml_documents.MAX_VALUES", 5)
+    assert parse("a: [1, 2]") == {"a": [1, 2]}
+    assert refusal("a: [1, 2, 3]").code == "it_too_large"
+
+
 def test_nesting_is_bounded_also_through_aliases():
     def nested(levels, inner=""):
         return "[" * levels + inner + "]" * levels

@@ -15,6 +15,8 @@ from melra.store.home import database_path, find_home
 from melra.workflows.operator import WorkflowOperator
 
 _LOOK_SECONDS = 0.3
+# Finding the questions of workflows unseals every waiting run.
+_QUESTIONS_SECONDS = 3
 # One agent's diff must not keep the others waiting.
 _MAX_HELD_BYTES = 2 << 20
 # A second Enter, meant for the last question, must not answer the next.
@@ -72,15 +74,11 @@ async def _ask_until_quit(operator: Operator, workflows: WorkflowOperator) -> No
     passed: set[str] = set()
     told: set[tuple[str, str]] = set()
     turns: dict[tuple[str, str], float] = {}
-    is_idle = False
+    is_idle, next_look = False, trio.current_time()
     while True:
-        # Not the prompt: here an agent's words could pass for a question of ours.
-        for run, node_id, _, _ in await workflows.questions():
-            if (run.id, node_id) not in told:
-                told.add((run.id, node_id))
-                shell.tell(
-                    f"Workflow {run.id[:8]} waits for input. `melra workflow answer` shows the question."
-                )
+        if trio.current_time() >= next_look:
+            await _point_to_questions(workflows, told)
+            next_look = trio.current_time() + _QUESTIONS_SECONDS
         waiting = [each for each in await operator.inbox() if _challenge_of(each) not in passed]
         if not waiting:
             if not is_idle:
@@ -98,6 +96,14 @@ async def _ask_until_quit(operator: Operator, workflows: WorkflowOperator) -> No
         except MelraError as error:
             shell.tell(f"Task {task.id[:8]} was not decided.")
             shell.complain(error)
+
+
+async def _point_to_questions(workflows: WorkflowOperator, told: set[tuple[str, str]]) -> None:
+    """Without their prompts: here an agent's words could pass for a question of ours."""
+    for run, node_id, _, _ in await workflows.questions():
+        if (run.id, node_id) not in told:
+            told.add((run.id, node_id))
+            shell.tell(f"Workflow {run.id[:8]} waits for input. `melra workflow answer` shows the question.")
 
 
 def _challenge_of(task: Task) -> str:

@@ -18,6 +18,9 @@ from melra.contract.canonical import JsonObject
 from melra.contract.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, MAX_INTEGER, document_text
 from melra.contract.errors import MelraError
 
+# The parser is slow, and would take minutes over a file of the largest size that held only short values.
+MAX_VALUES: Final = 200_000
+
 _WORDS: Final[dict[str, bool | None]] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -88,7 +91,7 @@ class _Reader:
     def __init__(self, stream: Iterator[events.Event]) -> None:
         self._stream = stream
         self._anchors: dict[str, _Value] = {}
-        self._size = 0
+        self._size = self._count = 0
         self.place = _Place(0, 0)
 
     def document(self) -> object:
@@ -127,7 +130,10 @@ class _Reader:
         return value
 
     def _counted(self, value: _Value, above: int) -> _Value:
-        self._size += value.size
+        self._size, self._count = self._size + value.size, self._count + 1
+        if self._count > MAX_VALUES:
+            problem = f"it passes the limit of {MAX_VALUES:,} keys and values"
+            raise _Fault(self.place, problem, "Make it smaller, or write it as JSON.", "too_large")
         if above + value.depth > MAX_DEPTH:
             problem = f"mappings and lists are nested more than {MAX_DEPTH} levels deep"
             raise _Fault(self.place, problem, "Flatten them, or check the indentation.", "too_deep")
