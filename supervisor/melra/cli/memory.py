@@ -85,6 +85,8 @@ def search(*words: str, where: _Where = _EVERYWHERE, limit: int = 20, superseded
 
     Parameters
     ----------
+    words
+        What to look for.
     limit
         How many, up to 500.
     superseded
@@ -124,6 +126,8 @@ def forget(
 
     Parameters
     ----------
+    ids
+        As `melra memory list` shows them.
     every
         All that --workspace, --owner and --scope select.
     expired

@@ -45,6 +45,7 @@ _DESCRIPTIONS = {
     "jail.environment": "Variables to pass in as they are.",
     "journal": "How much of a workspace's history is kept for undo.",
     "taskRetention": "What `melra prune` keeps. Only the home's own policy sets it.",
+    "memoryRetention": "What is removed from a scope of memory when more is put in it.",
     "memoryRetention.maxAgeDays": "How long a memory is kept once it has been superseded.",
     "memoryRetention.maxPerScope": "Past this many in a scope, a caller's oldest memories go. 0 is no limit.",
     "popups": _UNUSED,
