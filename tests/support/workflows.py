@@ -83,7 +83,8 @@ class Client:
     async def status(self, run):
         """As it is stored, which must be what its events add up to."""
         stored = await self.workflows.status(run["id"])
-        assert rebuilt(await self.workflows.events_after(run["id"])) == stored
+        # Another process may have appended more since.
+        assert rebuilt(await self.workflows.events_after(run["id"], 0, stored.state_version)) == stored
         return stored.present(with_phrase=True)
 
 
