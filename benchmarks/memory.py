@@ -152,7 +152,7 @@ def joined(parts: list[Measured]) -> Measured:
 
 
 def comparisons(case: str, found: Measured) -> Iterator[Comparison]:
-    for peer, samples_ms in (("FTS5", found.plain_ms), ("FTS5, no common words", found.trimmed_ms)):
+    for peer, samples_ms in (("FTS5", found.plain_ms), ("FTS5, trimmed", found.trimmed_ms)):
         yield Comparison(case, peer, Timings(found.search_ms), Timings(samples_ms), target_ratio=3)
 
 
