@@ -95,5 +95,7 @@ def composed(podman):
     try:
         yield project
     finally:
+        # One that has joined another's namespaces keeps that from being removed.
         for name in podman.containers(f"label={project.name}"):
-            podman("rm", "--force", "--time=0", name, check=False)
+            podman("rm", "--force", "--depend", "--time=0", name, check=False)
+        assert podman.containers(f"label={project.name}") == []

@@ -130,7 +130,7 @@ def test_a_missing_program_is_named(site):
 
 def test_a_signal_reaches_the_agent_and_one_that_ignores_it_is_ended(site):
     with running(site, [MELRA, "jail", *PUPPET]) as agent:
-        agent("__import__('signal').signal(15, lambda *_: print('\"heard\"', flush=True))")
+        agent("__import__('signal').signal(15, lambda *_: __import__('os').write(1, b'\"heard\"\\n'))")
         agent.process.terminate()
         assert agent.hear() == "heard"
         assert agent.process.wait(60) == 128 + 9
