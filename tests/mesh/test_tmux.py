@@ -1,8 +1,12 @@
 """What only tmux can do to the mesh."""
 
+import os
 import subprocess
 import tempfile
+import uuid
 from pathlib import Path
+
+import pytest
 
 from tests.mesh.multiplexer import running_tmux
 from tests.mesh.team import PATIENT, assembled, refusal
@@ -18,11 +22,10 @@ def test_copy_mode_swallows_nothing_and_a_synchronised_pane_gets_nothing(in_tmux
     beside = tmux.run("split-window", "-d", "-P", "-F", "#{pane_id}", "-t", native(lease), "cat").strip()
     tmux.run("set-option", "-w", "-t", native(lease), "synchronize-panes", "on")
     tmux.run("copy-mode", "-t", native(lease))
-    assert in_tmux.ask("watched", "only for you") == "heard: only for you"
+    assert in_tmux.ask("watched", "only\n\tfor you") == "heard: only\n\tfor you"
     assert tmux.run("display-message", "-p", "-t", beside, "#{cursor_x},#{cursor_y}") == "0,0\n"
     assert tmux.run("list-buffers") == ""
 
-    tmux.run("send-keys", "-X", "-t", native(lease), "cancel")
     tmux.press(lease["paneId"], "k")
     eventually(lambda: "k" in tmux.run("capture-pane", "-p", "-t", beside))
     in_tmux.close(lease)
@@ -75,6 +78,33 @@ def test_with_no_server_one_is_started_and_its_successors_panes_are_not_the_leas
             assert "heard: still here" in team.ask("second", "still here")
         finally:
             subprocess.run(stop, check=True)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "set-hook -g after-new-session 'display-message -p hello'",
+        "set-hook -g after-new-window 'display-message -p hello'",
+        "set-hook -g after-new-window 'select-window -t :nowhere'",
+        "set-hook -g after-new-window 'split-window cat'",
+        "set -g destroy-unattached on",
+    ],
+)
+def test_a_users_configuration_does_not_keep_agents_from_starting(in_tmux, setting):
+    with tempfile.TemporaryDirectory(prefix="melra-tmux-") as folder:
+        Path(folder, ".tmux.conf").write_text(setting)
+        bridge = in_tmux.new_bridge(TMUX="", TMUX_TMPDIR=folder, HOME=folder)
+        start = {"purpose": "p", "kind": "pi", "cwd": str(in_tmux.site.workspace), **PATIENT}
+        tmux = ["tmux", "-S", f"{folder}/tmux-{os.getuid()}/default"]
+        try:
+            names = [f"{each}-{uuid.uuid4().hex[:8]}" for each in "ab"]
+            for name in names:
+                bridge.call("owned_reviewer_start", name=name, **in_tmux.credentials, **start)
+            windows = subprocess.check_output([*tmux, "list-windows", "-a", "-F", "#W"], text=True)
+            assert windows.split() == names
+        finally:
+            bridge.close()
+            subprocess.run([*tmux, "kill-server"], check=False)
 
 
 def trapping_closes(team):

@@ -87,7 +87,9 @@ class Keyboard:
         """Not by `send-keys`, which copy mode would swallow and `synchronize-panes` copy to other panes."""
         buffer = f"melra-{uuid.uuid4().hex}"
         paste = ("paste-buffer", "-d", "-r", *(("-p",) * is_paste), "-b", buffer, "-t", self._pane)
-        await self._server.run(("load-buffer", "-b", buffer, "-"), paste, stdin=text.encode())
+        # In any mode a paste loses its brackets, and each newline would submit a part of it.
+        leave_modes = ("copy-mode", "-q", "-t", self._pane)
+        await self._server.run(("load-buffer", "-b", buffer, "-"), leave_modes, paste, stdin=text.encode())
 
 
 def _without_echo(screen: str, text: str) -> str:

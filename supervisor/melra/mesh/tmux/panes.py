@@ -3,7 +3,9 @@
 import os
 import shutil
 import time
+import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -19,7 +21,7 @@ from melra.mesh.tmux import listing
 from melra.mesh.tmux.judging import Glance, Sighting, updated
 from melra.mesh.tmux.keyboard import Keyboard
 from melra.mesh.tmux.occupants import PROGRAMS, Occupant, occupant_of
-from melra.mesh.tmux.server import MARK, Pane, Server, literal
+from melra.mesh.tmux.server import MARK, Command, Pane, Server, literal
 
 _SESSION = "melra"
 # It holds a new window until its agent starts. It reads nothing, and goes by itself if that never happens.
@@ -114,20 +116,30 @@ class Tmux:
         return await self._find(tab.pane_id) is not None
 
     async def open_tab(self, parent_pane_id: str | None, label: str, cwd: str) -> Tab:
-        how = ("-d", "-P", "-F", "#{pane_id}", "-n", literal(label), "-c", literal(cwd), "--", *_PLACEHOLDER)
+        """The window is found by a passing name, since a user's hooks may print, or fail, as it opens."""
+        passing = f"melra-{uuid.uuid4().hex}"
+        how = ("-d", "-n", passing, "-c", literal(cwd), "--", *_PLACEHOLDER)
         async with self._opening:
             if parent_pane_id:
                 session = (await self._pane(parent_pane_id)).session_id
             else:
                 panes = (await self._tmux.survey())[0]
                 session = next((each.session_id for each in panes if each.session_name == _SESSION), "")
-            where = ("new-window", "-t", f"{session}:")
-            opening = where if session else ("new-session", "-s", _SESSION, "-x", "160", "-y", "50")
-            made = (await self._tmux.run((*opening, *how))).strip()
-        for pane in (await self._tmux.survey())[0]:
-            if pane.id == made:
-                return Tab(pane.pane_id, pane.pane_id)
-        raise listing.not_found("pane", made)
+            opening = [("new-window", "-t", f"{session}:", *how)] if session else _new_session(how)
+            failure = listing.not_found("window", passing)
+            try:
+                await self._tmux.run(*opening)
+            except MelraError as error:
+                failure = error
+        panes = (await self._tmux.survey())[0]
+        made = [each for each in panes if each.window_name == passing]
+        if not made:
+            raise failure
+        # A hook may have split the window.
+        pane = min(made, key=lambda each: int(each.id[1:]))
+        with suppress(MelraError):
+            await self._tmux.run(("rename-window", "-t", pane.id, "--", literal(label)))
+        return Tab(pane.pane_id, pane.pane_id)
 
     async def run_lane(
         self, tab: Tab, lease: AgentLease, argv: Sequence[str], env: Mapping[str, str]
@@ -200,6 +212,12 @@ class Tmux:
             own = {"name": os.path.basename(self.server), "socket_path": self.server}
             return {"sessions": [own | {"running": self._tmux.is_running()}]}
         return {"id": f"tmux:{method}", "result": listing.answer(method, params, *await self._survey())}
+
+
+def _new_session(how: Command) -> list[Command]:
+    """Nobody need be attached to it."""
+    session = ("new-session", "-s", _SESSION, "-x", "160", "-y", "50", *how)
+    return [session, ("set-option", "-t", f"={_SESSION}:", "destroy-unattached", "off")]
 
 
 def _agent(pane: Pane, occupant: Occupant, sighting: Sighting) -> Agent:
