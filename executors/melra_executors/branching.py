@@ -46,7 +46,7 @@ class Branching:
         )
         if said.code and " exists" in said.error and ".lock" not in said.error:
             cause = f"There is a branch {branch!r} already, or one whose name leaves no room for it."
-            raise Failure("branch_exists", cause, "Choose another name.")
+            raise Failure("branch_exists", cause, "Choose another name, or start a writer on its worktree.")
         if said.code:
             raise failed(said)
         git.run("worktree", "add", "--no-checkout", "--lock", "--reason", self._token, self._folder, branch)

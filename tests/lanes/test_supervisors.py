@@ -97,7 +97,7 @@ def test_the_primary_checkouts_policy_applies_until_the_worktree_has_its_own(tea
         make_workspace_folder(path.parent)
         path.write_text(json.dumps(keys))
 
-    settings = load_settings(environment, workspace=str(team.api), lane=API, policy_of=primary)
+    settings = load_settings(environment, workspace=str(team.api), lane=API, policy_of=[primary])
     put(own := own_policy_path(site.home, primary), preset="coding")
     put(hosts := allowed_hosts_path(site.home, primary), allowedDomains=["primary.invalid"])
     assert {own, hosts} <= set(settings.policy_candidates)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import trio
 
 from melra.mesh.checks import Wanted, run_checks
 from melra.store.home import workspace_folder
@@ -45,14 +46,28 @@ def last_record(team):
 def test_the_lease_can_be_renewed_during_a_run_that_passes(in_tmux, writer):
     call, check = begin(in_tmux, writer)
     assert last_record(in_tmux)["state"] == "running"
+    assert "its checks are running" in in_tmux.status()
     in_tmux.act("controller_renew")
     check.terminate()
     result = result_of(call)
+    assert "its checks are running" not in in_tmux.status()
     record = result["record"]
     assert (record["state"], record["afterWorktreeSha256"]) == ("passed", record["worktreeSha256"])
     assert "checking" in result["stdoutTail"]
     assert Path(record["attestation"]).is_file()
     assert last_record(in_tmux) == record
+
+
+def test_a_lease_that_would_expire_during_a_run_is_extended(in_tmux, writer):
+    def lease():
+        return in_tmux.look("controller_list")["leases"][0]
+
+    first = in_tmux.act("controller_renew", ttl_seconds=60)["lease"]["expiresAt"]
+    call, check = begin(in_tmux, writer)
+    eventually(lambda: lease()["expiresAt"] > first)
+    check.terminate()
+    assert (result_of(call)["record"]["state"], lease()["expired"]) == ("passed", False)
+    in_tmux.act("controller_renew", ttl_seconds=1800)
 
 
 def test_a_snapshot_and_a_run_need_the_evidence_as_it_is(in_tmux, writer):
@@ -103,16 +118,18 @@ def test_a_turn_meanwhile_invalidates_the_run(in_tmux, writer):
     assert result_of(call)["record"]["failure"].startswith("agent_seq_moved")
 
 
-async def test_no_change_set_lands_meanwhile(in_tmux, writer, monkeypatch):
+def test_no_change_set_lands_meanwhile(in_tmux, writer, monkeypatch):
+    async def land():
+        async with lock.WorkspaceLock(workspace_folder(in_tmux.site.home, Path(writer["worktree"]))):
+            return "landed"
+
     monkeypatch.setattr(lock, "WAIT_SECONDS", 0.05)
-    landing = lock.WorkspaceLock(workspace_folder(in_tmux.site.home, Path(writer["worktree"])))
     call, check = begin(in_tmux, writer)
     with refused("workspace_locked"):
-        await landing.__aenter__()
+        trio.run(land)
     check.terminate()
     assert result_of(call)["record"]["state"] == "passed"
-    async with landing:
-        pass
+    assert trio.run(land) == "landed"
 
 
 async def test_the_gate_checks_no_other_commit_than_the_one_inspected(in_tmux, writer, tmp_path):

@@ -1,7 +1,7 @@
 """Where a supervisor works and under what policy, from flags, the environment and the policy file."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -74,9 +74,10 @@ def load_settings(
     unsafe_local: bool = False,
     workspace: str | None = None,
     lane: Lane | None = None,
-    policy_of: Path | None = None,
+    policy_of: Sequence[Path] = (),
+    hidden: Sequence[str] = (),
 ) -> Settings:
-    """`policy_of` is a checkout whose own policy and hosts apply, unless the workspace has its own policy."""
+    """After the workspace, `policy_of` names checkouts whose hosts apply, up to the first with a policy."""
     home = find_home(environment)
     named = environment.get("MELRA_POLICY")
     policy, policy_path, has_file = home_policy(environment)
@@ -89,8 +90,9 @@ def load_settings(
 
     modes = [mode, environment.get("MELRA_MODE"), policy.mode]
     checkouts = [real]
-    if policy_of and (named or not os.path.lexists(own_policy_path(home, real))):
-        checkouts.append(Path(os.path.realpath(policy_of)))
+    for checkout in policy_of:
+        if named or not os.path.lexists(own_policy_path(home, checkouts[-1])):
+            checkouts.append(checkout)
     own_paths = [] if named else [own_policy_path(home, each) for each in checkouts]
     hosts_paths = [allowed_hosts_path(home, each) for each in checkouts]
     candidates = (policy_path, *own_paths, *hosts_paths)
@@ -98,6 +100,9 @@ def load_settings(
         policy_path, has_file, policy = own, True, load_policy(own)
     if added := [host for path in hosts_paths for host in load_allowed_hosts(path)]:
         policy = policy.model_copy(update={"allowed_domains": [*policy.allowed_domains, *added]})
+    if hidden:
+        sandbox = policy.sandbox.model_copy(update={"hidden": [*policy.sandbox.hidden, *hidden]})
+        policy = policy.model_copy(update={"sandbox": sandbox})
     for name, credential in policy.credentials.items():
         if credential.source.file:
             refuse_exposed(name, credential.source.file, [real])
@@ -123,6 +128,7 @@ def load_settings(
         workspace=fixed,
         lane=lane,
         policy_of=policy_of,
+        hidden=hidden,
     )
     settings = Settings(
         home, real, aliases, policy, policy_path if has_file else None, environment, candidates, reload, lane

@@ -15,6 +15,7 @@ from melra.contract.wire import Wire
 from melra.gate.setting import outside_workspace
 from melra.kernel.layout import git_folder_of
 from melra.kernel.settings import Settings, load_settings
+from melra.mesh.heritage import forebears, top_of
 from melra.policy import defaults
 from melra.sandbox.backend import PRIVATE_HOME, Kind, Launch, LinkedGit, Site
 from melra.sandbox.bubblewrap import Bubblewrap
@@ -24,7 +25,7 @@ from melra.sandbox.profiles import Profile
 from melra.store.home import find_home
 from melra.toolchains.finding import find_toolchains
 from melra.toolchains.settings import comparing_git_files
-from melra.workspace.linked import find_linked_git, primary_checkout
+from melra.workspace.linked import find_linked_git
 
 _MAX_NAME_BYTES = 4000
 _READING_SECONDS = 120
@@ -159,8 +160,7 @@ def checkout_around(environment: Mapping[str, str], folder: Path) -> Checkout:
     real = real_path(str(folder))
     if not real.is_dir():
         raise MelraError("worktree_not_found", f"{str(folder)!r} is not a folder.", "Check the path.")
-    top = next((each for each in (real, *real.parents) if os.path.lexists(each / ".git")), None)
-    if top is None:
+    if (top := top_of(real)) is None:
         cause = f"{str(folder)!r} is in no Git checkout."
         raise MelraError("repository_not_found", cause, "Name a clone, or one of its worktrees.")
     home = find_home(environment)
@@ -172,7 +172,7 @@ def checkout_around(environment: Mapping[str, str], folder: Path) -> Checkout:
             "If the checkout was moved, run `git worktree repair` in it.",
         )
     return Checkout(
-        load_settings(environment, workspace=str(top), policy_of=primary_checkout(top, home)), linked
+        load_settings(environment, workspace=str(top), policy_of=forebears(environment, top)), linked
     )
 
 

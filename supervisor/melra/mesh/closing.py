@@ -49,6 +49,7 @@ async def _close(mesh: Mesh, asked: Close, kind: LeaseType, action: str) -> Json
         return holding.require_quiet(agent, asked.expected_state_change_seq)
 
     async def work(doing: Doing) -> JsonObject:
+        doing.is_tidy = True
         lease = await mesh.book.read(closable)
         agent = await require_unmoved(lease)
         if isinstance(asked, Release):
@@ -66,6 +67,7 @@ async def _close(mesh: Mesh, asked: Close, kind: LeaseType, action: str) -> Json
                 take(page, holding.lock_of(lease))
 
             await mesh.book.write(commit)
+            doing.is_tidy = False
             with trio.CancelScope(shield=True):
                 try:
                     await close_pane(mesh, lease)

@@ -34,7 +34,7 @@ _FAILURES = {
     "identity_changed": "The agent left its pane, or its lease ended, before it answered.",
     "cursor_superseded": "Another prompt came into its turn, so what it says next may not be the answer.",
     "interrupted": "Someone interrupted its turn.",
-    "agent_failed": "Its turn ended in an error, such as a rate limit.",
+    "agent_failed": "Its turn ended in an error, such as a rate limit or a missing login.",
     "abandoned": "It was abandoned.",
     "not_sent": "It was never typed.",
 }

@@ -17,6 +17,8 @@ from melra.mesh.panes import Agent
 from melra.mesh.peers import own_pid_namespace, still_runs
 from melra.mesh.records import Controller
 
+_GRACE_SECONDS = 120
+
 
 class _Caller(NamedTuple):
     pane_id: str
@@ -144,6 +146,20 @@ async def renew(mesh: Mesh, asked: Renew) -> JsonObject:
         return held.but(**_granted(page, asked.controller_id, asked.ttl_seconds))
 
     return {"lease": (await _change(mesh, asked, "controller_renew", "active", extend)).shown()}
+
+
+async def keep_alive(mesh: Mesh, asked: Credentials) -> None:
+    """Raises if the fence is lost. A coordinator that waits for a long call cannot renew by itself."""
+
+    def ends_soon(page: Page) -> bool:
+        return mesh.fence(page, asked).expires_at < stamp(now() + timedelta(seconds=_GRACE_SECONDS / 2))
+
+    def extend(page: Page) -> None:
+        if ends_soon(page):
+            page.put(mesh.fence(page, asked).but(**_granted(page, asked.controller_id, _GRACE_SECONDS)))
+
+    if await mesh.book.read(ends_soon):
+        await mesh.book.write(extend)
 
 
 async def release(mesh: Mesh, asked: Checkpoint) -> JsonObject:

@@ -61,6 +61,7 @@ async def deliver(mesh: Mesh, asked: Credentials, errands: Sequence[tuple[str, s
         raise MelraError("target_repeated", "An agent takes one message at a time.", "Name each once.")
 
     async def work(doing: Doing) -> Delivered:
+        doing.is_tidy = True
         agents = await mesh.lookout.look()
         async with mesh.reserving() as take:
 
@@ -74,7 +75,7 @@ async def deliver(mesh: Mesh, asked: Credentials, errands: Sequence[tuple[str, s
                     take(page, holding.HANDOFF_LOCKS + handoff.receipt_id)
                 return admitted
 
-            admitted = await mesh.book.write(reserve)
+            admitted, doing.is_tidy = await mesh.book.write(reserve), False
             outcomes: dict[str, Handoff | JsonObject] = {}
 
             async def send(handoff: Handoff, lease: AgentLease, agent: Agent) -> None:

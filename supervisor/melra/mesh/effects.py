@@ -27,8 +27,8 @@ class Doing:
     observed: JsonObject = field(default_factory=dict)
     # Why it is not known what the effect did, though it has a result to give.
     doubt: MelraError | None = None
-    # Whether it has put everything in order after being cancelled.
-    is_unwound: bool = False
+    # Whether being cut short now would leave nothing in doubt: it has made nothing, or has tidied up.
+    is_tidy: bool = False
 
 
 @dataclass
@@ -104,7 +104,7 @@ class MeshHandler:
             mutation.results.append(await mutation.work(doing))
         except BaseException as caught:
             if not isinstance(error := sole_error(caught), MelraError):
-                attempt.escaped = not doing.is_unwound
+                attempt.escaped = not doing.is_tidy
                 raise
             mutation.error = error
         attempt.escaped = doing.doubt is not None

@@ -110,7 +110,8 @@ def in_mesh_home(settings: Settings) -> Settings:
 @asynccontextmanager
 async def open_mesh(settings: Settings, identify: Callable[[str], Peer]) -> AsyncIterator[Mesh]:
     """`identify` is given the caller's pane, if it is in one."""
-    handler, environment = MeshHandler(), settings.environment
+    # Lanes follow this workspace's policy, however it was chosen.
+    handler, environment = MeshHandler(), {**settings.environment, "MELRA_WORKSPACE": str(settings.workspace)}
     try:
         async with open_kernel(in_mesh_home(settings), kinds=[lambda _: handler]) as kernel:
             book = Book(kernel.store, str(settings.workspace), Caller.local().owner)

@@ -13,6 +13,7 @@ from melra.mesh.book import Book, Page, find_mesh_home
 from melra.mesh.controllers import controllers_on
 from melra.mesh.panes import Agent, leased_agent
 from melra.mesh.records import AgentLease, Answer
+from melra.mesh.verifying import is_being_verified
 from melra.store.home import database_path, find_home
 from melra.store.store import Records, open_store
 
@@ -55,6 +56,8 @@ def _lane(page: Page, lease: AgentLease, agents: list[Agent] | None, asked: list
         waiting = "person", f"answer the dialog in its window, {lease.agent_name}"
     elif page.records.leases.is_held(holding.lock_of(lease)):
         waiting = "mesh", f"it is {lease.state}"
+    elif is_being_verified(page, lease):
+        waiting = "mesh", "its checks are running"
     elif handoff and page.find(Answer, f"{lease.key}/{handoff.key}"):
         waiting = "coordinator", "collect its answer"
     elif status == "gone" or lease.state != "active":

@@ -83,6 +83,7 @@ async def start_reviewer(mesh: Mesh, asked: StartReviewer) -> JsonObject:
 
 async def start_writer(mesh: Mesh, asked: StartWriter) -> JsonObject:
     async def work(doing: Doing) -> JsonObject:
+        doing.is_tidy = True
         found = await worktrees.inspect(mesh.environment, asked.worktree, asked.base_commit)
         writers.require_expected(found, asked.branch, asked, asked.expected_worktree_sha256)
         given = {
@@ -104,6 +105,7 @@ async def start_lane(mesh: Mesh, asked: StartLane) -> JsonObject:
     environment, settings = mesh.environment, mesh.kernel.governance.settings
 
     async def work(doing: Doing) -> JsonObject:
+        doing.is_tidy = True
         controller = await mesh.book.read(lambda page: mesh.fence(page, asked))
         checkout, lease_id = find_checkout(settings.workspace), str(uuid.uuid4())
         primary = primary_checkout(checkout, settings.home) or checkout

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,7 @@ import trio
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.times import stamp
-from melra.mesh import checks, holding, writers
+from melra.mesh import checks, controllers, holding, writers
 from melra.mesh.arguments import OfVerifications, Snapshot, Verify
 from melra.mesh.book import Page
 from melra.mesh.checks import Checked, Wanted
@@ -65,6 +66,11 @@ def _lock_of(run: Verification) -> str:
     return f"mesh-verification:{run.run_id}"
 
 
+def is_being_verified(page: Page, lease: AgentLease) -> bool:
+    runs = (each for each in page.recent(Verification) if each.writer_lease_id == lease.lease_id)
+    return any(each.state == "running" and page.records.leases.is_held(_lock_of(each)) for each in runs)
+
+
 async def _inspect(mesh: Mesh, asked: Snapshot, digest: str | None) -> tuple[AgentLease, Evidence, int]:
     lease = holding.require_state(await writers.active_writer(mesh, asked), ("active",))
     if asked.base_commit != lease.base_commit:
@@ -92,7 +98,7 @@ async def snapshot(mesh: Mesh, asked: Snapshot) -> JsonObject:
 async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
     async def work(doing: Doing) -> JsonObject:
         # Its commands write only to overlays, so cutting it short leaves nothing in doubt.
-        doing.is_unwound = True
+        doing.is_tidy = True
         checks.refuse_bad_locks(asked.bootstrap_python_locks)
         worktree = Path((await writers.active_writer(mesh, asked)).cwd)
         # None of the lane's change sets can land, and be taken back, between the two inspections.
@@ -132,7 +138,7 @@ async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
 
 
 async def _check_while_fenced(mesh: Mesh, asked: Verify, run: Verification) -> Checked:
-    """The controller can renew its lease meanwhile. If it loses it, the run stops."""
+    """If the controller loses its lease meanwhile, the run stops."""
     wanted = Wanted(
         asked.base_commit,
         asked.bootstrap_web,
@@ -145,22 +151,16 @@ async def _check_while_fenced(mesh: Mesh, asked: Verify, run: Verification) -> C
     async with trio.open_nursery() as nursery:
 
         async def watch_fence() -> None:
-            while await _lost_fence(mesh, asked) is None:  # noqa: ASYNC110  # Expiry rings no bell.
-                await trio.sleep(_FENCE_SECONDS)
+            with suppress(MelraError):
+                while True:
+                    await controllers.keep_alive(mesh, asked)
+                    await trio.sleep(_FENCE_SECONDS)
             nursery.cancel_scope.cancel()
 
         nursery.start_soon(watch_fence)
         checked = await checks.run_checks(mesh.environment, Path(run.worktree), wanted, output)
         nursery.cancel_scope.cancel()
     return checked
-
-
-async def _lost_fence(mesh: Mesh, asked: Verify) -> MelraError | None:
-    try:
-        await mesh.book.read(lambda page: mesh.fence(page, asked))
-    except MelraError as error:
-        return error
-    return None
 
 
 async def _after(mesh: Mesh, asked: Verify, seq: int, checked: Checked) -> Checked:

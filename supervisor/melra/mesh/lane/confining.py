@@ -12,6 +12,7 @@ from melra.kernel.exposure import refuse_reachable
 from melra.kernel.layout import lay_out
 from melra.kernel.settings import Settings, load_settings
 from melra.mesh.book import find_mesh_home
+from melra.mesh.heritage import forebears, hidden_by, top_of
 from melra.mesh.lane.profiles import Profile
 from melra.mesh.records import AgentLease
 from melra.policy.lanes import Lane
@@ -32,7 +33,8 @@ class Confinement(NamedTuple):
 
 
 def confine(lease: AgentLease, profile: Profile, environment: Mapping[str, str]) -> Confinement:
-    workspace = Path(lease.worktree) if lease.worktree else _checkout_of(Path(lease.cwd))
+    workspace = Path(lease.worktree or top_of(Path(lease.cwd)) or lease.cwd)
+    sources = forebears(environment, workspace)
     primary = primary_checkout(workspace, find_home(environment))
     scopes = (*(lease.owned_scopes or ()), *(lease.shared_scopes or ()))
     settings = load_settings(
@@ -40,7 +42,8 @@ def confine(lease: AgentLease, profile: Profile, environment: Mapping[str, str])
         mode="enforced",
         workspace=str(workspace),
         lane=Lane(scopes, lease.branch) if lease.lease_type == "writer" else Lane(),
-        policy_of=primary,
+        policy_of=sources,
+        hidden=hidden_by(sources, workspace),
     )
     # Agents differ in which of these they ask about.
     folders = list(dict.fromkeys(map(str, (settings.workspace, lease.cwd, primary or lease.cwd))))
@@ -49,10 +52,6 @@ def confine(lease: AgentLease, profile: Profile, environment: Mapping[str, str])
     _refuse_exposure(settings, agent, lease, environment)
     grants = grants_for(agent, settings.policy, settings.environment, (), ())
     return Confinement(settings, agent, grants, folders)
-
-
-def _checkout_of(folder: Path) -> Path:
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), folder)
 
 
 def _refuse_exposure(
