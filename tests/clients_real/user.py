@@ -1,6 +1,7 @@
 """A user with one client and one project, who runs `melra setup` and then the client."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -11,7 +12,10 @@ from tests.support.site import MELRA, SYSTEM_PATH, Site
 
 PROGRAMS = CHECKOUT / ".tools" / "clients" / "bin"
 # The sockets in /run lead to the host's resolver and buses, which a network namespace does not hide.
-ONLY_LOOPBACK = ("--unshare-net", "--tmpfs", "/run")
+_ONLY_LOOPBACK = ("--unshare-net", "--tmpfs", "/run")
+# Clients treat root, and root's files, differently. Under another number, root can still read the checkout.
+_NOT_ROOT = ("--unshare-user", "--uid", os.geteuid() or 1000, "--cap-drop", "ALL")
+OFFLINE_USER = (*_ONLY_LOOPBACK, *_NOT_ROOT)
 
 
 class User(Site):
@@ -50,7 +54,7 @@ class User(Site):
 
     def _run_offline(self, argv, cwd, **environment):
         done = subprocess.run(
-            on_altered_host(ONLY_LOOPBACK, *argv),
+            on_altered_host(OFFLINE_USER, *argv),
             cwd=cwd,
             env=self.environment | environment,
             input="",

@@ -38,6 +38,18 @@ def test_an_ordinary_user_needs_one_command(site):
         assert agent.end() == 0
 
 
+def test_the_uid_zero_that_gemini_needs_is_only_a_number(site):
+    """The test above is the control: any other agent keeps the user's number."""
+    with jailed(site, "--name", "gemini", melra=as_ordinary_user(site.folder, MELRA)) as agent:
+        assert (agent("os.getuid()"), agent("sh('id -un')")) == (0, agent("os.environ['USER']") + "\n")
+        assert _capabilities(_status(agent)) == {"0" * 16}
+        for path in ("a", "/etc/gemini-cli/settings.json", "/run/melra/gemini.toml"):
+            assert agent(f"write({path!r})") == "EROFS"
+        assert agent("sh('mount -o remount,rw / || unshare -Ur true || echo refused')") == "refused\n"
+        agent("write('~/note')")
+        assert (site.home / "jails" / "gemini" / "note").stat().st_uid == site.folder.stat().st_uid != 0
+
+
 def test_a_waiting_agent_resumes_and_the_operator_can_take_its_work_back(site):
     with jailed(site) as agent:
         asked = agent("call('write_file', path='a', content='text')")
@@ -81,8 +93,8 @@ def test_nothing_outlives_a_killed_supervisor(site):
 def test_the_agent_has_no_capability_and_cannot_undo_a_mount(site):
     site.put("a")
     with jailed(site) as agent:
-        status = dict(line.split(":\t") for line in agent("read('/proc/self/status')").splitlines())
-        assert {status[name] for name in status if name.startswith("Cap")} == {"0" * 16}
+        status = _status(agent)
+        assert _capabilities(status) == {"0" * 16}
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
         assert agent("sh('umount /.melra/workspace a || unshare -Ur true || echo refused')") == "refused\n"
         agent("os.kill(1, 9)")
@@ -92,6 +104,14 @@ def test_the_agent_has_no_capability_and_cannot_undo_a_mount(site):
 def test_the_agent_inherits_only_its_three_streams(site):
     with jailed(site, "--host", "one.localhost") as agent:
         assert agent("[fd for fd in range(1024) if os.path.exists(f'/proc/self/fd/{fd}')]") == [0, 1, 2]
+
+
+def _status(agent):
+    return dict(line.split(":\t") for line in agent("read('/proc/self/status')").splitlines())
+
+
+def _capabilities(status):
+    return {status[name] for name in status if name.startswith("Cap")}
 
 
 def _puppet_of(agent):

@@ -29,6 +29,8 @@ class Agent:
     files: dict[str, bytes] = field(default_factory=dict)
     # Whether its jail has the program that hooks run.
     has_hooks: bool = False
+    # Whether it reads its `files` only if they are root's.
+    needs_uid_zero: bool = False
 
 
 def agent_for(command: list[str], name: str, *, keep_tools: bool, hooked: JsonObject | None = None) -> Agent:
@@ -52,6 +54,7 @@ def agent_for(command: list[str], name: str, *, keep_tools: bool, hooked: JsonOb
         {variable: _text(value) for variable, value in config.get("environment", {}).items()},
         {path: _text(content).encode() for path, content in config.get("files", {}).items()},
         hooked is not None,
+        "uidZero" in known,
     )
 
 

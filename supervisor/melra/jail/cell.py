@@ -59,6 +59,9 @@ class Cell(Bubblewrap):
         furnishings = replace(self.toolchains.furnishings, caches=())
         super().__init__(replace(site, furnishings=furnishings), host.get("PATH", os.defpath))
         self._own_home = home
+        if agent.needs_uid_zero:
+            # Only the user's number inside. The name stays, since Gemini CLI encrypts its login with it.
+            self._uid = 0
         self._files, self._has_hooks = agent.files, agent.has_hooks
         self.instructions = _instructions(agent, host, site)
         self.environment = self._environment(host)
@@ -80,6 +83,7 @@ class Cell(Bubblewrap):
         }
 
     def _furnish(self, launch: Launch, kind: Kind, profile: Profile, layers: Path) -> None:
+        launch.argv += ["--uid", str(self._uid)]
         self._show_host(launch, profile)
         launch.argv += ["--ro-bind", str(self._site.workspace), LOWER, "--dir", EMPTY]
         launch.argv += ["--bind", str(self._own_home), jailer.HOME]

@@ -44,6 +44,7 @@ class Bubblewrap:
     def __init__(self, site: Site, search_path: str) -> None:
         self._site = site
         self._search_path = search_path
+        self._uid = os.geteuid()
         self._filters: dict[str, bytes] = {}
         self._host_paths: dict[str, list[str]] = {}
         self._tools: _Tools | None = None
@@ -256,7 +257,7 @@ class Bubblewrap:
     @cached_property
     def _etc(self) -> dict[str, str]:
         """Files that programs expect, made up so as to tell nothing of the host's users or network."""
-        uid, gid = os.geteuid(), os.getegid()
+        uid, gid = self._uid, os.getegid()
         try:
             group = grp.getgrgid(gid).gr_name
         except KeyError:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.clients_real.clients import CLIENTS
 from tests.clients_real.model import PORT
-from tests.clients_real.user import ONLY_LOOPBACK, PROGRAMS
+from tests.clients_real.user import OFFLINE_USER, PROGRAMS
 from tests.mesh.lane.lanes import hosting
 from tests.support.installing import CHECKOUT
 from tests.support.pause import eventually
@@ -37,7 +37,7 @@ def with_real_client(site, kind):
 
 @contextmanager
 def hosting_offline(site, kind):
-    with hosting(with_real_client(site, kind), on_altered_host(ONLY_LOOPBACK)) as host:
+    with hosting(with_real_client(site, kind), on_altered_host(OFFLINE_USER)) as host:
         model = host.open(CHECKOUT, sys.executable, "-m", "tests.mesh.lane.talker", NAMES[kind])
         eventually(lambda: "listening" in model.screen(), model.screen)
         yield host
