@@ -1,5 +1,7 @@
 """The real clients as reviewers, through the mesh's tools, in a tmux that has only loopback and the model."""
 
+import time
+
 import pytest
 from anyio.from_thread import start_blocking_portal
 
@@ -35,6 +37,16 @@ def failure_of(team, receipt):
     return team.receipt(failed["receipt"]).get("failure")
 
 
+def stops_opencode(panes, pane):
+    """It needs Esc twice within seconds, and on a busy machine misses some."""
+    # Two at once would be read as one key.
+    time.sleep(0.5)
+    if read_screen("opencode", "", panes.screen(pane)) in ("ready", "interrupted"):
+        return True
+    panes.press(pane, "Escape")
+    return False
+
+
 def test_a_real_agent_takes_handoffs_and_gives_whole_answers(team):
     team, kind = team
     lease = team.reviewer("real", kind)
@@ -56,8 +68,7 @@ def test_a_real_agent_takes_handoffs_and_gives_whole_answers(team):
     eventually(lambda: "esc " in team.panes.screen(pane).rpartition("WAIT-1\n")[2])
     press(pane, "Escape")
     if kind == "opencode":
-        eventually(lambda: "esc again" in team.panes.screen(pane))
-        press(pane, "Escape")
+        eventually(lambda: stops_opencode(team.panes, pane), lambda: team.panes.screen(pane))
     assert failure_of(team, receipt) == ("agent_failed" if kind == "opencode" else "interrupted")
 
     # Claude Code has put the prompt back in its box, which is the only mark of Esc. The turn stays over.
