@@ -1,11 +1,12 @@
 """What an agent's hooks record, from inside a real jail."""
 
 import json
+import uuid
 
 import pytest
 
 from melra.mesh.lane.hooks import CUT_NOTE
-from melra.mesh.records import Handoff
+from melra.mesh.records import Answer, Handoff
 from melra_executors.hook import MAX_JSON_BYTES, MAX_TEXT_BYTES
 from tests.mesh.lane.lanes import hosting, with_scripted_agent
 from tests.support.site import Site
@@ -30,6 +31,18 @@ def lane(tmp_path_factory):
         assert lane.activity.status == "idle"
         lane.do(POST)
         yield lane
+
+
+def answer_in_mid_turn(lane, code):
+    """The turn is held once the code has run, since its own end would replace that answer."""
+    mark = uuid.uuid4().hex
+    receipt = lane.send(f"do\n{code}; write('~/{mark}'); until('{mark}'); 'own'")
+    lane.until((lane.home / mark).exists)
+    found = lane.find(Answer, f"{lane.lease.key}/{receipt}")
+    lane.host.site.put(mark)
+    lane.until(lambda: lane.answer(receipt) == "own")
+    lane.reads("ready")
+    return found and found.text
 
 
 def test_a_turn_is_followed_through_a_dialog_to_its_answer(lane):
@@ -69,11 +82,14 @@ def test_half_a_character_does_not_lose_an_answer(lane, padding):
 
 @pytest.mark.parametrize(
     ("fields", "answer"),
-    [("", "early"), ("agent_id='helper'", "own"), ("session_id='nested'", "own"), ("session_id=[]", "own")],
+    [("", "early"), ("agent_id='helper'", None), ("session_id='nested'", None), ("session_id=[]", None)],
 )
 def test_only_the_agents_own_session_ends_its_turn(lane, fields, answer):
     nested = "hook('SessionStart', source='startup', session_id='nested')"
-    assert lane.do(f"{nested}; hook('Stop', last_assistant_message='early', {fields}); 'own'") == answer
+    assert (
+        answer_in_mid_turn(lane, f"{nested}; hook('Stop', last_assistant_message='early', {fields})")
+        == answer
+    )
 
 
 def test_the_session_is_followed_through_clear(lane):
@@ -115,7 +131,7 @@ def test_a_bad_payload_changes_nothing(lane, call, status):
 
 
 def test_a_good_payload_sent_the_same_way_ends_the_turn(lane):
-    assert lane.do("post(stop('posted'))") == "posted"
+    assert answer_in_mid_turn(lane, "post(stop('posted'))") == "posted"
 
 
 def test_the_client_is_silent_and_succeeds_whatever_it_is_given(lane):
