@@ -6,11 +6,11 @@ import pytest
 
 from melra.contract import times
 from melra.memory import changing
-from melra.memory.operator import Selection
-from melra.store import memories
+from melra.memory.operator import Selection, choose_all, forget_chosen
+from melra.store import memories, memory_shelf
 from melra.store.database import StoreUnavailable
 from tests.memory.remembering import CLEARED, Mind, identity, memory, values
-from tests.support.records import ending, sql
+from tests.support.records import chain, ending, sql
 
 
 @pytest.fixture
@@ -110,3 +110,37 @@ async def test_past_the_quota_nothing_is_stored_or_lost_and_others_go_on(site, m
     await Mind(mind.kernel, "jail:other").ok(put)
     await one.ok(memory("delete", id=first["id"], scope="task"))
     await three.ok(put)
+
+
+@pytest.fixture
+def long_note(monkeypatch):
+    """Two of these fit in a batch, and three do not."""
+    monkeypatch.setattr(memory_shelf, "_TERMS_PER_BATCH", 250)
+    return " ".join(f"w{number}" for number in range(100))
+
+
+@pytest.mark.parametrize("kind", ["expired", "superseded", "evicted"])
+async def test_a_put_removes_few_records_if_they_are_large(site, mind, long_note, days_pass, kind):
+    await mind.put("oldest")
+    expiry = {"expiresAt": times.stamp(times.now() + timedelta(days=1))} if kind == "expired" else {}
+    for _ in range(5):
+        stored = await mind.put(long_note, **expiry)
+        if kind != "expired":
+            await mind.put("short", supersedesId=stored["id"])
+    if kind == "evicted":
+        site.use_preset("coding", memoryRetention={"maxPerScope": 7})
+    else:
+        days_pass(31)
+    assert [(await mind.put("new"))["compacted"][kind] for _ in range(2)] == [2, 2]
+    assert values(await mind.list())[-1] == "oldest"
+
+
+async def test_large_records_are_forgotten_a_few_at_a_time(site, mind, long_note):
+    ids = [(await mind.put(long_note))["id"] for _ in range(5)]
+    store = mind.kernel.store
+    chosen = await store.read(lambda records: choose_all(records, Selection(), only_expired=False))
+    assert await forget_chosen(store, chosen, "cli:ana") == 5
+    batches = [each["memoryIds"] for each in chain(site, "decision")]
+    assert list(map(len, batches)) == [2, 2, 1]
+    assert {each for batch in batches for each in batch} == set(ids)
+    assert sql(site, "SELECT * FROM memory_terms") == []

@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from melra.contract.times import stamp
 from melra.memory import indexing, terms
+from melra.store.memory_index import Sieve
 from tests.memory.remembering import Mind, memory, values
 from tests.support.records import ending, sql
 
@@ -171,3 +173,21 @@ async def test_another_payload_key_is_an_error_and_spoils_nothing(site, operatio
     site.extra_environment.clear()
     async with site.kernel() as agent:
         assert values(await Mind(agent.kernel).search("kept v")) == ["kept"]
+
+
+async def test_records_with_the_same_place_in_an_episode_cost_a_search_nothing(mind):
+    def steps_of_a_search(records):
+        [address], steps = records.memories.addresses(), []
+        shelf = records.memories.shelf(address)
+        records.connection.set_progress_handler(lambda: steps.append(1), 1)
+        found = list(shelf.near([1], 2, Sieve(stamp()), 20))
+        records.connection.set_progress_handler(None, 1)
+        assert len(found) == 1
+        return len(steps)
+
+    for sequence in (0, 1):
+        await mind.put("turn", episodeId="e", sequence=sequence)
+    before = await mind.kernel.store.read(steps_of_a_search)
+    for _ in range(20):
+        await mind.put("turn", episodeId="e", sequence=0)
+    assert await mind.kernel.store.read(steps_of_a_search) <= before

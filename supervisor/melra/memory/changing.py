@@ -91,8 +91,8 @@ def put(
         shelf.remove([replaced.number])
     long_ago = stamp(moment - timedelta(days=min(keep.max_age_days, _MAX_AGE_DAYS)))
     compacted = {
-        "expired": shelf.remove(shelf.expired(at, _MAX_COMPACTED)),
-        "superseded": shelf.remove(shelf.superseded(long_ago, _MAX_COMPACTED)),
+        "expired": shelf.remove(shelf.first_batch(shelf.expired(at, _MAX_COMPACTED))),
+        "superseded": shelf.remove(shelf.first_batch(shelf.superseded(long_ago, _MAX_COMPACTED))),
     }
     if (target := shelf.entry(record.get("supersedesId", ""))) and not target.superseded_by:
         shelf.supersede(target.number, record["id"], at)
@@ -170,8 +170,8 @@ def _make_room(shelf: Shelf, max_records: int, at: str) -> int:
     excess = min(shelf.records + 1 - max_records, _MAX_COMPACTED) if max_records else 0
     if excess <= 0:
         return 0
-    evicted = shelf.remove(shelf.superseded(at, excess))
-    return evicted + shelf.remove(shelf.after(0, excess - evicted))
+    in_turn = dict.fromkeys((*shelf.superseded(at, excess), *shelf.after(0, excess)))
+    return shelf.remove(shelf.first_batch(list(in_turn)[:excess]))
 
 
 def _require_within_quota(usage: Usage) -> None:

@@ -105,20 +105,24 @@ def choose_by_id(records: Records, selection: Selection, prefixes: Sequence[str]
 async def forget_chosen(store: Store, chosen: Chosen, approver: str) -> int:
     """By id, so that nothing goes which was stored after the operator was asked."""
 
-    def forget_some(address: Address, ids: list[str], records: Records) -> int:
+    def forget_some(address: Address, ids: list[str], records: Records) -> tuple[int, list[str]]:
+        """How many went, and the ids that are still to go."""
         if (shelf := records.memories.shelf(address)) is None:
-            return 0
-        if numbers := {each: entry.number for each in ids if (entry := shelf.entry(each))}:
-            forget(records, shelf, list(numbers.values()))
-            decision = {"decision": "forget", "scope": address.scope, "memoryIds": list(numbers)}
+            return 0, []
+        found = {entry.number: each for each in ids[:_BATCH] if (entry := shelf.entry(each))}
+        if numbers := shelf.first_batch(list(found)):
+            forget(records, shelf, numbers)
+            gone = [found.pop(number) for number in numbers]
+            decision = {"decision": "forget", "scope": address.scope, "memoryIds": gone}
             who = {"channel": "out_of_band", "approver": approver, "decidedAt": stamp()}
             records.chain.add("decision", "", address.owner, decision | who)
-        return len(numbers)
+        return len(numbers), [*found.values(), *ids[_BATCH:]]
 
     forgotten = 0
-    for address, ids in chosen.items():
-        for start in range(0, len(ids), _BATCH):
-            forgotten += await store.write(partial(forget_some, address, ids[start : start + _BATCH]))
+    for address, left in chosen.items():
+        while left:
+            count, left = await store.write(partial(forget_some, address, left))
+            forgotten += count
             await trio.sleep(PAUSE_SECONDS)
     await purge(store)
     await store.reclaim()

@@ -58,7 +58,8 @@ class TermIndex:
     def _change(self, change: str, record: int, packed: bytes) -> None:
         if len(packed) % _DIGEST_BYTES:
             raise damaged("memory")
-        for some in _batches(struct.unpack(f">{len(packed) // _DIGEST_BYTES}q", packed)):
+        # In the table's order, or a large record would have each page read many times.
+        for some in _batches(sorted(struct.unpack(f">{len(packed) // _DIGEST_BYTES}q", packed))):
             where = f"shelf = ? AND record = ? AND term IN ({_slots('?', some)})"
             self._sql(f"{change} WHERE {where}", (self._shelf, record, *some))
 
@@ -111,6 +112,10 @@ def drop_some_terms(connection: Connection, shelf: int, count: int) -> bool:
     sql = "DELETE FROM memory_terms WHERE shelf = ? AND term <= ?"
     connection.execute(sql, (shelf, last[0] if last else (1 << 63) - 1))
     return last is not None
+
+
+def count_packed(size: int) -> int:
+    return size // _DIGEST_BYTES
 
 
 def pack(terms: Mapping[int, int]) -> bytes:

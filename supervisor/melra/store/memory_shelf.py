@@ -9,10 +9,12 @@ from pydantic_core import from_json, to_json
 from melra.contract.canonical import JsonObject
 from melra.store.database import Connection
 from melra.store.keys import Sealer
-from melra.store.memory_index import Sieve, TermIndex, pack
+from melra.store.memory_index import Sieve, TermIndex, count_packed, pack
 
 # About what a term takes, in the index and in its record.
 _TERM_BYTES = 32
+# Removing takes time by the terms, and one record can have as many as thousands of others.
+_TERMS_PER_BATCH = 50_000
 _PASSES = "(near.expires_at IS NULL OR near.expires_at > ?) AND (? OR near.superseded_at IS NULL)"
 
 
@@ -92,13 +94,14 @@ class Shelf:
     ) -> Iterable[tuple[int, ...]]:
         """An episode, one of these records in it, another within `reach` of that, and how far it is."""
         facets, digests = self.index.having(sieve.facets, "near.number")
+        # Not a range, which would pass over every record that has the same place as the match.
+        places = ", ".join(f"hit.sequence + {step}" for step in range(-reach, reach + 1) if step)
         return self._sql(
             "SELECT hit.episode, hit.number, near.number, abs(near.sequence - hit.sequence)"
             " FROM memories AS hit CROSS JOIN memories AS near"
             f" WHERE hit.number IN ({', '.join('?' * len(numbers))}) AND near.shelf = hit.shelf"
-            " AND near.episode = hit.episode AND near.sequence <> hit.sequence"
-            f" AND near.sequence BETWEEN hit.sequence - ? AND hit.sequence + ? AND {_PASSES}{facets} LIMIT ?",
-            (*numbers, reach, reach, sieve.at, sieve.superseded, *digests, limit),
+            f" AND near.episode = hit.episode AND near.sequence IN ({places}) AND {_PASSES}{facets} LIMIT ?",
+            (*numbers, sieve.at, sieve.superseded, *digests, limit),
         )
 
     def ids(self, expired_by: str | None) -> list[str]:
@@ -141,6 +144,15 @@ class Shelf:
         sql = "UPDATE memories SET superseded_at = ?, superseded_by = ? WHERE number = ? RETURNING terms"
         [(packed,)] = self._sql(sql, (at, successor, number))
         self.index.mark_superseded(number, packed)
+
+    def first_batch(self, numbers: list[int]) -> list[int]:
+        """As many of these as can be removed without holding the store for long, and at least one."""
+        terms, sql = 0, "SELECT length(terms) FROM memories WHERE number = ?"
+        for taken, number in enumerate(numbers):
+            terms += count_packed(self._sql(sql, (number,)).fetchone()[0])
+            if taken and terms > _TERMS_PER_BATCH:
+                return numbers[:taken]
+        return numbers
 
     def remove(self, numbers: Iterable[int]) -> int:
         before = self.records
