@@ -7,8 +7,9 @@ import pytest
 from melra.contract.request import parse_request
 from melra.kernel.describing import describe
 from melra.kernel.operator import Operator
+from tests.approvals.helpers import BOB, lasting, office
 from tests.memory.remembering import CLEARED, memory, values
-from tests.support.records import chain, refused
+from tests.support.records import chain, refused, sql
 from tests.support.site import request
 
 NOBODYS = str(uuid.UUID(int=7))
@@ -169,3 +170,52 @@ async def test_policy_can_forbid_changes_or_a_scope(site, mind):
     site.use_preset("coding", mutations="deny")
     assert await mind.blocked(memory("put", key="k", value="v")) == "mutations_disabled"
     assert values(await mind.list()) == ["allowed"]
+
+
+async def test_a_grant_on_some_keys_cannot_supersede_another(site, mind):
+    rule = (await mind.put("Never on Fridays", key="rules"))["id"]
+    grant = {"id": "notes", "capability": "memory.put", "effects": ["mutate"]}
+    site.use_preset("coding", capabilities=[grant | {"target": "workspace:put:notes/*"}])
+    await mind.put("v", key="notes/a")
+    hiding = memory("put", key="notes/a", value="v", supersedesId=rule)
+    assert await mind.blocked(hiding) == "capability_not_granted:memory.put"
+    site.use_preset("coding", capabilities=[grant | {"target": "workspace:put:*"}])
+    await mind.ok(hiding)
+
+
+async def test_a_standing_approval_for_some_keys_cannot_supersede_another(site):
+    site.use_preset("careful")
+    note = memory("put", key="notes/a", value="v")
+    async with office(site) as at:
+        rule = (await at.do(memory("put", key="rules", value="Never on Fridays"))).output["id"]
+        await at.do(note, terms=lasting(target="workspace:put:notes/*"))
+        assert await at.is_covered(note | {"key": "notes/b"})
+        assert not await at.is_covered(note | {"supersedesId": rule})
+
+
+@pytest.mark.parametrize("scope", ["task", "workspace", "project", "user"])
+async def test_an_approval_shows_what_would_be_lost(site, scope):
+    site.use_preset("careful")
+    put = memory("put", key="rules", value="Never\non \x1b[2JFridays", scope=scope)
+    async with office(site) as at:
+
+        async def shown(operation, **fields):
+            task = await at.plan(operation, **fields)
+            return describe(await at.operator.question(task.id), 100)
+
+        rule = (await at.do(put)).output["id"]
+        delete = memory("delete", id=rule.upper(), scope=scope)
+        changes = {
+            "deletes": delete,
+            "replaces": put | {"id": rule},
+            "supersedes": put | {"supersedesId": rule},
+        }
+        for verb, change in changes.items():
+            lost = f'Diff:\n  | -Never\n  | -on \\u001b[2JFridays\n  | \\ It {verb} this memory, "rules"\n'
+            assert lost in await shown(change)
+        clearing = await shown(memory("clear", scope=scope), requiredEvidence=CLEARED)
+        assert "which is now 1\n" in clearing and "limit" not in clearing
+        assert "Diff" not in await shown(put)
+        assert "Diff" not in await shown(delete, caller=BOB)
+        sql(site, "UPDATE memories SET sealed_record = x'00'")
+        assert "It deletes a memory that is damaged" in await shown(delete)

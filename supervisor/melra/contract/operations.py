@@ -139,6 +139,14 @@ class MemoryOperation(Wire):
     include_superseded: bool = False
     limit: MemoryCount = 20
 
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """Its own, and then that of a record which it would supersede."""
+        subjects = [(self.id and self.id.lower()) or self.key or "*"]
+        if self.action == "put" and self.supersedes_id:
+            subjects.append(self.supersedes_id.lower())
+        return tuple(f"{self.scope}:{self.action}:{subject}" for subject in subjects)
+
 
 class HistoryOperation(Wire):
     kind: Literal["history"]

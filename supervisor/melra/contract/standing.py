@@ -62,6 +62,8 @@ def likeness(plan: Plan) -> str:
 
 
 def _targets(plan: Plan) -> list[str]:
+    if isinstance(plan.request.operation, MemoryOperation):
+        return list(plan.request.operation.targets)
     footprint = plan.effect.footprint
     is_file = isinstance(plan.request.operation, FileOperation)
     return (is_file and (footprint.write or footprint.read)) or [plan.effect.target]

@@ -61,12 +61,11 @@ class MemoryHandler:
         except MelraError as refusal:
             obstacle = obstacle or refusal
         effect_class, risk = _CLASSES[operation.action]
-        subject = (operation.id and operation.id.lower()) or operation.key or "*"
-        target = f"{operation.scope}:{operation.action}:{subject}"
+        targets = operation.targets
         effect = Effect(
-            capability=f"memory.{operation.action}", effect=effect_class, risk=risk, target=target
+            capability=f"memory.{operation.action}", effect=effect_class, risk=risk, target=targets[0]
         )
-        return Proposal(request, effect, (target,), obstacle)
+        return Proposal(request, effect, targets, obstacle)
 
     async def perform(self, attempt: Attempt) -> None:
         attempt.sandbox = {"backend": "supervisor"}

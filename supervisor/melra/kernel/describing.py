@@ -36,6 +36,9 @@ def describe(
     contract, task = question.contract, question.task
     operation = {name: value for name, value in contract["operation"].items() if (name, value) not in _USUAL}
     content = operation.pop("value" if operation["kind"] == "memory" else "content", None)
+    if operation["kind"] == "memory" and contract["effect"] != "read":
+        # No change heeds it, and beside a `clear` it would mislead.
+        del operation["limit"]
     edits = "".join(map(_edit_as_diff, operation.pop("edits", ()))) or None
     if question.diff and operation["kind"] == "file" and (not task.hold or "\n@@ " in question.diff):
         content = edits = None

@@ -10,6 +10,7 @@ import trio
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem
+from melra.contract.operations import MemoryOperation
 from melra.contract.standing import Standing, likeness
 from melra.contract.states import Event, Status
 from melra.contract.task import Plan, Task
@@ -17,6 +18,7 @@ from melra.contract.times import now, stamp
 from melra.kernel import approvals
 from melra.kernel.outcomes import Executed, Outcome, record_settlement, withdraw
 from melra.kernel.previews import preview
+from melra.memory.previews import losses
 from melra.receipts.redaction import redact
 from melra.store.store import Records, Store
 from melra.workspace.diffs import render_diff
@@ -78,6 +80,9 @@ class Operator:
         diff = base = None
         if found := await self._store.read(lambda records: find_set(self._store, records, task.id)):
             diff, _ = await render_diff(found[1])
+        elif isinstance(operation := plan.request.operation, MemoryOperation):
+            home, identity = self._store.home, plan.request.claimed_identity
+            diff = await self._store.read(lambda records: losses(records, home, task, identity, operation))
         elif foreseen := await trio.to_thread.run_sync(preview, task.workspace, plan):
             diff, base = foreseen
         return Question(task, approvals.contract(task, plan), approvals.render_digest(task, plan), diff, base)
