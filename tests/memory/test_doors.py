@@ -136,3 +136,12 @@ async def test_memory_outlives_rotation_pruning_and_a_restore(site):
     site.home = site.folder / "copy"
     async with site.kernel() as agent:
         assert values(await Mind(agent.kernel).search("safe")) == ["kept safe"]
+
+
+async def test_a_damaged_record_says_how_to_be_rid_of_it(site, mind):
+    damaged, _ = await mind.put("lost"), await mind.put("kept")
+    sql(site, "UPDATE memories SET sealed_record = x'00' WHERE id = ?", damaged["id"])
+    task = (await mind.do(memory("list")))["task"]
+    assert task["error"] == "payload_corrupt"
+    printed(site.cli(*task["advice"]["fix"].split("`")[1].split()[1:]))
+    assert values(await mind.list()) == ["kept"]

@@ -101,8 +101,9 @@ async def test_what_cannot_work_is_refused_at_plan_time(mind):
         (put | {"expiresAt": "0001-01-01T00:00+10:00"}, "time_invalid"),
     ]
     assert [(each, await mind.blocked(each)) for each, _ in refusals] == refusals
-    some = memory("clear", tags=["old"])
-    assert await mind.blocked(some, requiredEvidence=CLEARED) == "memory_field_unused:tags"
+    for name, value in {"tags": ["old"], "limit": 1, "sequence": 0, "query": "", "confidence": 0.5}.items():
+        some = memory("clear", **{name: value})
+        assert await mind.blocked(some, requiredEvidence=CLEARED) == f"memory_field_unused:{name}"
     assert values(await mind.list()) == ["kept too"]
 
 

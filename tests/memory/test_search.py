@@ -36,6 +36,7 @@ LANGUAGES = {
     "ฉันชอบกินข้าวผัดมาก": ["ข้าวผัด"],
     "使用Kubernetes集群": ["kubernetes"],
     "Set maxRetries in http_client.py": ["maxretries", "retry", "client"],
+    "می\u200cخواهم بروم": ["خواهم", "میخواهم"],
     "Shipped 🚀": ["🚀"],
     "To be or not to be": ["to be"],
 }
@@ -62,8 +63,8 @@ def test_the_version_changes_with_the_terms():
         for each in LANGUAGES
     ]
     assert (terms.VERSION.split()[0], hashlib.sha256(repr(found).encode()).hexdigest()[:12]) == (
-        "1",
-        "56e56caca5d1",
+        "2",
+        "504bb67a9aec",
     )
 
 

@@ -45,8 +45,8 @@ async def test_a_credential_is_taken_out_of_every_field_and_reaches_no_plan_or_i
     [record] = await mind.list()
     assert [record[name] for name in FIELDS] == ["use [REDACTED_GITHUB_TOKEN] here"] * len(FIELDS)
     assert record["tags"] == ["[REDACTED_GITHUB_TOKEN]"]
-    assert TOKEN not in await unsealed(mind)
     assert (len(await mind.search("use")), await mind.search(TOKEN)) == (1, [])
+    assert TOKEN not in await unsealed(mind)
     assert TOKEN.encode() not in stored_bytes(site)
 
 
@@ -78,6 +78,13 @@ async def test_one_word_under_a_credentials_name_is_a_credential(mind):
     await mind.put("Ask Ana for it", key="db password")
     await mind.put("tiktoken", key="tokenizer")
     assert values(await mind.list()) == ["tiktoken", "Ask Ana for it", *["[REDACTED_PASSWORD]"] * 2]
+
+
+@pytest.mark.parametrize("note", ["密码请向安娜索取", "アナに聞いてください", "ถามแอนนา"])
+async def test_a_sentence_with_no_spaces_is_not_one_word(mind, note):
+    await mind.put("contraseña9", key="db password")
+    await mind.put(note, key="db password")
+    assert values(await mind.list()) == [note, "[REDACTED_PASSWORD]"]
 
 
 async def test_a_field_that_redaction_makes_too_long_is_refused_and_not_cut(mind):
@@ -129,7 +136,7 @@ async def test_nothing_of_a_removed_value_is_left_in_the_index_or_a_task(site, m
     expiry = {"expiresAt": "2001-01-01"} if how == "expire" else {}
     stored = await mind.put("zebra crossing", tags=["road"], **expiry)
     own = indexed() - others
-    await mind.search("note")
+    await mind.search("zebra")
     if how == "delete":
         await mind.ok(memory("delete", id=stored["id"]))
     elif how == "clear":

@@ -30,8 +30,8 @@ _CLASSES: dict[str, tuple[EffectClass, Risk]] = {
 }
 _CLAIMS = {"put": "stored", "delete": "deleted"}
 _NEEDS = {"put": ("key", "value"), "search": ("query",), "delete": ("id",)}
-# A caller who gives one of these to `clear` means less than the whole scope.
-_NARROWING = ("id", "key", "query", "tags", "source", "speaker", "episode_id", "expires_at")
+# A caller who gives `clear` any other field means less than the whole scope.
+_CLEAR_HEEDS = ("kind", "action", "scope", "include_superseded")
 
 
 class MemoryHandler:
@@ -115,7 +115,8 @@ def _check_fields(operation: MemoryOperation) -> None:
             f"A memory {action} needs {' and '.join(f'`{name}`' for name in needs)}.",
             "Add what is missing.",
         )
-    if action == "clear" and (given := [name for name in _NARROWING if getattr(operation, name)]):
+    unusual = operation.model_dump(exclude_defaults=True)
+    if action == "clear" and (given := [name for name in unusual if name not in _CLEAR_HEEDS]):
         raise MelraError(
             f"memory_field_unused:{to_camel(given[0])}",
             f"`clear` empties the whole scope, and would ignore `{to_camel(given[0])}`.",

@@ -102,7 +102,7 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     certificate = issue_certificate(records, ended, body["evidence"])
 
     if ended.status != Status.RECOVERY_REQUIRED:
-        _drop_remembered_value(records, task, plan)
+        _drop_memory_text(records, task, plan)
     if plan.effect.mutates and not outcome.landed and ended.status != Status.RECOVERY_REQUIRED:
         records.journal.discard(task.id)
     # What an operator found applied, or a command wrote itself, the journal cannot take back.
@@ -116,11 +116,12 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     return Executed(ended, outcome.output, receipt, certificate)
 
 
-def _drop_remembered_value(records: Records, task: Task, plan: Plan) -> None:
-    """Or a memory that was deleted would live on in the plan that stored it."""
+def _drop_memory_text(records: Records, task: Task, plan: Plan) -> None:
+    """Or a memory that was deleted would live on in the plans that stored it and looked for it."""
     operation = plan.request.operation
-    if isinstance(operation, MemoryOperation) and operation.value:
-        operation = operation.model_copy(update={"value": REDACTED_FIELD})
+    if isinstance(operation, MemoryOperation) and (operation.value or operation.query):
+        texts = [name for name in ("value", "query") if getattr(operation, name)]
+        operation = operation.model_copy(update=dict.fromkeys(texts, REDACTED_FIELD))
         request = plan.request.model_copy(update={"operation": operation})
         records.tasks.replace_plan(task, plan.model_copy(update={"request": request}))
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from melra.contract.errors import MelraError
 from melra.contract.operations import MemoryOperation
+from melra.memory.terms import has_unspaced_script
 from melra.receipts.redaction import REDACTED_FIELD, redact_text
 from melra.receipts.secret_patterns import CREDENTIAL_NAME
 from melra_executors.masking import spellings
@@ -68,5 +69,7 @@ def _clean(text: str, needles: list[str]) -> str:
 
 def _is_a_credential(key: str, value: str) -> bool:
     """As with the key "db password". A value of several words is a note about one."""
-    is_one_word = len(value.split(maxsplit=1)) == 1 and not _MARKER.fullmatch(value.strip())
+    if has_unspaced_script(value) or _MARKER.fullmatch(value.strip()):
+        return False
+    is_one_word = len(value.split(maxsplit=1)) == 1
     return is_one_word and bool(_NAMES_A_CREDENTIAL.search(key.replace(" ", "_")))

@@ -19,7 +19,7 @@ from typing import Final
 import Stemmer
 
 # Raise the first number with any change to the terms that a text gives. Stored indexes are then rebuilt.
-VERSION: Final = f"1 snowball {Stemmer.version()} unicode {unicodedata.unidata_version}"
+VERSION: Final = f"2 snowball {Stemmer.version()} unicode {unicodedata.unidata_version}"
 
 _MAX_WORD_CHARS: Final = 64
 _START_CHARS: Final = 5
@@ -44,7 +44,8 @@ _OPTIONAL_MARK: Final = re.compile(
 )
 # Normalising takes time by the square of a run of marks, so a text goes in pieces that end between words.
 _PIECE: Final = re.compile(r".{1,200}\S{0,100}", re.DOTALL)
-_HUMP: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+# Persian sets off a prefix or an ending with a non-joiner.
+_HUMP: Final = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\u200c")
 _SPELT: Final = {
     "ø": "o",
     "ł": "l",
@@ -119,6 +120,10 @@ def weighed_terms(query: str, *, common: bool) -> dict[str, float]:
         if common or word not in _COMMON
         for term, weight in _terms(word)
     }
+
+
+def has_unspaced_script(text: str) -> bool:
+    return _UNSPACED.search(text) is not None
 
 
 def _words(text: str) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 
 from melra.contract.canonical import JsonObject
 from melra.store.database import Connection
-from melra.store.keys import Sealer
+from melra.store.keys import PayloadCorrupt, Sealer
 from melra.store.memory_index import Sieve, TermIndex, count_packed, pack
 
 # About what a term takes, in the index and in its record.
@@ -72,7 +72,11 @@ class Shelf:
         sql = "SELECT id, superseded_by, sealed_record FROM memories WHERE number = ?"
         for number in numbers:
             memory_id, successor, sealed = self._sql(sql, (number,)).fetchone()
-            record = from_json(self._sealer.unseal(sealed, f"memory {memory_id} {self._name}"))
+            try:
+                record = from_json(self._sealer.unseal(sealed, f"memory {memory_id} {self._name}"))
+            except PayloadCorrupt as error:
+                fix = f"The operator can restore a backup, or run `melra memory forget {memory_id}`."
+                raise PayloadCorrupt(error.code, error.cause, fix) from None
             yield record | {"supersededById": successor} if successor else record
 
     def newest(self, sieve: Sieve, limit: int) -> list[int]:
