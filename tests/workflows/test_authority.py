@@ -11,6 +11,7 @@ from melra.workflows import service
 from melra.workflows.operator import WorkflowOperator
 from tests.approvals.helpers import ALICE, BOB, enforce
 from tests.support.records import chain, refused
+from tests.support.site import file
 from tests.support.workflows import INFO, Client, client, log, logged, node, op
 
 ASKS = (
@@ -122,3 +123,23 @@ async def test_a_shared_supervisor_limits_each_callers_open_runs(site, monkeypat
         await Client(agent.kernel, BOB).plan(op("a", INFO))
         await alice.go(first)
         await alice.plan(op("a", INFO))
+
+
+async def test_a_run_is_not_advanced_under_another_policy_file(site):
+    """Or its owner would read, in a step's output, what only the other policy lets be read."""
+    site.put(".env", "secret")
+    site.put("name", ".env")
+    nodes = op("a", file("read", "name")), op("b", file("read", "{{output:a:content}}"), "a")
+    async with client(site) as agent:
+        run = await agent.plan(*nodes)
+    site.extra_environment["MELRA_POLICY"] = ""
+    async with client(site) as operator:
+        with refused("workflow_policy_mismatch"):
+            await operator.go(run)
+        # A run of its own follows the workspace to a new policy file.
+        own = await operator.plan(*nodes)
+        (site.home / "policy.json").write_text("{}")
+        assert (await operator.go(own))["status"] == "verified_complete"
+    site.extra_environment.clear()
+    async with client(site) as agent:
+        assert (await agent.go(run))["error"] == "workflow_policy_blocked:b"

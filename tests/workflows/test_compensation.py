@@ -86,3 +86,29 @@ async def test_cancel_does_not_compensate(site):
         run = await agent.go(run)
     assert (run["status"], logged(site)) == ("cancelled", ["a"])
     assert statuses(run) == {"a": "verified_complete", "b": "cancelled", "una": "cancelled"}
+
+
+async def test_tasks_that_were_executed_by_their_ids_are_undone_in_the_reverse_of_that_order(careful):
+    steps = op("a", log("a")), op("b", log("b")), op("c", log("c")), op("bad", FAILS, "a", "b", "c")
+    async with client(careful) as agent:
+        run = await agent.go(await agent.plan(*steps, *undone("a", "b", "c")))
+        for name in "cb":
+            await agent.direct.execute({"id": run["nodes"][name]["taskIds"][0], **run["nodes"][name]})
+        await agent.finish(run)
+    assert logged(careful) == ["c", "b", "a", "una", "unb", "unc"]
+
+
+async def test_a_no_is_heard_before_a_yes_starts_anything(careful):
+    async with client(careful) as agent:
+        run = await agent.go(await agent.plan(op("a", log("a")), op("z", log("z"))))
+        await agent.kernel.cancel(run["nodes"]["z"]["taskIds"][0], CALLER)
+        run = await agent.go(run, answers(run))
+    assert (statuses(run), logged(careful)) == ({"a": "cancelled", "z": "failed"}, [])
+
+
+async def test_a_compensation_does_not_run_with_an_answer_that_was_never_given(site):
+    ask = node("human_input", "ask", "bad", prompt="?")
+    una = undo("una", "a", log("{{output:ask:value}}")) | {"dependsOn": ["ask"]}
+    async with client(site) as agent:
+        run = await agent.go(await agent.plan(op("a", log("a")), op("bad", FAILS, "a"), ask, una))
+    assert (run["nodes"]["una"].get("error"), logged(site)) == ("workflow_reference_unresolved:una", ["a"])

@@ -5,8 +5,10 @@ from functools import partial
 import pytest
 import trio
 
+from melra.effects.terminal.job import Job
 from melra.kernel.operator import Operator
 from melra.workflows import turn
+from tests.support import jobs
 from tests.support.records import refused, sql, tasks, until
 from tests.support.site import CALLER, request, sh
 from tests.support.workflows import INFO, answers, client, log, logged, node, op, statuses, undo
@@ -178,3 +180,64 @@ async def test_waiting_for_events_sees_another_supervisors(site):
             assert (await agent.workflows.wait_for_events(run["id"], 2, 90))[0].sequence == 3
         assert [each.sequence for each in await agent.workflows.events_after(run["id"], 1, 2)] == [2, 3]
         assert await agent.workflows.wait_for_events(run["id"], 10**30, float("inf")) == []
+
+
+async def test_a_halted_runs_step_cannot_be_started_by_its_own_id(careful):
+    async with client(careful) as agent:
+        run = await agent.go(await agent.plan(op("a", log("a"))))
+        task = {"id": run["nodes"]["a"]["taskIds"][0], **run["nodes"]["a"]}
+        await agent.workflows.control(run["id"], "pause")
+        with refused("workflow_halted:paused"):
+            await agent.direct.execute(task)
+        await agent.workflows.control(run["id"], "resume")
+        await agent.direct.execute(task)
+    assert logged(careful) == ["a"]
+
+
+async def test_a_pause_between_a_steps_plan_and_its_start_holds_it(site, monkeypatch):
+    async with client(site) as agent:
+        run, execute = await agent.plan(op("a", log("a"))), agent.kernel.execute
+
+        async def pause_first(*arguments):
+            monkeypatch.undo()
+            await agent.workflows.control(run["id"], "pause")
+            return await execute(*arguments)
+
+        monkeypatch.setattr(agent.kernel, "execute", pause_first)
+        assert ((await agent.go(run))["status"], logged(site)) == ("paused", [])
+        await agent.workflows.control(run["id"], "resume")
+        assert ((await agent.go(run))["status"], logged(site)) == ("verified_complete", ["a"])
+
+
+async def test_a_run_that_fails_accounts_for_a_step_whose_advance_was_cut_off(site):
+    never = {"type": "file_exists", "path": "never"}
+    hand = node("delegation", "a", assignee="ana", goal="Look", requiredEvidence=[never])
+    async with client(site) as agent:
+        run = await agent.plan(hand, op("b", sh("sleep 600", timeoutMs=100_000)))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(agent.go, run)
+            await until(lambda: [task["status"] for task in tasks(site)] == ["running"])
+            nursery.cancel_scope.cancel()
+        run = await agent.go(run, inputs={"a": "done"})
+    assert (run["status"], statuses(run)) == ("failed", {"a": "failed", "b": "cancelled"})
+    assert run["nodes"]["b"]["taskIds"] == [tasks(site)[0]["id"]]
+
+
+async def test_input_that_a_job_has_been_sent_is_not_sent_again(site, monkeypatch):
+    send = Job.send
+
+    async def send_and_stall(job, data):
+        monkeypatch.undo()
+        await send(job, data)
+        await trio.sleep_forever()
+
+    monkeypatch.setattr(Job, "send", send_and_stall)
+    async with client(site) as agent:
+        job = await jobs.started(agent.direct, "cat", interactive=True)
+        run = await agent.plan(op("a", jobs.on_job("send", job.id, input="once")))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(agent.go, run)
+            await job.says("once")
+            nursery.cancel_scope.cancel()
+        run = await agent.go(run)
+    assert (run.get("error"), len(run["nodes"]["a"]["taskIds"])) == ("task_cancelled", 1)

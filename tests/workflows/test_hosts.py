@@ -1,10 +1,14 @@
 """Predicates and references that involve a server, which is on loopback."""
 
-import pytest
+import socket
 
-from tests.support.records import refused, tasks
+import pytest
+import trio
+
+from tests.support.jobs import started
+from tests.support.records import refused, tasks, until
 from tests.support.scripted import matches, reply, scripted
-from tests.support.site import http, request
+from tests.support.site import http, request, sh
 from tests.support.web import make_authority
 from tests.support.workflows import INFO, client, log, logged, node, op
 
@@ -69,3 +73,26 @@ async def test_a_reply_can_give_the_next_url_or_a_part_of_it(site, server):
     async with client(site) as agent:
         assert (await agent.go(await agent.plan(*nodes)))["status"] == "verified_complete"
     assert [each.path for each in server.seen] == ["/first", "/second", "/x/a%2Fb"]
+
+
+async def test_a_command_that_has_reached_a_jobs_server_is_not_run_again(site):
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
+        async with client(site) as agent:
+            job = await started(
+                agent.direct, f"python3 -um http.server -b 127.0.0.1 {port} 2>&1", ports=[port]
+            )
+            await job.says("Serving")
+            script = f"curl -s -d x http://localhost:{port}/; until [ -e go ]; do sleep 0.01; done"
+            run = await agent.plan(op("a", sh(script, ports=[port], timeoutMs=100_000)))
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(agent.go, run)
+                await job.says('"POST')
+                nursery.cancel_scope.cancel()
+            await until(lambda: "cancelled" in [task["status"] for task in tasks(site)])
+            site.put("go")
+            run = await agent.go(run)
+            heard = (await job.ask("stop", cursor=0))["stdout"]
+    assert (heard.count('"POST'), run["status"]) == (1, "failed")

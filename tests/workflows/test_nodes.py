@@ -227,3 +227,22 @@ async def test_a_definitions_budget_is_for_requests_that_have_none(site):
         nodes = op("a", INFO), op("b", INFO, budget={"maxRetries": 1})
         await agent.go(await agent.plan(*nodes, budget={"maxRetries": 7}))
     assert [task["request"]["budget"]["maxRetries"] for task in tasks(site)] == [7, 1]
+
+
+@pytest.mark.parametrize(
+    ("target", "error", "words"),
+    [
+        (".env", "workflow_predicate_inconclusive:c", []),
+        ("../policy.json", "workflow_predicate_inconclusive:c", []),
+        ("missing", None, ["false"]),
+    ],
+)
+async def test_a_path_that_may_not_be_looked_at_is_not_a_no(site, target, error, words):
+    site.put(".env", "secret")
+    there = {"type": "file_exists", "path": "link"}
+    choice = node("condition", "c", sourceNodeId="a", predicate=there, whenFalse=[request(log("false"))])
+    async with client(site) as agent:
+        run = await agent.plan(op("a", INFO), choice)
+        (site.workspace / "link").symlink_to(target)
+        run = await agent.go(run)
+    assert (run.get("error"), logged(site)) == (error, words)

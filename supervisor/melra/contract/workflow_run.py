@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from melra.contract.canonical import JsonObject
+from melra.contract.errors import MelraError
 from melra.contract.task import Advice, Challenge, Mode, Task
 from melra.contract.wire import Record, Uuid, Wire
 from melra.contract.workflow import NodeId
@@ -39,6 +40,10 @@ Control = Literal["pause", "resume", "suspend"]
 FINISHED = ("verified_complete", "failed", "cancelled")
 HALTED = ("paused", "suspended")
 MAX_INPUT_CHARS = 10_000
+
+
+def halted(status: str) -> MelraError:
+    return MelraError(f"workflow_halted:{status}", f"The workflow run is {status}.", "Resume it first.")
 
 
 class ApprovalAnswer(Wire):

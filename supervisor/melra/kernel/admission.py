@@ -11,6 +11,7 @@ from melra.contract.errors import MelraError
 from melra.contract.states import Event, Status
 from melra.contract.task import Advice, Approval, Plan, Task
 from melra.contract.times import now, stamp
+from melra.contract.workflow_run import halted
 from melra.kernel.approvals import Answer, challenge, require_approval
 from melra.kernel.caller import Caller
 from melra.kernel.governance import Governance
@@ -54,6 +55,8 @@ class Admission:
             )
 
         def start(records: Records) -> Run | Verdict:
+            if status := records.workflows.halt_of(task.id):
+                raise halted(status)
             verdict = self._planner.decide(records, proposal, now(), task.id)
             outcome = verdict.decision.outcome
             if outcome == "deny" or (outcome == "confirm" and task.status == Status.PLANNED):

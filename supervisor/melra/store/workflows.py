@@ -7,7 +7,7 @@ from melra.contract.request import Principal
 from melra.contract.states import Status
 from melra.contract.wire import Record
 from melra.contract.workflow import Definition
-from melra.contract.workflow_run import FINISHED, NodeState, WorkflowEvent, WorkflowRun
+from melra.contract.workflow_run import FINISHED, HALTED, NodeState, WorkflowEvent, WorkflowRun
 from melra.store.database import Connection, damaged
 from melra.store.holder import Holder
 from melra.store.keys import Sealer
@@ -36,6 +36,9 @@ class Origin(Record):
     client: Principal | None = None
     # The digest of a lane's limits.
     lane: str | None = None
+    # The policy's file, and whether it was MELRA_POLICY that chose it.
+    policy_path: str | None = None
+    policy_is_named: bool = False
 
 
 class Head(Record):
@@ -207,6 +210,12 @@ class WorkflowRows:
 
     def is_step(self, task_id: str) -> bool:
         return self._sql("SELECT 1 FROM workflow_steps WHERE task_id = ?", (task_id,)).fetchone() is not None
+
+    def halt_of(self, task_id: str) -> str | None:
+        """The status of the task's run, if it has one that is paused or suspended."""
+        sql = "SELECT status FROM workflow_steps JOIN workflow_runs ON id = run_id"
+        row = self._sql(f"{sql} WHERE task_id = ? AND status IN {HALTED}", (task_id,)).fetchone()
+        return None if row is None else str(row[0])
 
     def finished_before(self, moment: str) -> list[str]:
         sql = f"SELECT id FROM workflow_runs WHERE status IN {FINISHED} AND updated_at < ?"

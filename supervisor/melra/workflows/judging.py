@@ -21,7 +21,7 @@ async def judge(
 ) -> EvidenceItem:
     """`number` tells a node's tests apart, and only rises. `output` is None if it was lost."""
     if isinstance(predicate, FilePredicate):
-        [item], _ = await turn.kernel.surroundings.verifier.check([predicate])
+        item = await _look(turn, node_id, predicate)
     elif isinstance(predicate, HttpResourceMatches):
         item = await _ask_host(turn, steps, Place(node_id, CHECKS_BRANCH, number), predicate, output or {})
     elif output is None:
@@ -33,6 +33,17 @@ async def judge(
         item = judge_result(predicate, output)
     if item.inconclusive:
         raise _undecided(node_id, item.summary)
+    return item
+
+
+async def _look(turn: Turn, node_id: str, predicate: FilePredicate) -> EvidenceItem:
+    verifier = turn.kernel.surroundings.verifier
+    # As evidence, a path that may not be looked at does not hold. Here that would choose a list.
+    try:
+        verifier.probe_for(predicate)
+    except MelraError as refusal:
+        raise _undecided(node_id, f"its path is refused ({refusal.code})") from None
+    [item], _ = await verifier.check([predicate])
     return item
 
 

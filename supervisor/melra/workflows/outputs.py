@@ -29,7 +29,9 @@ async def request_from(turn: Turn, template: Template, node_id: str) -> Request:
 
     def output_of(records: Records, name: str) -> JsonObject:
         if isinstance(graph.nodes[name], InputNode):
-            return {"value": records.workflows.input(turn.run_id, name)}
+            # A compensation can follow a question that was never answered.
+            value = records.workflows.input(turn.run_id, name)
+            return {} if value is None else {"value": value}
         task_id = last_task_of(records, turn.run_id, name)
         return {"taskId": task_id} | with_json(output_of_task(records, task_id) or {}) if task_id else {}
 

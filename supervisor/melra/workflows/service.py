@@ -11,7 +11,7 @@ from melra.contract.errors import MelraError, sole_error
 from melra.contract.states import Status
 from melra.contract.times import stamp
 from melra.contract.workflow import Definition
-from melra.contract.workflow_run import FINISHED, HALTED, Advanced, ApprovalAnswer, Input, WorkflowRun
+from melra.contract.workflow_run import FINISHED, HALTED, Advanced, ApprovalAnswer, Input, WorkflowRun, halted
 from melra.kernel.approvals import IN_BAND_REFUSED, Answer, check_answer
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
@@ -24,6 +24,7 @@ from melra.workflows.ledger import Entry
 from melra.workflows.runs import Runs
 from melra.workflows.turn import Turn, lease_name
 from melra.workflows.waves import take_wave
+from melra_executors.failure import printable
 
 # For each caller of a supervisor that serves several.
 MAX_OPEN_RUNS = 200
@@ -38,8 +39,16 @@ class Workflows(Runs):
         super().__init__(kernel.store, self._workspace, caller.owner)
         self._kernel = kernel
         self._caller = caller
-        lane = kernel.governance.settings.lane
-        self._lane = digest(lane.limits.to_json()) if lane else None
+
+    @property
+    def _origin(self) -> Origin:
+        settings = self._kernel.governance.settings
+        return Origin(
+            client=self._caller.client,
+            lane=digest(settings.lane.limits.to_json()) if settings.lane else None,
+            policy_path=printable(str(settings.policy_path)) if settings.policy_path else None,
+            policy_is_named=bool(settings.environment.get("MELRA_POLICY")),
+        )
 
     async def plan(self, definition: Definition) -> WorkflowRun:
         """Starts a new run, also of a definition that is stored already. Nothing runs."""
@@ -59,9 +68,7 @@ class Workflows(Runs):
             created_at=created,
             updated_at=created,
         )
-        return await self._ledger.create(
-            graph, head, Origin(client=self._caller.client, lane=self._lane), self._require_room
-        )
+        return await self._ledger.create(graph, head, self._origin, self._require_room)
 
     def _require_room(self, records: Records) -> None:
         counts = records.workflows.counts(*self._whose) if self._caller.shares else {}
@@ -141,7 +148,7 @@ class Workflows(Runs):
 
     def _require_advanceable(self, run: WorkflowRun, origin: Origin) -> None:
         if run.status in HALTED:
-            raise MelraError(f"workflow_halted:{run.status}", f"The run is {run.status}.", "Resume it first.")
+            raise halted(run.status)
         # Or an agent could answer an enforced run's questions through a supervisor that lets it.
         if run.mode != (mode := self._kernel.governance.policy.mode):
             raise MelraError(
@@ -149,9 +156,18 @@ class Workflows(Runs):
                 f"The run was planned in {run.mode} mode, and this supervisor is in {mode} mode.",
                 "Advance it where it was planned, or plan it again.",
             )
-        if origin.lane != self._lane:
+        here = self._origin
+        if origin.lane != here.lane:
             cause = "The run was planned under other limits on what may be written than this supervisor has."
             raise MelraError("workflow_lane_mismatch", cause, "Advance it where it was planned.")
+        # Or an operator's shell would run an agent's steps, and keep their output, under a looser policy.
+        if origin.policy_path != here.policy_path and (origin.policy_is_named or here.policy_is_named):
+            setting = f"set to {origin.policy_path}" if origin.policy_is_named else "unset"
+            raise MelraError(
+                "workflow_policy_mismatch",
+                f"The run was planned with MELRA_POLICY {setting}, and this supervisor has another policy.",
+                "Advance it with the same setting, or plan it again.",
+            )
 
     def _outcome(self, records: Records, turn: Turn) -> Advanced:
         # A task that waited may have been withdrawn since.

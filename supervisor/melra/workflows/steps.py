@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from melra.contract.canonical import digest
+from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.contract.states import ACTIVE, PENDING, Status
@@ -19,6 +20,7 @@ from melra.workflows.turn import Turn
 MAX_ATTEMPTS = 5
 _NOT_APPLIED = "interrupted_mutation_not_applied"
 _EXPIRED = MelraError("approval_expired", "The challenge had ended, so nothing ran.", "Answer the new one.")
+_NOT_YET = (*UNANSWERED, _EXPIRED.code, "too_many_running_tasks", "workflow_halted")
 
 Build = Callable[[], Awaitable[Request]]
 
@@ -141,7 +143,7 @@ class Steps:
                 elif error.code == _EXPIRED.code and not renewed:
                     task, _ = await kernel.plan(await self._keyed(place, attempt, build), turn.caller)
                     renewed = True
-                elif error.code in (*UNANSWERED, _EXPIRED.code, "too_many_running_tasks"):
+                elif error.code.partition(":")[0] in _NOT_YET:
                     return await kernel.current(task.id, turn.caller), renewed
                 else:
                     raise
@@ -155,7 +157,7 @@ class Steps:
             effect = records.tasks.plan(task).effect
             return not (
                 records.tasks.cancel_requested(task.id)
-                or (effect.mutates and effect.footprint.has_a_way_out)
+                or (effect.mutates and _reaches_past_its_change_set(effect))
                 or any(each.get("scratch") for each in records.chain.of_task(task.id, "receipt"))
             )
 
@@ -179,3 +181,10 @@ class Steps:
             task.advice.fix if task.advice else "Its status has its output, and its receipt the evidence.",
         )
         return Stop("recovery_required" if task.status == Status.RECOVERY_REQUIRED else "failed", error, task)
+
+
+def _reaches_past_its_change_set(effect: Effect) -> bool:
+    """A job is sandboxed too, but what it has been sent, on a port or as input, cannot be taken back."""
+    footprint = effect.footprint
+    to_a_job = footprint.ports or footprint.scratch or effect.capability == "terminal.send"
+    return footprint.has_a_way_out or bool(to_a_job)

@@ -4,11 +4,13 @@ from functools import partial
 
 import trio
 
+from melra.contract.states import ACTIVE, PENDING
 from melra.contract.task import Advice
 from melra.contract.workflow import ApprovalNode, CheckpointNode, CompensationNode, InputNode, Node
 from melra.contract.workflow_run import NodeState
 from melra.kernel.outcomes import storable_advice
 from melra.receipts.redaction import redact_text
+from melra.store.store import Records
 from melra.workflows.inputs import asking
 from melra.workflows.ledger import Entry
 from melra.workflows.nodes import Visit
@@ -17,7 +19,7 @@ from melra.workflows.turn import Turn
 
 
 async def take_wave(turn: Turn) -> None:
-    for name in sorted(turn.progress.waiting or turn.progress.ready):
+    for name in await _ended_first(turn, turn.progress.waiting) or sorted(turn.progress.ready):
         if turn.progress.has_failed or turn.is_over:
             break
         await _visit(turn, name)
@@ -25,12 +27,25 @@ async def take_wave(turn: Turn) -> None:
         await _wind_down(turn)
 
 
+async def _ended_first(turn: Turn, names: set[str]) -> list[str]:
+    """Tasks also end between advances, and compensation goes back through the order of their recording."""
+    nodes = turn.progress.nodes
+
+    def rank(records: Records, name: str) -> tuple[bool, str, str]:
+        task = records.tasks.get(nodes[name].task_ids[-1]) if nodes[name].task_ids else None
+        ended_at = task.updated_at if task and task.status not in (*PENDING, *ACTIVE) else ""
+        return not ended_at, ended_at, name
+
+    if len(names) < 2:
+        return list(names)
+    return await turn.kernel.store.read(lambda records: sorted(names, key=partial(rank, records)))
+
+
 async def _wind_down(turn: Turn) -> None:
     """Nothing is undone until it is known what was done."""
     compensations = turn.progress.graph.compensations
-    # A node that looks only ready may have had steps, in a process that was killed.
-    for name in sorted((turn.progress.waiting | turn.progress.ready) - compensations):
-        if not turn.is_stopped and (name in turn.progress.waiting or await _has_steps(turn, name)):
+    for name in await _ended_first(turn, turn.progress.waiting - compensations):
+        if not turn.is_stopped:
             await _visit(turn, name, winding_down=True)
     if turn.is_stopped or turn.progress.waiting - compensations or turn.progress.failed_compensation:
         return
@@ -56,9 +71,12 @@ def _doer(node: Node) -> str:
     return node.for_node_id if isinstance(node, ApprovalNode) else node.id
 
 
-async def _has_steps(turn: Turn, name: str) -> bool:
-    doer = _doer(turn.progress.graph.nodes[name])
-    return bool(await turn.kernel.store.read(lambda records: records.workflows.steps(turn.run_id, doer)))
+def _note_unrecorded_steps(entry: Entry) -> None:
+    """A node that looks only ready may have had steps, in an advance that was cut off."""
+    progress = entry.progress
+    for name in sorted(progress.ready):
+        if steps := entry.records.workflows.steps(progress.head.id, _doer(progress.graph.nodes[name])):
+            entry.set_node(name, NodeState(status="running", task_ids=[step.task_id for step in steps]))
 
 
 async def _visit(turn: Turn, name: str, *, winding_down: bool = False) -> None:
@@ -111,6 +129,7 @@ def _follow_up(node: Node, stop: Stop, entry: Entry) -> None:
         entry.append("checkpoint_saved", {"sequence": progress.head.state_version})
     elif stop.status == "failed":
         entry.stop_tasks(running_too=False, of_node=node.id)
+        _note_unrecorded_steps(entry)
     elif isinstance(node, CompensationNode):
         target = node.for_node_id
         if all(progress.nodes[each].status == "compensated" for each in progress.graph.undoers[target]):
