@@ -246,3 +246,12 @@ async def test_a_path_that_may_not_be_looked_at_is_not_a_no(site, target, error,
         (site.workspace / "link").symlink_to(target)
         run = await agent.go(run)
     assert (run.get("error"), logged(site)) == (error, words)
+
+
+async def test_a_branch_that_fails_with_no_task_still_holds_the_others_back(site):
+    branches = [[request(log("a"))], [request(log("{{output:info:missing}}"))]]
+    async with client(site) as agent:
+        run = await agent.go(
+            await agent.plan(op("info", INFO), node("parallel", "p", "info", branches=branches))
+        )
+    assert (run["error"], run["nodes"]["p"]["taskIds"]) == ("workflow_reference_unresolved:p", [])

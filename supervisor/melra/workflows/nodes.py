@@ -120,7 +120,7 @@ class Visit:
                 errors.append(error)
 
         for branch in range(len(node.branches)):
-            if failure := await self._steps.failure(await self._steps.last(node.id, branch)):
+            if failure := await self._failure_of(node, branch):
                 stops.append(failure)
         self._steps.winding_down |= bool(stops)
         stopped: dict[int, Stop] = {}
@@ -133,6 +133,19 @@ class Visit:
             first = min(stops, key=lambda stop: _PRECEDENCE.index(stop.status))
             asked = [] if self._steps.winding_down else [each for stop in stops for each in stop.challenges]
             raise Stop(first.status, first.error, first.task, asked)
+
+    async def _failure_of(self, node: ParallelNode, branch: int) -> Stop | None:
+        """A request that cannot be made leaves no task to tell of that, so it is tried before any starts."""
+        last = await self._steps.last(node.id, branch)
+        if failure := await self._steps.failure(last):
+            return failure
+        following = node.branches[branch][last.position + 1 if last else 0 :]
+        try:
+            if following:
+                await request_from(self._turn, following[0], node.id)
+        except Stop as stop:
+            return stop
+        return None
 
     async def _answer(self, node: InputNode) -> str:
         turn = self._turn
