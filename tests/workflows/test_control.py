@@ -241,3 +241,12 @@ async def test_input_that_a_job_has_been_sent_is_not_sent_again(site, monkeypatc
             nursery.cancel_scope.cancel()
         run = await agent.go(run)
     assert (run.get("error"), len(run["nodes"]["a"]["taskIds"])) == ("task_cancelled", 1)
+
+
+async def test_a_long_history_is_followed_in_parts(site):
+    async with client(site) as agent:
+        run = await agent.go(await agent.plan(*(node("checkpoint", f"c{number}") for number in range(60))))
+        first = await agent.workflows.wait_for_events(run["id"], 0, 0)
+        rest = await agent.workflows.wait_for_events(run["id"], first[-1].sequence, 0)
+    assert rest
+    assert [event.sequence for event in first + rest] == [*range(1, run["stateVersion"] + 1)]

@@ -10,6 +10,7 @@ from melra.workflows.ledger import Entry, Ledger, not_found
 from melra.workflows.progress import UNDER_WAY
 
 _POLL_SECONDS = 0.1
+_EVENTS_AT_ONCE = 100
 
 
 class Runs:
@@ -60,10 +61,10 @@ class Runs:
         return (await self._events(run_id, after, limit))[1]
 
     async def wait_for_events(self, run_id: str, after: int, wait_seconds: float) -> list[WorkflowEvent]:
-        """Empty once the time is up, and at once if the run has finished and has no more."""
+        """The next few. Empty once the time is up, and at once if the run has finished and has no more."""
         deadline = trio.current_time() + wait_seconds
         while True:
-            run, events = await self._events(run_id, after, None)
+            run, events = await self._events(run_id, after, _EVENTS_AT_ONCE)
             if events or run.status in FINISHED or trio.current_time() >= deadline:
                 return events
             await trio.sleep_until(min(deadline, trio.current_time() + _POLL_SECONDS))
