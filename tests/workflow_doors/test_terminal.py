@@ -4,7 +4,9 @@ import re
 
 import pytest
 
-from tests.support.site import Site, file
+from melra.contract.times import stamp
+from tests.support.site import Site, file, request
+from tests.support.supervisors import wait_until
 from tests.support.tmux import on_terminal
 from tests.workflow_doors.flows import advanced, definition, planned, question, step
 
@@ -56,3 +58,19 @@ def test_an_approval_is_shown_as_a_command_and_a_failure_with_its_cause(site):
     assert (r"answer: -\u001b[2J" in text, "APPROVE" in text) == (True, False)
     site.cli("approve", re.search(r"Next +melra approve (\w+)", text)[1], "--deny")
     assert re.search(r"Fault +write: \w+", shown(site, "workflow", "advance", run_id, exit_code=2))
+
+
+def test_a_lapsed_challenge_and_a_failed_compensation_each_say_the_way_on(site):
+    site.set_policy(approvalTtlMs=1000)
+    run_id = planned(site, definition(step("write", file("mkdir", "a"))))
+    asked = advanced(site, run_id, exit_code=3)["nodes"]["write"]["approval"]
+    wait_until(lambda: stamp() > asked["expiresAt"])
+    assert "Advance its workflow run" in site.cli("approve", asked["taskId"], "--yes").stderr
+    assert re.search(r"Next +melra workflow advance", shown(site, "workflow", "inspect", run_id))
+
+    site.use_preset("coding")
+    missing = file("read", "missing")
+    undo = {"id": "undo", "type": "compensation", "forNodeId": "write", "request": request(missing)}
+    flow = definition(step("write", file("mkdir", "a")), undo, step("bad", missing), name="stuck")
+    text = shown(site, "workflow", "advance", planned(site, flow), "--until-blocked", exit_code=2)
+    assert re.search(r"Next +undo the rest by hand, then `melra workflow cancel", text)

@@ -10,7 +10,7 @@ from melra.cli import inbox, opening, shell
 from melra.cli.questions import ask
 from melra.contract.errors import MelraError
 from melra.contract.times import span
-from melra.kernel.approvals import CHANGED_SINCE_SHOWN, require_unexpired
+from melra.kernel.approvals import CHANGED_SINCE_SHOWN
 from melra.kernel.operator import Lasting, Operator, Question
 
 _USUAL_DURATION, _MAX_DURATION = timedelta(days=1), timedelta(days=30)
@@ -93,8 +93,7 @@ async def _decide(id_prefix: str, yes: bool, deny: bool, digest: str | None, las
             return 0
         # Nobody should be asked what their answer cannot decide.
         inbox.require_mode_of(question.task)
-        if question.task.approval:
-            require_unexpired(question.task.approval.expires_at)
+        await operator.require_unexpired(question)
         if lasting:
             await operator.require_standable(question, lasting)
         if not yes and not shell.can_ask():

@@ -116,7 +116,7 @@ def require_approval(
     if answer:
         check_answer(asked, answer)
     decision = operator_decision(records, task, asked)
-    require_unexpired(_end_of(asked, decision, policy))
+    require_unexpired(records, task, _end_of(asked, decision, policy))
     if decision and decision["decision"] == "approve":
         if decision["renderDigest"] != shown:
             raise MelraError(
@@ -182,10 +182,11 @@ def check_answer(asked: Challenge, answer: Answer) -> None:
         )
 
 
-def require_unexpired(expires_at: str) -> None:
+def require_unexpired(records: Records, task: Task, expires_at: str) -> None:
     if stamp() >= expires_at:
+        is_step = records.workflows.is_step(task.id)
         raise MelraError(
             "approval_expired",
             f"The challenge ended at {expires_at}, so nothing ran.",
-            "Plan the request again.",
+            "Advance its workflow run, which asks anew." if is_step else "Plan the request again.",
         )

@@ -119,6 +119,13 @@ class Operator:
 
         return await self._store.write(record)
 
+    async def require_unexpired(self, question: Question) -> None:
+        task = question.task
+        if asked := task.approval:
+            await self._store.read(
+                lambda records: approvals.require_unexpired(records, task, asked.expires_at)
+            )
+
     async def require_standable(self, question: Question, lasting: Lasting) -> None:
         task = question.task
         self._terms(task, await self._store.read(lambda records: records.tasks.plan(task)), lasting)
@@ -223,7 +230,7 @@ def _still_asked(records: Records, question: Question, *, to_deny: bool) -> tupl
     if approvals.render_digest(task, plan) != question.render_digest:
         raise MelraError.of(approvals.CHANGED_SINCE_SHOWN)
     if not to_deny:
-        approvals.require_unexpired(asked.expires_at)
+        approvals.require_unexpired(records, task, asked.expires_at)
     return task, plan, {"approvalId": asked.approval_id, "renderDigest": question.render_digest}
 
 

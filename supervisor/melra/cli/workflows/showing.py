@@ -4,6 +4,7 @@ import shlex
 
 from melra.cli import shell, tables
 from melra.contract.canonical import JsonObject
+from melra.contract.times import stamp
 from melra.contract.workflow import Definition
 from melra.contract.workflow_run import FINISHED, HALTED, NodeState, WorkflowRun
 from melra.workflows.runs import Runs
@@ -87,11 +88,16 @@ def _next_steps(run: WorkflowRun) -> list[str]:
         return []
     if run.status in HALTED:
         return [f"melra workflow resume {short}"]
+    if (run.error or "").startswith("workflow_compensation_incomplete"):
+        return [f"undo the rest by hand, then `melra workflow cancel {short}`"]
     approve = "melra --mode enforced approve" if run.mode == "enforced" else "melra approve"
     steps = []
     for name, state in run.nodes.items():
         if state.status == "awaiting_approval":
-            steps += [f"{approve} {challenge.task_id[:8]}" for challenge in state.challenges]
+            # One that has lapsed is put anew by the advance.
+            steps += [
+                f"{approve} {each.task_id[:8]}" for each in state.challenges if each.expires_at > stamp()
+            ]
         elif _asks(state):
             steps.append(answer_command(run.id, name))
         elif state.status == "recovery_required":
