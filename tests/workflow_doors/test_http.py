@@ -69,6 +69,18 @@ def test_a_stream_follows_what_other_processes_do_and_ends_with_the_run(listener
     assert listener.get(f"{path}/stream", headers={"Last-Event-ID": str(len(seen))}).status_code == 204
 
 
+def test_a_long_history_comes_in_pages(listener):
+    flow = definition(*({"id": f"c{number}", "type": "checkpoint"} for number in range(260)), name="long")
+    run = advanced(listener.site, planned(listener.site, flow), "--until-blocked")
+    assert run["stateVersion"] > 500
+    path = f"/api/workflows/{run['id']}/events"
+    pages = [listener.get(f"{path}?after={after}").json()["events"] for after in (0, 500)]
+    assert [[event["sequence"] for event in page] for page in pages] == [
+        [*range(1, 501)],
+        [*range(501, run["stateVersion"] + 1)],
+    ]
+
+
 def test_no_route_gives_a_phrase_or_its_digest(listener):
     branches = [[request(file("mkdir", name))] for name in "ab"]
     flow = definition({"id": "approval", "type": "parallel", "branches": branches}, name="phrases")

@@ -17,6 +17,7 @@ from melra.serve.web.refusals import require_method
 from melra.workflows.runs import Runs
 
 PATH = re.compile(r"/api/workflows(?:/([^/]{1,80})(?:/(events|stream))?)?")
+_MAX_EVENTS = 500
 _FAREWELL_SECONDS = 1
 # A proxy that buffers would hold events back.
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
@@ -42,7 +43,8 @@ async def read_workflows(
     resumed = request.headers.get("last-event-id") if part == "stream" else None
     after = _sequence(resumed or request.query_params.get("after", "0"))
     if part == "events":
-        return JSONResponse({"events": list(map(_shown_event, await runs.events_after(run.id, after)))})
+        events = await runs.events_after(run.id, after, _MAX_EVENTS)
+        return JSONResponse({"events": list(map(_shown_event, events))})
     if resumed and run.status in FINISHED and after >= run.state_version:
         # The one answer after which a browser stops reconnecting.
         return Response(status_code=204)
