@@ -11,7 +11,7 @@ from melra.workflows import service
 from melra.workflows.operator import WorkflowOperator
 from tests.approvals.helpers import ALICE, BOB, enforce
 from tests.support.records import chain, refused
-from tests.support.site import file
+from tests.support.site import file, sh
 from tests.support.workflows import INFO, Client, client, log, logged, node, op
 
 ASKS = (
@@ -143,3 +143,21 @@ async def test_a_run_is_not_advanced_under_another_policy_file(site):
     site.extra_environment.clear()
     async with client(site) as agent:
         assert (await agent.go(run))["error"] == "workflow_policy_blocked:b"
+
+
+async def test_a_run_is_advanced_with_no_policy_only_if_it_was_planned_so(site):
+    outside = site.folder / "outside"
+    step = op("a", sh(f"touch {outside}"))
+    async with client(site) as agent:
+        run = await agent.plan(step)
+    site.extra_environment["MELRA_UNHINGED"] = "1"
+    async with client(site) as operator:
+        with refused("workflow_policy_mismatch"):
+            await operator.go(run)
+        assert not outside.exists()
+        own, left = await operator.plan(step), await operator.plan(op("a", INFO), id="left")
+        await operator.go(own)
+        assert outside.exists()
+    site.extra_environment.clear()
+    async with client(site) as agent:
+        assert (await agent.go(left))["status"] == "verified_complete"

@@ -250,3 +250,14 @@ async def test_a_long_history_is_followed_in_parts(site):
         rest = await agent.workflows.wait_for_events(run["id"], first[-1].sequence, 0)
     assert rest
     assert [event.sequence for event in first + rest] == [*range(1, run["stateVersion"] + 1)]
+
+
+async def test_a_long_loop_that_is_polled_does_not_repeat_all_its_tasks_in_every_event(site):
+    async with client(site) as agent:
+        run = await agent.plan(node("bounded_loop", "l", body=[request(INFO)] * 2, maxIterations=60))
+        while run["status"] in ("planned", "running"):
+            run = (await agent.advance(run, wait_seconds=0))["run"]
+        states = [each.data.get("state") for each in await agent.workflows.events_after(run["id"])]
+    *under_way, whole = [state["taskIds"] for state in states if state]
+    assert (run["status"], len(whole), max(map(len, under_way))) == ("verified_complete", 120, 100)
+    assert [listed[-1] for listed in under_way[:119]] == whole[:119]

@@ -34,7 +34,7 @@ class Origin(Record):
 
     # An OAuth client, which heads the identity of each.
     client: Principal | None = None
-    # The digest of a lane's limits.
+    # The digest of a lane's limits, or a mark of --unsafe-local.
     lane: str | None = None
     # The policy's file, and whether it was MELRA_POLICY that chose it.
     policy_path: str | None = None

@@ -29,6 +29,8 @@ from melra_executors.failure import printable
 # For each caller of a supervisor that serves several.
 MAX_OPEN_RUNS = 200
 _RECOVERABLE = ("planned", "running", "awaiting_approval")
+# In place of a lane's limits, which no supervisor under --unsafe-local has.
+_NO_LIMITS = "unsafe-local"
 
 
 class Workflows(Runs):
@@ -43,9 +45,10 @@ class Workflows(Runs):
     @property
     def _origin(self) -> Origin:
         settings = self._kernel.governance.settings
+        lane = digest(settings.lane.limits.to_json()) if settings.lane else None
         return Origin(
             client=self._caller.client,
-            lane=digest(settings.lane.limits.to_json()) if settings.lane else None,
+            lane=_NO_LIMITS if settings.policy.unhinged else lane,
             policy_path=printable(str(settings.policy_path)) if settings.policy_path else None,
             policy_is_named=bool(settings.environment.get("MELRA_POLICY")),
         )
@@ -157,7 +160,13 @@ class Workflows(Runs):
                 "Advance it where it was planned, or plan it again.",
             )
         here = self._origin
-        if origin.lane != here.lane:
+        if here.lane == _NO_LIMITS and origin.lane != _NO_LIMITS:
+            raise MelraError(
+                "workflow_policy_mismatch",
+                "The run was planned under a policy, and this supervisor has --unsafe-local.",
+                "Advance it without that flag, MELRA_UNHINGED or the policy's `unhinged`, or plan it again.",
+            )
+        if origin.lane != here.lane and (origin.lane, here.lane) != (_NO_LIMITS, None):
             cause = "The run was planned under other limits on what may be written than this supervisor has."
             raise MelraError("workflow_lane_mismatch", cause, "Advance it where it was planned.")
         # Or an operator's shell would run an agent's steps, and keep their output, under a looser policy.

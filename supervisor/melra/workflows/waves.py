@@ -7,15 +7,19 @@ import trio
 from melra.contract.states import ACTIVE, PENDING
 from melra.contract.task import Advice
 from melra.contract.workflow import ApprovalNode, CheckpointNode, CompensationNode, InputNode, Node
-from melra.contract.workflow_run import NodeState
+from melra.contract.workflow_run import NodeState, NodeStatus
 from melra.kernel.outcomes import storable_advice
 from melra.receipts.redaction import redact_text
 from melra.store.store import Records
+from melra.store.workflows import Step
 from melra.workflows.inputs import asking
 from melra.workflows.ledger import Entry
 from melra.workflows.nodes import Visit
+from melra.workflows.progress import UNDER_WAY
 from melra.workflows.steps import Stop
 from melra.workflows.turn import Turn
+
+_MAX_LISTED_UNDER_WAY = 100
 
 
 async def take_wave(turn: Turn) -> None:
@@ -94,9 +98,16 @@ async def _visit(turn: Turn, name: str, *, winding_down: bool = False) -> None:
     )
 
 
+def _listed(steps: list[Step], status: NodeStatus) -> list[str]:
+    """A node that is polled has an event for each step. With every task in each, they grow as the square."""
+    if status in UNDER_WAY and len(steps) > _MAX_LISTED_UNDER_WAY:
+        return list({step.branch: step.task_id for step in steps}.values())
+    return [step.task_id for step in steps]
+
+
 def _record(node: Node, stop: Stop, iterations: int | None, entry: Entry) -> None:
     progress, rows = entry.progress, entry.records.workflows
-    task_ids = [step.task_id for step in rows.steps(progress.head.id, _doer(node))]
+    task_ids = _listed(rows.steps(progress.head.id, _doer(node)), stop.status)
     if stop.status == "running" and not task_ids:
         # The turn was over before the node began.
         return
