@@ -1,7 +1,10 @@
 """Who may answer a run, and who may see it."""
 
 import json
+from dataclasses import replace
 from functools import partial
+
+import pytest
 
 from melra.contract.request import Principal
 from melra.contract.task import Challenge
@@ -80,6 +83,17 @@ async def test_an_enforced_run_cannot_be_answered_through_a_developer_supervisor
     async with client(site) as agent:
         with refused("workflow_mode_mismatch"):
             await agent.advance(run, inputs={"ask": "a"})
+
+
+@pytest.mark.parametrize(
+    ("planned", "advanced", "claimed"),
+    [("user", "user", "user"), ("none", "user", "none"), ("user", "none", "none")],
+)
+async def test_a_receipt_claims_only_a_boundary_that_the_planner_was_behind(site, planned, advanced, claimed):
+    async with client(site) as agent:
+        run = await Client(agent.kernel, replace(ALICE, boundary=planned)).plan(op("a", INFO))
+        await Client(agent.kernel, replace(ALICE, boundary=advanced)).go(run)
+    assert [receipt["boundary"] for receipt in chain(site, "receipt")] == [claimed]
 
 
 async def test_a_run_is_its_owners_and_its_workspaces_alone(site):

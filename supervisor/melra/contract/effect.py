@@ -76,3 +76,9 @@ class Effect(Record):
     @property
     def mutates(self) -> bool:
         return self.effect != "read"
+
+    @property
+    def reaches_past_its_change_set(self) -> bool:
+        """A job is sandboxed too, but what it has been sent, on a port or as input, cannot be taken back."""
+        to_a_job = self.footprint.ports or self.footprint.scratch or self.capability == "terminal.send"
+        return self.footprint.has_a_way_out or bool(to_a_job)

@@ -80,7 +80,7 @@ class Admission:
         # Intent must be on disk before the world can change. A new change set is journalled durably
         # before any of it lands, and that commit takes this one with it.
         admitted = await self._store.write(
-            start, durable=bool(plan.effect.footprint.has_a_way_out or task.hold)
+            start, durable=bool(plan.effect.reaches_past_its_change_set or task.hold)
         )
         if isinstance(admitted, Run):
             return admitted

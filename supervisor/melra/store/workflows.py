@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from melra.contract.request import Principal
 from melra.contract.states import Status
+from melra.contract.task import Boundary
 from melra.contract.wire import Record
 from melra.contract.workflow import Definition
 from melra.contract.workflow_run import FINISHED, HALTED, NodeState, WorkflowEvent, WorkflowRun
@@ -34,8 +35,10 @@ class Origin(Record):
 
     # An OAuth client, which heads the identity of each.
     client: Principal | None = None
-    # The digest of a lane's limits, or a mark of --unsafe-local.
+    boundary: Boundary = "none"
+    # The digest of a lane's limits.
     lane: str | None = None
+    is_unhinged: bool = False
     # The policy's file, and whether it was MELRA_POLICY that chose it.
     policy_path: str | None = None
     policy_is_named: bool = False

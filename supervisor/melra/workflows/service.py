@@ -29,8 +29,6 @@ from melra_executors.failure import printable
 # For each caller of a supervisor that serves several.
 MAX_OPEN_RUNS = 200
 _RECOVERABLE = ("planned", "running", "awaiting_approval")
-# In place of a lane's limits, which no supervisor under --unsafe-local has.
-_NO_LIMITS = "unsafe-local"
 
 
 class Workflows(Runs):
@@ -45,10 +43,11 @@ class Workflows(Runs):
     @property
     def _origin(self) -> Origin:
         settings = self._kernel.governance.settings
-        lane = digest(settings.lane.limits.to_json()) if settings.lane else None
         return Origin(
             client=self._caller.client,
-            lane=_NO_LIMITS if settings.policy.unhinged else lane,
+            boundary=self._caller.boundary,
+            lane=digest(settings.lane.limits.to_json()) if settings.lane else None,
+            is_unhinged=settings.policy.unhinged,
             policy_path=printable(str(settings.policy_path)) if settings.policy_path else None,
             policy_is_named=bool(settings.environment.get("MELRA_POLICY")),
         )
@@ -139,7 +138,9 @@ class Workflows(Runs):
                 "Another call is advancing this run, so this one did nothing.",
                 "Ask for its status, and advance it again when that call has ended.",
             )
-        caller = replace(self._caller, client=entry.origin.client)
+        # A receipt claims a boundary only if the run's planner was behind it too.
+        boundary = self._caller.boundary if self._caller.boundary == entry.origin.boundary else "none"
+        caller = replace(self._caller, client=entry.origin.client, boundary=boundary)
         turn = Turn(self._kernel, caller, self._ledger, entry.progress, lease, deadline)
         turn.answers, turn.inputs = answers, given
         if run.status in _RECOVERABLE and records.workflows.was_touched_elsewhere(run.id):
@@ -160,13 +161,13 @@ class Workflows(Runs):
                 "Advance it where it was planned, or plan it again.",
             )
         here = self._origin
-        if here.lane == _NO_LIMITS and origin.lane != _NO_LIMITS:
+        if here.is_unhinged and not origin.is_unhinged:
             raise MelraError(
                 "workflow_policy_mismatch",
                 "The run was planned under a policy, and this supervisor has --unsafe-local.",
                 "Advance it without that flag, MELRA_UNHINGED or the policy's `unhinged`, or plan it again.",
             )
-        if origin.lane != here.lane and (origin.lane, here.lane) != (_NO_LIMITS, None):
+        if origin.lane != here.lane:
             cause = "The run was planned under other limits on what may be written than this supervisor has."
             raise MelraError("workflow_lane_mismatch", cause, "Advance it where it was planned.")
         # Or an operator's shell would run an agent's steps, and keep their output, under a looser policy.

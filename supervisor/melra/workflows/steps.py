@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from melra.contract.canonical import digest
-from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.contract.states import ACTIVE, PENDING, Status
@@ -157,7 +156,7 @@ class Steps:
             effect = records.tasks.plan(task).effect
             return not (
                 records.tasks.cancel_requested(task.id)
-                or (effect.mutates and _reaches_past_its_change_set(effect))
+                or (effect.mutates and effect.reaches_past_its_change_set)
                 or any(each.get("scratch") for each in records.chain.of_task(task.id, "receipt"))
             )
 
@@ -181,10 +180,3 @@ class Steps:
             task.advice.fix if task.advice else "Its status has its output, and its receipt the evidence.",
         )
         return Stop("recovery_required" if task.status == Status.RECOVERY_REQUIRED else "failed", error, task)
-
-
-def _reaches_past_its_change_set(effect: Effect) -> bool:
-    """A job is sandboxed too, but what it has been sent, on a port or as input, cannot be taken back."""
-    footprint = effect.footprint
-    to_a_job = footprint.ports or footprint.scratch or effect.capability == "terminal.send"
-    return footprint.has_a_way_out or bool(to_a_job)
