@@ -11,7 +11,13 @@ from tests.support.records import chain, refused, sql
 from tests.support.site import file
 
 # Of the schema, so that comments may change. A new format adds a script, and a line here.
-RELEASED = ["df557a5697227ae2", "fb061008367d7893", "4bf7bc6d86299041", "3668212264cb55b8", "d1d94c713d4bedc6"]
+RELEASED = [
+    "df557a5697227ae2",
+    "fb061008367d7893",
+    "4bf7bc6d86299041",
+    "3668212264cb55b8",
+    "d1d94c713d4bedc6",
+]
 NOW = len(RELEASED)
 NEXT = "-- A later format.\nCREATE TABLE later (note TEXT DEFAULT 'a; b');\nINSERT INTO later DEFAULT VALUES"
 
