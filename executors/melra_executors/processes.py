@@ -79,11 +79,10 @@ def _uses_more(allowed: int, resident: dict[int, int], private: list[str]) -> bo
     if rough + held <= allowed:
         return False
     # Resident sizes count shared pages many times over.
-    total = held + sum(_own_share(pid, size) for pid, size in resident.items())
-    if total <= allowed:
+    if held + sum(_own_share(pid, size) for pid, size in resident.items()) <= allowed:
         return False
     devices = {os.stat(folder).st_dev for folder in private}
-    return total - sum(_share_of_held(pid, devices, memfds) for pid in resident) > allowed
+    return held + sum(_share_beyond_held(*each, devices, memfds) for each in resident.items()) > allowed
 
 
 def _used_bytes(folder: str) -> int:
@@ -108,18 +107,22 @@ def _open_memfds(pid: int) -> dict[tuple[int, int], int]:
     return found
 
 
-def _share_of_held(pid: int, devices: set[int], memfds: dict[tuple[int, int], int]) -> int:
-    """What a process has mapped of the memory that was counted whole, and so has been counted twice."""
-    share, is_held = 0, False
-    for words in map(bytes.split, _proc(pid, "smaps").splitlines()):
+def _share_beyond_held(pid: int, size: int, devices: set[int], memfds: dict[tuple[int, int], int]) -> int:
+    """A process's share, less what it has mapped of the memory that was counted whole."""
+    maps, own = _proc(pid, "smaps"), _own_share(pid, size)
+    if not maps:
+        return own
+    shares, is_held = {True: 0, False: 0}, False
+    for words in map(bytes.split, maps.splitlines()):
         if words[0] == b"Pss:":
-            share += int(words[1]) * 1024 * is_held
+            shares[is_held] += int(words[1]) * 1024
         elif not words[0].endswith(b":"):
             device = os.makedev(*(int(part, 16) for part in words[3].split(b":")))
             is_segment = b"".join(words[5:6]).startswith(b"/SYSV")
             is_counted = is_segment or device in devices or (device, int(words[4])) in memfds
             is_held = is_counted and words[1].endswith(b"s")
-    return share
+    # It may map, unmap or fork between the two reads. The second figure is of one read, but includes files.
+    return max(0, min(own - shares[True], shares[False]))
 
 
 def _kib_fields(text: bytes, *names: bytes) -> int:

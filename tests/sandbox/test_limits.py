@@ -96,6 +96,18 @@ async def test_memory_that_is_both_held_and_mapped_counts_once(rig):
     assert (ran.status, ran.ended_by) == (0, None)
 
 
+async def test_held_memory_counts_once_while_it_is_mapped_and_unmapped(rig):
+    code = """
+        import mmap, time
+        os.ftruncate(fd := os.memfd_create("block"), size := 36 << 20)
+        end = time.monotonic() + 2
+        while time.monotonic() < end:
+            mmap.mmap(fd, size, mmap.MAP_SHARED | mmap.MAP_POPULATE).close()
+    """
+    ran = await rig.python(code, limits=LIMITS | {"fileBytes": 36 * MIB})
+    assert (ran.status, ran.ended_by) == (0, None)
+
+
 async def test_private_folders_are_capped(rig):
     fill = "for each in /tmp /var/tmp /dev/shm /run/home; do head -c 2M /dev/zero >$each/f; echo $?; done"
     assert (await rig.run("sh", "-c", fill)).stdout.split() == ["0"] * 4
