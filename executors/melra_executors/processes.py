@@ -112,17 +112,19 @@ def _share_beyond_held(pid: int, size: int, devices: set[int], memfds: dict[tupl
     maps, own = _proc(pid, "smaps"), _own_share(pid, size)
     if not maps:
         return own
-    shares, is_held = {True: 0, False: 0}, False
+    of_held, of_the_rest, is_held = 0, 0, False
     for words in map(bytes.split, maps.splitlines()):
-        if words[0] == b"Pss:":
-            shares[is_held] += int(words[1]) * 1024
+        if words[0] == b"Pss:" and is_held:
+            of_held += int(words[1]) * 1024
+        elif words[0] == b"Pss:":
+            of_the_rest += int(words[1]) * 1024
         elif not words[0].endswith(b":"):
             device = os.makedev(*(int(part, 16) for part in words[3].split(b":")))
             is_segment = b"".join(words[5:6]).startswith(b"/SYSV")
             is_counted = is_segment or device in devices or (device, int(words[4])) in memfds
             is_held = is_counted and words[1].endswith(b"s")
     # It may map, unmap or fork between the two reads. The second figure is of one read, but includes files.
-    return max(0, min(own - shares[True], shares[False]))
+    return max(0, min(own - of_held, of_the_rest))
 
 
 def _kib_fields(text: bytes, *names: bytes) -> int:

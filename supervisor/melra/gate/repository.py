@@ -18,6 +18,7 @@ from melra.sandbox.bubblewrap import Bubblewrap
 from melra.sandbox.channel import Reply
 from melra.sandbox.process import Sandbox
 from melra.sandbox.profiles import Profile
+from melra.workspace.linked import top_of
 from melra_executors.patterns import literal
 from melra_executors.view import BACKSTAGE, PATCH
 
@@ -85,9 +86,8 @@ class _Listed(Wire):
 
 
 def find_checkout(start: Path) -> Path:
-    for folder in (start, *start.parents):
-        if os.path.lexists(folder / ".git"):
-            return folder
+    if top := top_of(start):
+        return top
     raise MelraError(
         "gate_repository_not_found", f"{start} is in no Git repository.", "Run it in a checkout."
     )

@@ -15,7 +15,7 @@ from melra.contract.wire import Wire
 from melra.gate.setting import outside_workspace
 from melra.kernel.layout import git_folder_of
 from melra.kernel.settings import Settings, load_settings
-from melra.mesh.heritage import forebears, top_of
+from melra.mesh.heritage import forebears
 from melra.policy import defaults
 from melra.sandbox.backend import PRIVATE_HOME, Kind, Launch, LinkedGit, Site
 from melra.sandbox.bubblewrap import Bubblewrap
@@ -25,7 +25,7 @@ from melra.sandbox.profiles import Profile
 from melra.store.home import find_home
 from melra.toolchains.finding import find_toolchains
 from melra.toolchains.settings import comparing_git_files
-from melra.workspace.linked import find_linked_git
+from melra.workspace.linked import find_linked_git, top_of
 
 _MAX_NAME_BYTES = 4000
 _READING_SECONDS = 120

@@ -8,15 +8,11 @@ from pathlib import Path
 from melra.contract.errors import MelraError
 from melra.kernel.settings import own_policy_path
 from melra.store.home import find_home
-from melra.workspace.linked import find_linked_git, primary_checkout
+from melra.workspace.linked import common_git_folder, primary_checkout, top_of
 from melra_executors.failure import Failure
 from melra_executors.hiding import IGNORE_FILE, Hiding
 from melra_executors.ignoring import lines_of
 from melra_executors.tree import Tree
-
-
-def top_of(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
 
 
 def forebears(environment: Mapping[str, str], checkout: Path) -> list[Path]:
@@ -24,16 +20,11 @@ def forebears(environment: Mapping[str, str], checkout: Path) -> list[Path]:
     home = find_home(environment)
     found = [primary_checkout(checkout, home)]
     own = Path(os.path.realpath(environment.get("MELRA_WORKSPACE") or checkout))
-    if (top := top_of(own)) and _repository(top, home) == _repository(checkout, home):
+    if (top := top_of(own)) and common_git_folder(top, home) == common_git_folder(checkout, home):
         found.insert(0, top)
         if own != top and not environment.get("MELRA_POLICY"):
             _refuse_own_policy(home, own, top)
     return [each for each in dict.fromkeys(found) if each and each != checkout]
-
-
-def _repository(checkout: Path, home: Path) -> Path:
-    linked = find_linked_git(checkout, home)
-    return linked.folder if linked else (checkout / ".git").resolve()
 
 
 def _refuse_own_policy(home: Path, folder: Path, top: Path) -> None:

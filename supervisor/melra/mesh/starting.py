@@ -19,7 +19,7 @@ from melra.mesh.panes import find_agent
 from melra.mesh.records import AgentLease, Controller, LeaseType
 from melra.mesh.screens import has_rules
 from melra.mesh.worktrees import Evidence
-from melra.workspace.linked import find_linked_git, primary_checkout
+from melra.workspace.linked import common_git_folder, primary_checkout
 
 
 def _new_lease(mesh: Mesh, asked: Start, kind: LeaseType, cwd: str, **fields: Any) -> AgentLease:
@@ -109,7 +109,6 @@ async def start_lane(mesh: Mesh, asked: StartLane) -> JsonObject:
         controller = await mesh.book.read(lambda page: mesh.fence(page, asked))
         checkout, lease_id = find_checkout(settings.workspace), str(uuid.uuid4())
         primary = primary_checkout(checkout, settings.home) or checkout
-        linked = find_linked_git(checkout, settings.home)
         worktree = Path(os.path.realpath(f"{primary}.lanes"), f"{asked.name}-{lease_id[:8]}")
         base, branch = (
             await worktrees.resolve(environment, checkout, asked.base),
@@ -124,7 +123,7 @@ async def start_lane(mesh: Mesh, asked: StartLane) -> JsonObject:
             ticket_ref=asked.ticket_ref or asked.purpose,
             authority_ref=controller.authority_ref,
             authority_sha256=controller.authority_sha256,
-            git_common_dir=os.path.realpath(linked.folder if linked else checkout / ".git"),
+            git_common_dir=str(common_git_folder(checkout, settings.home)),
             branch=branch,
             base_commit=base,
             protected_branches=asked.protected_branches,

@@ -10,6 +10,11 @@ from melra_executors import gitconfig
 _MAX_BYTES = 1 << 20
 
 
+def top_of(folder: Path) -> Path | None:
+    """The checkout that a folder lies in."""
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
 def find_linked_git(workspace: Path, home: Path) -> LinkedGit | None:
     """The workspace's `.git` file is the agent's word. It counts only if the repository points back."""
     own = _pointed_at(workspace / ".git", "gitdir:")
@@ -19,6 +24,12 @@ def find_linked_git(workspace: Path, home: Path) -> LinkedGit | None:
     folder = linked.folder
     overlaps = any(folder.is_relative_to(other) for other in (workspace, home)) or home.is_relative_to(folder)
     return None if overlaps else linked
+
+
+def common_git_folder(checkout: Path, home: Path) -> Path:
+    """The same for every worktree of a repository."""
+    linked = find_linked_git(checkout, home)
+    return Path(os.path.realpath(linked.folder if linked else checkout / ".git"))
 
 
 def primary_checkout(workspace: Path, home: Path) -> Path | None:

@@ -12,13 +12,13 @@ from melra.kernel.exposure import refuse_reachable
 from melra.kernel.layout import lay_out
 from melra.kernel.settings import Settings, load_settings
 from melra.mesh.book import find_mesh_home
-from melra.mesh.heritage import forebears, hidden_by, top_of
+from melra.mesh.heritage import forebears, hidden_by
 from melra.mesh.lane.profiles import Profile
 from melra.mesh.records import AgentLease
 from melra.policy.lanes import Lane
 from melra.store.home import find_home
 from melra.toolchains.layouts import located
-from melra.workspace.linked import primary_checkout
+from melra.workspace.linked import primary_checkout, top_of
 
 # With these, and a way to the socket, an agent could type into any pane.
 _OF_THE_MULTIPLEXER = ("TMUX", "HERDR_")
