@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 HEADER_BYTES = 8
 CHUNK_BYTES = 1 << 20
+LEASE_LAPSED = "lease_lapsed"
 _PULSE_SECONDS = 2.0
 
 
@@ -63,7 +64,17 @@ class Pipe:
         text_bytes = int.from_bytes(header[:4], "big")
         body = self._read(text_bytes + int.from_bytes(header[4:], "big"))
         self._last_frame = time.monotonic()
-        return lean_json.loads(body[:text_bytes].decode()), body[text_bytes:]
+        message = lean_json.loads(body[:text_bytes].decode())
+        # The supervisor cannot check its lease and give an order at once, and may be frozen in between.
+        if (not_after := message.get("notAfterMs")) and time.clock_gettime(
+            time.CLOCK_BOOTTIME
+        ) * 1000 > not_after:
+            raise Failure(
+                LEASE_LAPSED,
+                "The supervisor stalled for so long that its lease may have ended, so this was not begun.",
+                "Ask for the task's status.",
+            )
+        return message, body[text_bytes:]
 
     def receive_descriptor(self) -> int:
         import socket  # Slow to import, and seldom needed.

@@ -82,8 +82,9 @@ def main() -> None:
 def _serve(pipe: Pipe, setup: Message) -> NoReturn:
     try:
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-        request, blob = pipe.receive()
+        request: Message = {}
         try:
+            request, blob = pipe.receive()
             job = Job(pipe, setup, request, blob)
             _JOBS[request["type"]](job)
             while request["type"] in REPEATABLE:

@@ -28,6 +28,7 @@
         "curl|curl|has_program curl"
         "cargo|cargo and rustc|cargo --version && rustc --version"
         "golang-go|Go 1.19 or newer|has_go"
+        "postgresql|PostgreSQL 14 or newer|has_postgres"
         "podman|podman|has_program podman"
         "runc|runc|with_sbin has_program runc"
         "catatonit|catatonit|has_program catatonit"
@@ -44,6 +45,7 @@
         "curl|curl|has_program curl"
         "tinyproxy-bin|tinyproxy|has_program tinyproxy"
         "ripgrep|ripgrep|has_program rg"
+        "postgresql|PostgreSQL 14 or newer|has_postgres"
     )
     APPARMOR_NEEDS=(
         "apparmor|apparmor_parser|with_sbin has_program apparmor_parser"
@@ -72,6 +74,9 @@ has_ca_store() { ! uses_apt || [[ -s $CA_STORE ]]; }
 has_node() { [[ $(node --version) =~ ^v([0-9]+) ]] && ((BASH_REMATCH[1] >= 18)); }
 
 has_go() { [[ $(go version) =~ go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 19)); }
+
+# Debian keeps the server's programs off PATH.
+has_postgres() { compgen -G '/usr/lib/postgresql/*/bin/initdb' || has_program initdb; }
 
 has_c_headers() { gcc -E -include stdio.h -x c /dev/null; }
 

@@ -143,7 +143,11 @@ async def test_writing_to_the_database_is_not_enough_to_approve(site):
             await execute(agent, task)
         planned = "status = 'planned', document = json_set(document, '$.status', 'planned')"
         sql(site, f"UPDATE tasks SET {planned}")
-        assert ending(await execute(agent, task)) == ("awaiting_approval", None)
+        if site.database:
+            with refused("store_corrupt"):
+                await execute(agent, task)
+        else:
+            assert ending(await execute(agent, task)) == ("awaiting_approval", None)
     assert files(site) == {}
 
 
@@ -159,7 +163,8 @@ async def test_a_task_that_changed_after_its_approval_does_not_run(site, field, 
         task = await agent.plan(WRITE)
         await approve(agent, task)
         sql(site, "UPDATE tasks SET document = json_set(document, ?, 'other')", field)
-        with refused(code):
+        # In a fleet the task itself is vouched for.
+        with refused("store_corrupt" if site.database else code):
             await execute(agent, task)
     assert files(site) == {}
 

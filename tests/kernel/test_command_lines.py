@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.records import stored_bytes
 from tests.support.site import command
 
 
@@ -10,7 +11,7 @@ from tests.support.site import command
 async def test_a_secret_in_a_whole_command_line_is_not_stored_in_the_clear(site, line, unsafe_local):
     async with site.kernel(unsafe_local=unsafe_local) as agent:
         await agent.do(command(line))
-    stored = b"".join(path.read_bytes() for path in site.home.glob("melra.sqlite*"))
+    stored = stored_bytes(site)
     assert line.split()[0].encode() in stored
     assert b"hunter2" not in stored
 

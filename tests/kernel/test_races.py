@@ -117,7 +117,7 @@ async def test_only_a_process_that_serves_a_workspace_recovers_its_tasks(supervi
     supervisors.run(site, request(COMMAND.operation), at="committed running applying")
     [orphan] = tasks(site)
     elsewhere = new_site(site.folder / "elsewhere")
-    elsewhere.home = site.home
+    elsewhere.home, elsewhere.database = site.home, site.database
     async with elsewhere.kernel() as agent:
         with refused("task_not_found"):
             await status(agent, orphan)

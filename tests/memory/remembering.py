@@ -21,10 +21,6 @@ def values(found):
     return [each["value"] for each in found]
 
 
-def stored_bytes(site):
-    return b"".join(path.read_bytes() for path in site.home.glob("melra.sqlite*"))
-
-
 class Mind:
     """For a policy that asks nobody."""
 

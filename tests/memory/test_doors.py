@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.jail.jailed import jailed
-from tests.memory.remembering import Mind, memory, stored_bytes, values
+from tests.memory.remembering import Mind, memory, values
 from tests.support.commands import error_code, printed
-from tests.support.records import chain, sql
+from tests.support.records import chain, sql, stored_bytes
 from tests.support.served import served
 from tests.support.tmux import on_terminal
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from melra.contract.operations import MemoryOperation
 from melra.memory.cleaning import cleaned
-from tests.memory.remembering import CLEARED, Mind, memory, stored_bytes, values
-from tests.support.records import sql
+from tests.memory.remembering import CLEARED, Mind, memory, values
+from tests.support.records import sql, stored_bytes
 
 TOKEN = "ghp_" + "Zq8" * 12
 # Nothing in its shape gives it away.

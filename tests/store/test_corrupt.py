@@ -23,6 +23,7 @@ async def fill(site):
     [lambda data: b"not a database" * 100, lambda data: data[:5000], lambda data: data[:100] + data[:99:-1]],
     ids=["replaced", "cut short", "scrambled"],
 )
+@pytest.mark.sqlite
 async def test_a_damaged_file_is_left_as_it_is_and_the_fix_works(site, damage):
     await fill(site)
     path = site.home / "melra.sqlite"
@@ -39,7 +40,7 @@ async def test_a_damaged_file_is_left_as_it_is_and_the_fix_works(site, damage):
     "damage",
     [
         "document = '{}'",
-        "document = CAST(x'ff' AS TEXT)",
+        "document = {garbled}",
         "revision = revision + 1",
         "document = json_set(document, '$.id', 'another')",
         "status = 'running'",
@@ -47,6 +48,7 @@ async def test_a_damaged_file_is_left_as_it_is_and_the_fix_works(site, damage):
 )
 async def test_a_damaged_task_does_not_run_and_others_still_do(site, damage):
     _, task = await fill(site)
+    damage = damage.replace("{garbled}", "chr(255)" if site.database else "CAST(x'ff' AS TEXT)")
     sql(site, f"UPDATE tasks SET {damage} WHERE id = ?", task["id"])
     async with site.kernel() as agent:
         with refused("store_corrupt"):
@@ -72,8 +74,8 @@ async def test_a_damaged_certificate_is_refused(site):
             "signature_invalid",
         ),
         (
-            "INSERT INTO chain_entries SELECT chain, max(sequence) + 1, 'x', '', '', NULL, NULL, ''"
-            " FROM chain_entries",
+            "INSERT INTO chain_entries (chain, sequence, type, workspace, owner, line)"
+            " SELECT chain, max(sequence) + 1, 'x', '', '', '' FROM chain_entries GROUP BY chain",
             "head_invalid",
         ),
     ],
@@ -91,6 +93,7 @@ async def test_nothing_starts_that_could_not_be_given_a_receipt(site, damage, co
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite
 async def test_damage_to_any_page_gives_a_coded_error_or_none(site):
     ended, waiting = await fill(site)
     path, chance, codes = site.home / "melra.sqlite", random.Random(1), set()

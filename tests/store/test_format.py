@@ -10,6 +10,8 @@ from melra.store.store import open_store
 from tests.support.records import chain, refused, sql
 from tests.support.site import file
 
+pytestmark = pytest.mark.sqlite
+
 # Of the schema, so that comments may change. A new format adds a script, and a line here.
 RELEASED = [
     "df557a5697227ae2",

@@ -14,6 +14,8 @@ from tests.support.scenarios import SCENARIOS, check_settled
 from tests.support.site import SYSTEM_PATH, file, request
 from tests.support.supervisors import open_supervisors
 
+pytestmark = pytest.mark.sqlite
+
 
 class SmallDisk:
     def __init__(self, supervisors, mount_point):

@@ -10,6 +10,8 @@ import pytest
 from melra.contract.errors import MelraError
 from melra.store.keys import Sealer, open_keys, trusted_keys
 
+pytestmark = pytest.mark.sqlite
+
 FILES = ["payload.key", "keys/host-id", "keys/signing.pem", "keys/public/*.pem"]
 
 

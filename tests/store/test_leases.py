@@ -19,13 +19,13 @@ def acquire(records):
 
 
 async def test_a_lease_has_one_holder_and_each_new_one_a_higher_fence(site):
-    async with open_store(site.home, {}, create=True) as store:
+    async with open_store(site.home, site.environment, create=True) as store:
         first = await store.write(acquire)
         assert await store.write(acquire) is None
         assert await store.write(lambda records: records.leases.acquire("task:b", "/workspace", "uid:1"))
         await store.write(lambda records: records.leases.release(first))
         sql(site, "DELETE FROM leases")
-    async with open_store(site.home, {}, create=True) as store:
+    async with open_store(site.home, site.environment, create=True) as store:
         assert (await store.write(acquire)).fence > first.fence + 1
 
 
@@ -43,14 +43,14 @@ async def test_a_lease_has_one_holder_and_each_new_one_a_higher_fence(site):
     ],
 )
 async def test_expiry_decides_only_for_a_holder_that_cannot_be_seen(site, holder, expiry, kept):
-    async with open_store(site.home, {}, create=True) as store:
+    async with open_store(site.home, site.environment, create=True) as store:
         await store.write(acquire)
         sql(site, f"UPDATE leases SET {holder}, expires_at = ?", expiry)
         assert (await store.write(acquire) is None) == kept
 
 
 async def test_a_holder_that_was_replaced_can_neither_write_nor_renew_nor_release(site):
-    async with open_store(site.home, {}, create=True) as store:
+    async with open_store(site.home, site.environment, create=True) as store:
         old = await store.write(acquire)
         sql(site, "UPDATE leases SET host = 'another', expires_at = ?", PAST)
         new = await store.write(acquire)

@@ -1,9 +1,12 @@
 """Another process holds the database's write lock."""
 
+from contextlib import contextmanager
+
 import pytest
 import trio
 
 from melra.store import sqlite
+from melra.store.postgres import database
 from tests.support.records import APPEND, chain, connect, ending, files, refused, status
 from tests.support.site import file, python
 
@@ -13,13 +16,20 @@ WRITE = file("write", "a", content="x")
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.05)
+
+
+@contextmanager
+def locked(site):
+    with site.database.connect() if site.database else connect(site) as other:
+        other.execute(f"BEGIN; {database.TAKE_TURN}" if site.database else "BEGIN IMMEDIATE")
+        yield other
 
 
 async def test_a_brief_lock_is_waited_for_and_reading_goes_on_meanwhile(site):
     async with site.kernel() as agent:
         task = await agent.plan(WRITE)
-        with connect(site) as other:
-            other.execute("BEGIN IMMEDIATE")
+        with locked(site) as other:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(agent.execute, task)
                 await trio.sleep(0.05)
@@ -31,8 +41,7 @@ async def test_a_brief_lock_is_waited_for_and_reading_goes_on_meanwhile(site):
 async def test_a_lasting_lock_is_refused_before_anything_runs(site, impatient):
     async with site.kernel() as agent:
         task = await agent.plan(WRITE)
-        with connect(site) as other:
-            other.execute("BEGIN IMMEDIATE")
+        with locked(site):
             with refused("store_locked"):
                 await agent.plan(WRITE)
             with refused("store_locked"):
@@ -54,8 +63,7 @@ async def test_an_outcome_that_meets_a_lock_is_recorded_once_it_lifts(
     async with site.kernel(unsafe_local=unsafe_local) as agent:
         task = await agent.plan(python(f"{APPEND}; print('said')"))
         await agent.execute(task, wait_seconds=0)
-        with connect(site) as other:
-            other.execute("BEGIN IMMEDIATE")
+        with locked(site):
             run = agent.kernel._runs.find(task["id"])
             await run.answered.wait()
             assert run.answer.code == "store_locked"

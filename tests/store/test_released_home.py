@@ -6,10 +6,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 import melra
 from tests.support.records import chain, connect, sql
 from tests.support.sandboxes import on_altered_host
 from tests.support.site import SYSTEM_PATH
+
+pytestmark = pytest.mark.sqlite
 
 # Records name their workspace, and challenges and journals age. So a home gets its place and time back.
 BACK_THEN = """

@@ -1,6 +1,7 @@
 """What the home holds in the clear, and what happens when a sealed payload is touched."""
 
 import base64
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,7 @@ def holding(site, text):
     # Layers come and go while this looks, and are a command's own files, not records.
     kept = [*site.home.glob("*"), *site.home.glob("[!r]*/**/*")]
     found = {path: path.read_bytes().lower() for path in kept if path.is_file()}
+    found |= {Path("database"): site.database.stored_bytes().lower()} if site.database else {}
     return [path.name for path, data in found.items() if any(needle in data for needle in needles)]
 
 
@@ -64,9 +66,9 @@ async def test_no_byte_of_the_home_shows_a_payload_or_a_credential(site, send, s
         await send(site, agent)
         await agent.ok(file("mkdir", "a-plain-name"))
         # The log still holds every version of every page, which closing the store would hide.
-        assert "melra.sqlite-wal" in holding(site, "a-plain-name")
+        assert ("database" if site.database else "melra.sqlite-wal") in holding(site, "a-plain-name")
         assert not [name for name in holding(site, secret) if name.startswith("melra.sqlite")]
-    assert holding(site, "a-plain-name") == ["melra.sqlite"]
+    assert holding(site, "a-plain-name") == ["database" if site.database else "melra.sqlite"]
     assert not holding(site, secret)
 
 
@@ -94,6 +96,12 @@ async def test_a_plan_that_was_tampered_with_does_not_run(site, tamper, code):
     async with site.kernel() as agent:
         task, _ = await agent.plan(WRITE), await agent.plan(file("write", "b", content="y"))
     tamper(site)
+    if site.database and tamper is change_key:
+        # A host of a fleet does not even start with another key.
+        with refused(code):
+            async with site.kernel():
+                pass
+        return
     async with site.kernel() as agent:
         with refused(code):
             await agent.execute(task)
@@ -101,6 +109,7 @@ async def test_a_plan_that_was_tampered_with_does_not_run(site, tamper, code):
         await agent.ok(WRITE)
 
 
+@pytest.mark.sqlite
 async def test_what_runs_is_the_sealed_plan_and_not_its_readable_copy(site):
     async with site.kernel() as agent:
         task = await agent.plan(WRITE)

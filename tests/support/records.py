@@ -26,18 +26,27 @@ def connect(site):
 
 
 def sql(site, statement, *parameters):
+    if getattr(site, "database", None):
+        return site.database.sql(statement, *parameters)
     with connect(site) as connection:
         return connection.execute(statement, parameters).fetchall()
 
 
 def flip_a_bit(site, table, column):
-    for rowid, sealed in sql(site, f"SELECT rowid, {column} FROM {table} WHERE {column} IS NOT NULL"):
+    for (sealed,) in sql(site, f"SELECT {column} FROM {table} WHERE {column} IS NOT NULL"):
         damaged = sealed[:-1] + bytes([sealed[-1] ^ 1])
-        sql(site, f"UPDATE {table} SET {column} = ? WHERE rowid = ?", damaged, rowid)
+        sql(site, f"UPDATE {table} SET {column} = ? WHERE {column} = ?", damaged, sealed)
 
 
 def tasks(site):
-    return [json.loads(row[0]) for row in sql(site, "SELECT document FROM tasks ORDER BY rowid")]
+    found = (json.loads(row[0]) for row in sql(site, "SELECT document FROM tasks ORDER BY rowid"))
+    return [{name: value for name, value in task.items() if name != "mac"} for task in found]
+
+
+def stored_bytes(site):
+    if site.database:
+        return site.database.stored_bytes()
+    return b"".join(path.read_bytes() for path in site.home.glob("melra.sqlite*"))
 
 
 def chain(site, kind):

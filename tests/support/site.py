@@ -57,7 +57,11 @@ class Site:
         self.user_home = folder / "user"
         self.user_home.mkdir()
         self.extra_environment = {}
+        self.database = self.new_database()
         self.set_policy()
+
+    def new_database(self):
+        """None stands for SQLite. See the fixture `store_kind`."""
 
     def set_policy(self, **keys):
         """Replaces the policy. Besides the usual reads, it allows `python3` unless `keys` say otherwise."""
@@ -92,6 +96,7 @@ class Site:
             "MELRA_HOME": str(self.home),
             "MELRA_WORKSPACE": str(self.workspace),
             "MELRA_POLICY": str(self.folder / "policy.json"),
+            **({"MELRA_DATABASE_URL": self.database.url} if self.database else {}),
             **self.extra_environment,
         }
 

@@ -8,6 +8,7 @@ import ctypes
 import fcntl
 import json
 import os
+import sqlite3
 import sys
 import traceback
 from contextlib import suppress
@@ -20,6 +21,7 @@ from melra.contract.wire import Wire
 from melra.kernel.settings import load_settings
 from melra.kernel.startup import open_kernel
 from melra.sandbox.channel import Channel
+from melra.store.postgres.database import PostgresDatabase
 from melra.store.sqlite import SqliteDatabase
 from melra_executors.pipe import HEADER_BYTES
 from tests.support.site import CALLER, Agent
@@ -59,13 +61,15 @@ class Steps:
 
 
 def _state(connection):
-    if not connection.execute("SELECT 1 FROM sqlite_schema WHERE name = 'tasks'").fetchone():
+    is_sqlite = isinstance(connection, sqlite3.Connection)
+    if is_sqlite and not connection.execute("SELECT 1 FROM sqlite_schema WHERE name = 'tasks'").fetchone():
         return []
     return filter(None, connection.execute(NEWEST_TASK).fetchone() or ())
 
 
 def _wrap(steps):
-    write, send_frames, receive = SqliteDatabase.write, Channel.send_frames, Channel.receive
+    writes = {kind: kind.write for kind in (SqliteDatabase, PostgresDatabase)}
+    send_frames, receive = Channel.send_frames, Channel.receive
 
     async def wrapped_write(self, work, *, durable):
         def watched(connection):
@@ -74,7 +78,7 @@ def _wrap(steps):
             steps.reach(f"committing {state}")
             return result, state
 
-        result, state = await write(self, watched, durable=durable)
+        result, state = await writes[type(self)](self, watched, durable=durable)
         steps.note("committed", [state, durable])
         steps.reach(f"committed {state}")
         return result
@@ -91,7 +95,8 @@ def _wrap(steps):
         steps.reach(f"received {reply[0]}")
         return reply
 
-    SqliteDatabase.write, Channel.send_frames, Channel.receive = wrapped_write, wrapped_send, wrapped_receive
+    SqliteDatabase.write = PostgresDatabase.write = wrapped_write
+    Channel.send_frames, Channel.receive = wrapped_send, wrapped_receive
 
 
 def _wait_at(gate, steps):

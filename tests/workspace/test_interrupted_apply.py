@@ -77,7 +77,7 @@ async def test_an_applier_killed_at_any_step_is_rolled_forward_to_the_same_tree(
     roll_forward, begun = landing.roll_forward, []
     # As after a restart, which is stricter: every real state must show that the set is unfinished.
     monkeypatch.setattr(
-        landing, "roll_forward", lambda pool, journalled: roll_forward(pool, journalled, begun[-1])
+        landing, "roll_forward", lambda pool, journalled, **_: roll_forward(pool, journalled, begun[-1])
     )
 
     async def outcome(agent, *faults):

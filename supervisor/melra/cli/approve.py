@@ -92,7 +92,7 @@ async def _decide(id_prefix: str, yes: bool, deny: bool, digest: str | None, las
             shell.print_json({"task": (await operator.deny(question)).present(with_phrase=False)})
             return 0
         # Nobody should be asked what their answer cannot decide.
-        inbox.require_mode_of(question.task)
+        inbox.require_mode_of(question.task, store.site)
         await operator.require_unexpired(question)
         if lasting:
             await operator.require_standable(question, lasting)

@@ -38,7 +38,10 @@ async def _back_up(destination: Path) -> list[str]:
     named = os.path.expanduser(os.environ.get("MELRA_POLICY", ""))
     others = {_NAMED_POLICY: Path(named)} if os.path.isfile(named) else {}
     async with opening.existing_store() as store:
-        return await back_up(store, destination, _present_workspace(), others)
+        files = await back_up(store, destination, _present_workspace(), others)
+    if store.site:
+        shell.tell("melra: warning: the fleet's database is not in the backup. Back it up with `pg_dump`.")
+    return files
 
 
 def _present_workspace() -> list[Path]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from melra.cli import shell, tables
 from melra.contract.errors import MelraError
+from melra.store.membership import without_password
 
 if TYPE_CHECKING:
     from melra.conformance.runner import Run
@@ -66,7 +67,7 @@ def conformance(
     # The SDK logs what a server sent, as it is.
     logging.disable()
     wanted_mode = strictest_mode([shell.flags.mode])
-    environment = dict(os.environ)
+    environment = without_password(os.environ)
     if shell.flags.mode:
         environment["MELRA_MODE"] = strictest_mode([wanted_mode, environment.get("MELRA_MODE")])
     if shell.flags.unsafe_local:

@@ -28,6 +28,7 @@ from melra.kernel.settings import load_settings
 from melra.kernel.startup import open_kernel
 from melra.receipts import checking
 from melra.sandbox.runtime import interpreter
+from melra.store.membership import without_password
 from melra.store.store import Records, Store
 
 _PRY = """
@@ -69,7 +70,9 @@ class _Demo:
         policy = {"allowedCommands": [interpreter()], "sandbox": {"readOnly": [sys.base_prefix]}}
         (folder / "policy.json").write_text(json.dumps(policy))
         self.environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("MELRA_")
+            name: value
+            for name, value in without_password(os.environ).items()
+            if not name.startswith("MELRA_")
         } | {
             "MELRA_HOME": str(folder / "home"),
             "MELRA_WORKSPACE": str(self.workspace),
@@ -101,7 +104,9 @@ class _Demo:
         secret.write_text("not for agents")
         with socket.create_server(("127.0.0.1", 0)) as listener:
             arguments = ["-c", _PRY, str(secret), str(listener.getsockname()[1])]
-            bare = await trio.run_process([interpreter(), *arguments], capture_stdout=True)
+            bare = await trio.run_process(
+                [interpreter(), *arguments], capture_stdout=True, env=without_password(os.environ)
+            )
             _show(bare.stdout.count(b"worked") == 2, "outside MELRA, the same command does both")
             task = await _approved(kernel, _python(arguments))
             output = _verified(await kernel.execute(task.id, Caller.local())).output or {}

@@ -15,6 +15,7 @@ from melra.cli import shell, tables
 from melra.contract.errors import MelraError
 from melra.doctor.examination import Examination, examine
 from melra.kernel.settings import load_settings
+from melra.store.membership import without_password
 
 
 def doctor(*, fix: bool = False, yes: bool = False) -> int:
@@ -63,7 +64,9 @@ def _mend(found: Examination, offered: set[str], yes: bool) -> bool:
         if yes or shell.confirm("Run this?"):
             ran = True
             try:
-                code = subprocess.run(check.fix, stdout=sys.stderr, check=False).returncode
+                code = subprocess.run(
+                    check.fix, stdout=sys.stderr, env=without_password(os.environ), check=False
+                ).returncode
             except OSError as error:
                 shell.tell(f"It could not be started: {error.strerror}.")
             else:

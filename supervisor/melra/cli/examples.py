@@ -33,6 +33,8 @@ EXAMPLES = {
         "melra approve 3f2a --deny",
         "melra approve --revoke all",
     ),
+    "worker": ("melra worker", "melra worker --runs 16 --until-idle"),
+    "migrate": ("MELRA_DATABASE_URL=postgresql://melra@db.example.com/melra melra migrate",),
     "resolve": ("melra resolve 3f2a --applied",),
     "memory": (
         "melra memory list --workspace .",

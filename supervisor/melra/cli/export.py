@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 from melra.cli import opening, shell
 from melra.cli.inspect import task_document
-from melra.contract.canonical import JsonObject
+from melra.contract.canonical import JsonObject, canonical
 from melra.contract.errors import MelraError
 from melra.contract.times import moment
 from melra.receipts import checking
@@ -67,10 +67,10 @@ async def _export(id_prefix: str | None, selection: JsonObject, only_heads: bool
         if id_prefix is None:
             await store.read(lambda records: _print_chains(records, store.keys, selection, only_heads))
         else:
-            shell.print_json(await store.read(lambda records: _one_task(records, store.keys, id_prefix)))
+            await store.read(lambda records: _print_task(records, store.keys, id_prefix))
 
 
-def _one_task(records: Records, keys: Keys, id_prefix: str) -> JsonObject:
+def _print_task(records: Records, keys: Keys, id_prefix: str) -> None:
     document = task_document(records, id_prefix)
     task_id = document["task"]["id"]
     # The head vouches for these receipts, so it must not be signed over a damaged store.
@@ -79,9 +79,24 @@ def _one_task(records: Records, keys: Keys, id_prefix: str) -> JsonObject:
         raise MelraError(
             "entry_missing", "The chain lacks a receipt that the task cites.", "Run `melra verify`."
         )
-    return document | {
-        "head": checking.export_head(records.chain.head(), receipts, {"taskId": task_id}, keys.signer)
+    chains: dict[str, list[JsonObject]] = {}
+    for receipt in receipts:
+        chains.setdefault(receipt["chain"]["id"], []).append(receipt)
+    heads = {
+        chain: checking.export_head(records.chain.head_of(chain), its, {"taskId": task_id}, keys.signer)
+        for chain, its in (chains or {keys.host_id: []}).items()
     }
+    if len(heads) == 1:
+        shell.print_json(document | {"head": heads.popitem()[1]})
+        return
+    # One host parked it and another resolved it. A task's document has room for one chain only.
+    for chain, its in chains.items():
+        for each in (*its, heads[chain]):
+            _print_line(canonical(each).decode())
+
+
+def _print_line(line: str) -> None:
+    sys.stdout.buffer.write((shell.visible(line) if sys.stdout.isatty() else line).encode() + b"\n")
 
 
 def _print_chains(records: Records, keys: Keys, selection: JsonObject, only_heads: bool) -> None:
@@ -100,4 +115,5 @@ def _print_chains(records: Records, keys: Keys, selection: JsonObject, only_head
                 raise MelraError("entry_missing", cause, "Run `melra verify`.")
             if only_heads and json.loads(line)["type"] != HEAD_TYPE:
                 continue
-            sys.stdout.buffer.write((shell.visible(line) if sys.stdout.isatty() else line).encode() + b"\n")
+            # Another host's own head stays good when this host's key is retired.
+            _print_line(head if only_heads and head and chain != keys.host_id else line)

@@ -11,7 +11,10 @@ from melra.contract.errors import MelraError
 from melra.contract.task import Task
 from melra.contract.times import spelt_span
 from melra.kernel.operator import Lasting, Operator, Question
-from melra.store.home import database_path, find_home
+from melra.kernel.settings import home_policy, strictest_mode
+from melra.store.database import StoreUnavailable
+from melra.store.home import find_home
+from melra.store.membership import has_store
 from melra.workflows.operator import WorkflowOperator
 
 _LOOK_SECONDS = 0.3
@@ -30,15 +33,21 @@ _ALIKE = {
 }
 
 
-def require_mode_of(task: Task) -> None:
+def require_mode_of(task: Task, site: str | None) -> None:
     """A jail sets enforced mode itself, so its operator has no setting to carry to another terminal."""
     needs_it = task.mode == "enforced" and task.boundary != "jail"
-    if needs_it and opening.settings(task.workspace).mode != "enforced":
+    if needs_it and _own_mode(task, site) != "enforced":
         raise MelraError(
             "approval_needs_enforced_mode",
             "The task is an enforced supervisor's, and this command is in developer mode.",
             "Run `melra --mode enforced approve`, or set `mode` in the policy.",
         )
+
+
+def _own_mode(task: Task, site: str | None) -> str:
+    if task.site == site:
+        return opening.settings(task.workspace).mode
+    return strictest_mode([shell.flags.mode, os.environ.get("MELRA_MODE"), home_policy(os.environ)[0].mode])
 
 
 def in_words(question: Question, lasting: Lasting) -> str:
@@ -49,15 +58,15 @@ def in_words(question: Question, lasting: Lasting) -> str:
 
 
 async def attend() -> int:
-    has_store = database_path(find_home(os.environ)).exists
+    home = find_home(os.environ)
     if not (shell.can_ask() and shell.for_a_person()):
-        waiting = await _waiting() if has_store() else []
+        waiting = await _waiting() if has_store(home, os.environ) else []
         asked = list(map(present_question, await open_questions()))
         shown = {"tasks": [task.present(with_phrase=False) for task in waiting]}
         shell.print_json(shown | ({"questions": asked} if asked else {}))
         return 0
     shell.tell("This is the inbox of every agent. Ctrl-C ends it.")
-    while not has_store():  # noqa: ASYNC110  # Another process makes it.
+    while not has_store(home, os.environ):  # noqa: ASYNC110  # Another process makes it.
         await trio.sleep(_LOOK_SECONDS)
     async with opening.existing_store() as store:
         name = opening.operator_name()
@@ -73,13 +82,19 @@ async def _waiting() -> list[Task]:
 async def _ask_until_quit(operator: Operator, workflows: WorkflowOperator) -> None:
     passed: set[str] = set()
     told: set[tuple[str, str]] = set()
-    turns: dict[tuple[str, str], float] = {}
-    is_idle, next_look = False, trio.current_time()
+    turns: dict[tuple[str | None, str, str], float] = {}
+    is_idle, is_cut_off, next_look = False, False, trio.current_time()
     while True:
-        if trio.current_time() >= next_look:
-            await _point_to_questions(workflows, told)
-            next_look = trio.current_time() + _QUESTIONS_SECONDS
-        waiting = [each for each in await operator.inbox() if _challenge_of(each) not in passed]
+        try:
+            if trio.current_time() >= next_look:
+                await _point_to_questions(workflows, told)
+                next_look = trio.current_time() + _QUESTIONS_SECONDS
+            waiting = [each for each in await operator.inbox() if _challenge_of(each) not in passed]
+            is_cut_off = False
+        except StoreUnavailable as error:
+            if not is_cut_off:
+                shell.complain(error)
+            waiting, is_cut_off = [], True
         if not waiting:
             if not is_idle:
                 shell.tell("Waiting for the next task.")
@@ -87,8 +102,11 @@ async def _ask_until_quit(operator: Operator, workflows: WorkflowOperator) -> No
             await trio.sleep(_LOOK_SECONDS)
             continue
         # Agents take turns, so that one with many tasks does not bury another's.
-        task, is_idle = min(waiting, key=lambda each: turns.get((each.workspace, each.owner), 0)), False
-        turns[task.workspace, task.owner] = trio.current_time()
+        task, is_idle = (
+            min(waiting, key=lambda each: turns.get((each.site, each.workspace, each.owner), 0)),
+            False,
+        )
+        turns[task.site, task.workspace, task.owner] = trio.current_time()
         passed.add(_challenge_of(task))
         try:
             if not await _ask_about(operator, task, len(waiting) - 1):
@@ -112,7 +130,7 @@ def _challenge_of(task: Task) -> str:
 
 async def _ask_about(operator: Operator, task: Task, others: int) -> bool:
     """False if the person has had enough."""
-    require_mode_of(task)
+    require_mode_of(task, operator.site)
     if task.hold and await operator.held_bytes(task) > _MAX_HELD_BYTES:
         shell.tell(f"Its changes are too large to show here. `melra approve {task.id[:8]}` shows them.")
         return True

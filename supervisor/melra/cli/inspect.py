@@ -53,6 +53,7 @@ def _show(task: JsonObject, receipt: JsonObject) -> None:
             ("Status", task["status"]),
             ("Effect", f"{task['capability']} ({decision['effect']}, {decision['risk']} risk)"),
             ("On", subject(task)),
+            ("Site", task.get("site")),
             ("Workspace", task["workspace"]),
             ("Asked", f"{task['createdAt']} ({tables.age(task['createdAt'])}) by {task['owner']}"),
             ("Decision", f"{decision['outcome']}: {decision['reason']}"),

@@ -42,8 +42,9 @@ _GROUPS = {
         "memory",
         "run",
         "workflow",
+        "worker",
     ),
-    "Receipts": ("gate", "verify", "export", "key", "prune", "backup"),
+    "Receipts": ("gate", "verify", "export", "key", "prune", "backup", "migrate"),
 }
 
 

@@ -41,6 +41,16 @@ def existing_store() -> AbstractAsyncContextManager[Store]:
     return open_store(find_home(os.environ), os.environ, create=False)
 
 
+def require_here(store: Store, site: str | None) -> None:
+    """Before a record's path is taken for one of this host's."""
+    if site != store.site:
+        raise MelraError(
+            "workspace_elsewhere",
+            f"Its workspace is at the site {site}, and this host is at {store.site}.",
+            "Run this on a host there. Approving, answering and cancelling work from any.",
+        )
+
+
 def operator_name() -> str:
     return f"cli:{shell.visible(os.environ.get('MELRA_APPROVER') or 'operator', keep='')[:200]}"
 

@@ -12,6 +12,7 @@ from melra.kernel.caller import Caller
 from melra.kernel.settings import home_policy
 from melra.policy.loading import load_policy
 from melra.store.home import database_path, find_home
+from melra.store.membership import shared_database
 from melra.store.pruning import Pruning, plan_pruning
 from melra.store.pruning import prune as carry_out
 
@@ -40,7 +41,8 @@ def prune(*, before: str | None = None, dry_run: bool = False, yes: bool = False
     if not shell.for_a_person():
         shell.print_json(found)
         return 0
-    freed = "" if dry_run else f", which freed {tables.size(found['freedBytes'])}"
+    in_fleet = shared_database(find_home(os.environ), os.environ)
+    freed = "" if dry_run or in_fleet else f", which freed {tables.size(found['freedBytes'])}"
     print(f"{'Would prune' if dry_run else 'Pruned'} {_counted(found)}{freed}.")
     if kept_by := found.get("keptBy"):
         print(f"The chain is kept from task {kept_by[:8]} on, which is older but did not end by then.")
@@ -58,7 +60,8 @@ def _longest_retention() -> int:
 async def _prune(cutoff: str, dry_run: bool, yes: bool) -> JsonObject | None:
     path = database_path(find_home(os.environ))
     async with opening.existing_store() as store:
-        size = path.stat().st_size
+        # PostgreSQL keeps the space for itself.
+        size = 0 if store.site else path.stat().st_size
         pruning = await store.read(lambda records: plan_pruning(store, records, cutoff))
         found = _described(pruning) | {"dryRun": dry_run}
         if not dry_run:
@@ -67,7 +70,7 @@ async def _prune(cutoff: str, dry_run: bool, yes: bool) -> JsonObject | None:
                 if not shell.confirm(f"Prune {_counted(found)}?"):
                     return None
             await carry_out(store, pruning, Caller.local().owner)
-    return found | {"freedBytes": 0 if dry_run else max(0, size - path.stat().st_size)}
+    return found | {"freedBytes": 0 if dry_run or not size else max(0, size - path.stat().st_size)}
 
 
 def _described(pruning: Pruning) -> JsonObject:

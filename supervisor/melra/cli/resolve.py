@@ -29,7 +29,7 @@ def resolve(task: str, /, *, applied: bool = False, not_applied: bool = False) -
 async def _resolve(id_prefix: str, applied: bool) -> None:
     async with opening.existing_store() as store:
         task = await store.read(lambda records: records.tasks.starting_with(id_prefix))
-        if task.status in ACTIVE:
+        if task.status in ACTIVE and task.site == store.site:
             # Its supervisor may be dead, with none started since. Starting one recovers it.
             async with open_kernel(opening.settings(task.workspace)):
                 pass

@@ -51,5 +51,6 @@ async def _plan_and_run(request: Request) -> Executed:
 async def _resume(id_prefix: str) -> Executed:
     async with opening.existing_store() as store:
         task = await store.read(lambda records: records.tasks.starting_with(id_prefix))
+        opening.require_here(store, task.site)
     async with open_kernel(opening.settings(task.workspace, task.mode)) as kernel:
         return await run_asking(kernel, task)

@@ -22,6 +22,7 @@ class Chosen:
     owner: str
     # The fields of a `history` operation that name it.
     fields: JsonObject
+    site: str | None
 
 
 def require_one(task: str | None, since: str | None, until: str | None) -> None:
@@ -35,14 +36,18 @@ async def choose(store: Store, id_prefix: str | None, since: str | None, until: 
     def of_task(records: Records) -> Chosen:
         task = records.tasks.starting_with(id_prefix or "")
         owner = me if task.owner == me else OPERATOR
-        return Chosen(span_of_task(store, records, task), task.workspace, owner, {"taskId": task.id})
+        return Chosen(
+            span_of_task(store, records, task), task.workspace, owner, {"taskId": task.id}, task.site
+        )
 
     def of_time(records: Records) -> Chosen:
         workspace = str(opening.settings().workspace)
         times = {"since": moment(since or ""), "until": moment(until) if until else stamp()}
         mine, everyones = (records.journal.landed_between(workspace, each, **times) for each in (me, None))
         owner = me if len(mine) == len(everyones) else OPERATOR
-        return Chosen(span_between(store, records, workspace, owner, **times), workspace, owner, times)
+        return Chosen(
+            span_between(store, records, workspace, owner, **times), workspace, owner, times, store.site
+        )
 
     return await store.read(of_task if id_prefix else of_time)
 

@@ -16,7 +16,7 @@ from melra.store.run_overview import RunOverview
 def status() -> None:
     """Show the workspace, the policy in force, and how many tasks and workflows are in each status."""
     settings = load_settings(os.environ, mode=shell.flags.mode, unsafe_local=shell.flags.unsafe_local)
-    with open_overview(settings.home) as overview:
+    with open_overview(settings.home, os.environ) as overview:
         runs = RunOverview(overview)
         counts, run_counts = overview.counts(), runs.counts()
         last_activity = max(filter(None, (overview.last_activity(), runs.last_activity())), default=None)
@@ -24,6 +24,9 @@ def status() -> None:
     for part in (path, f"{path}-wal"):
         with suppress(OSError):
             size += os.path.getsize(part)
+    database: JsonObject = {"path": str(path), "exists": path.exists(), "bytes": size}
+    if overview.server:
+        database = {"url": overview.server, "exists": overview.exists, "site": overview.site}
     found: JsonObject = {
         "product": "MELRA",
         "version": melra.__version__,
@@ -34,7 +37,7 @@ def status() -> None:
         "policy": str(settings.policy_path or "defaults"),
         "preset": settings.policy.preset,
         "sandbox": settings.policy.sandbox.backend,
-        "database": {"path": str(path), "exists": path.exists(), "bytes": size},
+        "database": database,
         "tasks": counts,
         "workflows": run_counts,
         "awaitingApproval": counts.get("awaiting_approval", 0),
@@ -62,6 +65,7 @@ def _show(found: JsonObject) -> None:
     servers = [
         each for kind, each in found["server"].items() if kind == "socket" or each["state"] == "listening"
     ]
+    store = database.get("url") or f"{database['path']} ({tables.size(database['bytes'])})"
     tables.print_fields(
         [
             ("MELRA", f"{found['version']}, {found['mode']} mode"),
@@ -72,10 +76,8 @@ def _show(found: JsonObject) -> None:
             ),
             ("Sandbox", found["sandbox"]),
             ("Server", [f"{each['address']} ({each['state']})" for each in servers]),
-            (
-                "Store",
-                f"{database['path']} ({tables.size(database['bytes'])})" * database["exists"] or "none yet",
-            ),
+            ("Store", store if database["exists"] else "none yet"),
+            ("Site", database.get("site")),
             ("Tasks", _tally(counts) or "none"),
             ("Workflows", _tally(runs)),
             ("Last active", found["lastActivity"] and tables.age(found["lastActivity"])),

@@ -11,6 +11,7 @@ from melra.contract.errors import MelraError
 from melra.contract.states import Status
 from melra.store.home import find_home
 from melra.store.overview import open_overview
+from melra.store.sharing import place
 
 _MAX_LIMIT = 500
 
@@ -28,20 +29,20 @@ def tasks(*, limit: int = 20, status: str | None = None, workspace: Path | None 
         Only those of this workspace; `.` is the current folder.
     """
     check_filters(limit, status, list(map(str, Status)))
-    with open_overview(find_home(os.environ)) as overview:
+    with open_overview(find_home(os.environ), os.environ) as overview:
         found = overview.latest(limit, status, os.path.realpath(workspace) if workspace else None)
     if not shell.for_a_person():
         shell.print_json({"tasks": found})
     elif not found:
         print("No tasks.")
     else:
-        several = len({task["workspace"] for task in found}) > 1
+        several = len({(task.get("site"), task["workspace"]) for task in found}) > 1
         tables.print_table(
             ["TASK", "WHEN", "STATUS", *["WORKSPACE"] * several, "EFFECT", "ON"],
             (
                 [
                     *(task["id"][:8], tables.age(task["createdAt"]), task["status"]),
-                    *[os.path.basename(task["workspace"])[:24]] * several,
+                    *[place(task.get("site"), os.path.basename(task["workspace"])[:24])] * several,
                     *(task["capability"], subject(task)),
                 ]
                 for task in found

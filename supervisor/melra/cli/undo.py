@@ -64,6 +64,7 @@ def undo(
 async def _undo(task: str | None, since: str | None, until: str | None, yes: bool) -> Executed | None:
     async with opening.existing_store() as store:
         chosen = await spans.choose(store, task, since, until)
+        opening.require_here(store, chosen.site)
     spans.warn_of_gaps(chosen)
     operation = {"kind": "history", "action": "undo", **chosen.fields}
     async with open_kernel(opening.settings(chosen.workspace)) as kernel:

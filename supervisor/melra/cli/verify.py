@@ -15,6 +15,7 @@ from melra.receipts.signing import TrustedKeys
 from melra.store.checking import check_against, check_store
 from melra.store.home import find_home
 from melra.store.keys import trusted_keys
+from melra.store.membership import shared_database
 from melra.store.store import Records
 
 _MAX_KEY_BYTES = 1 << 20
@@ -30,7 +31,7 @@ def verify(
     file
         An export; `-` reads a pipe. With --key, it needs no home.
     key
-        A file of public keys, as `melra key` prints them. By default, the home's.
+        A file of public keys, as `melra key` prints them. By default, the home's, or its fleet's.
     partial
         Accept receipts that come with no signed head. This cannot show that none was removed.
     head
@@ -76,7 +77,12 @@ def public_keys(key: str | None) -> TrustedKeys:
             f"There is no home at {home} to take a key from.",
             "Pass --key with the signer's `melra key`, got by a way that you trust.",
         )
-    return trusted_keys(home)
+    return trio.run(_fleets_keys) if shared_database(home, os.environ) else trusted_keys(home)
+
+
+async def _fleets_keys() -> TrustedKeys:
+    async with opening.existing_store() as store:
+        return await store.read(lambda _: store.keys.trusted)
 
 
 def opened(path: Path, code: str) -> BinaryIO:

@@ -15,7 +15,8 @@ from melra.cli.summaries import subject
 from melra.contract.canonical import JsonObject
 from melra.contract.states import ACTIVE, PENDING, Status
 from melra.contract.workflow_run import FINISHED, RunStatus
-from melra.store.home import database_path, find_home
+from melra.store.database import StoreUnavailable
+from melra.store.home import find_home
 from melra.store.overview import Overview, open_overview
 from melra.store.run_overview import RunOverview
 
@@ -34,23 +35,37 @@ def watch(*, workspace: Path | None = None) -> None:
     """
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     home, only = find_home(os.environ), workspace and os.path.realpath(workspace)
-    had_store = database_path(home).exists()
+    had_store = _exists(home)
     if not had_store:
         shell.tell(f"Waiting for a first task in {home}.")
-    while not database_path(home).exists():
+    while not _exists(home):
         time.sleep(_LOOK_SECONDS)
-    with open_overview(home) as overview:
+    with open_overview(home, os.environ) as overview:
         watched = (
             (_Watched(overview, _OPEN_TASKS, from_now=had_store), _task_line),
             (_Watched(RunOverview(overview), _OPEN_RUNS, from_now=had_store), _run_line),
         )
         shell.tell("Watching. Ctrl-C ends it.")
+        is_cut_off = False
         while True:
-            changes = [(line, *change) for each, line in watched for change in each.look()]
-            for line, record, previous in changes:
-                if only in (None, record["workspace"]):
-                    print(line(record, previous), flush=True)
+            changes = 0
+            try:
+                for each, line in watched:
+                    for record, previous in each.look():
+                        changes += 1
+                        if not only or (record.get("site"), record["workspace"]) == (overview.site, only):
+                            print(line(record, previous), flush=True)
+                is_cut_off = False
+            except StoreUnavailable as error:
+                if not is_cut_off:
+                    shell.complain(error)
+                is_cut_off = True
             time.sleep(0 if changes else _LOOK_SECONDS)
+
+
+def _exists(home: Path) -> bool:
+    with open_overview(home, os.environ) as overview:
+        return overview.exists
 
 
 class _Watched:
@@ -65,10 +80,11 @@ class _Watched:
         source, known = self._source, self._known
         now = source.statuses_in(self._unfinished)
         moved = [each for each, status in known.items() if now.get(each) != status]
+        found = list(map(source.find, moved))
         new = source.after(self._place)
         # Pruning can free the highest places for use again.
         self._place = new[-1][0] if new else min(self._place, source.end())
-        for record in (*map(source.find, moved), *(record for _, record in new)):
+        for record in (*found, *(record for _, record in new)):
             if record and (previous := known.get(record["id"])) != record["status"]:
                 known[record["id"]] = record["status"]
                 yield record, previous
@@ -77,13 +93,15 @@ class _Watched:
 
 def _for_a_person(record: JsonObject, kind: str, about: str) -> str:
     at = datetime.fromisoformat(record["updatedAt"]).astimezone().strftime("%H:%M:%S")
-    what = shell.visible(f"{kind:<15}  {about[:200]}", keep="")
+    site = f"{record['site']}  " if "site" in record else ""
+    what = shell.visible(f"{site}{kind:<15}  {about[:200]}", keep="")
     return f"{at}  {record['id'][:8]}  {tables.tinted(record['status'].ljust(17))}  {what}"
 
 
 def _event(kind: str, record: JsonObject, previous: str | None) -> JsonObject:
     event = {"type": kind, "at": record["updatedAt"], "id": record["id"], "status": record["status"]}
-    return event | ({"previous": previous} if previous else {})
+    optional = {"previous": previous, "site": record.get("site")}
+    return event | {name: value for name, value in optional.items() if value}
 
 
 def _task_line(task: JsonObject, previous: str | None) -> str:

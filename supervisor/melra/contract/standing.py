@@ -22,6 +22,7 @@ class Standing(Record):
     # The task that the operator was shown.
     task_id: str
     workspace: str
+    site: str | None = None
     owner: str
     mode: Mode
     boundary: Boundary | None = None
@@ -38,8 +39,8 @@ class Standing(Record):
     def covers(self, task: Task, plan: Plan) -> bool:
         """Never a held change set, and never more reach than the task that was shown."""
         shown, asked = self.effect, plan.effect
-        same_caller = (task.workspace, task.owner, task.mode, task.boundary) == (
-            *(self.workspace, self.owner, self.mode, self.boundary),
+        same_caller = (task.site, task.workspace, task.owner, task.mode, task.boundary) == (
+            *(self.site, self.workspace, self.owner, self.mode, self.boundary),
         )
         if task.hold or not same_caller or not _reaches_no_further(asked, shown):
             return False

@@ -87,6 +87,8 @@ class Hold(Record):
 class Task(Record):
     id: str
     workspace: str
+    # In a fleet, where that path is.
+    site: str | None = None
     # The authenticated caller, as opposed to the identity that the request claims.
     owner: str
     mode: Mode = "developer"

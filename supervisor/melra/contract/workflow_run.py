@@ -78,6 +78,8 @@ class WorkflowRun(Record):
     schema_version: Literal["1.0.0"] = "1.0.0"
     id: str
     workspace: str
+    # In a fleet, where that path is.
+    site: str | None = None
     owner: str
     mode: Mode
     definition_id: str

@@ -1,4 +1,4 @@
-"""Checks on MELRA's home: its keys, its store and its chain. They change nothing."""
+"""Checks on MELRA's home: its keys, store and chain. They change nothing, but may join it to its fleet."""
 
 import os
 import shutil
@@ -11,6 +11,7 @@ from melra.doctor.check import Check, melra
 from melra.store.checking import check_latest
 from melra.store.home import database_path
 from melra.store.keys import open_keys
+from melra.store.membership import shared_database
 from melra.store.overview import open_overview
 from melra.store.store import Records, Store, open_store
 
@@ -20,13 +21,20 @@ _CHECKED_ENTRIES = 5000
 
 
 async def check_home(home: Path, environment: Mapping[str, str]) -> list[Check]:
-    if not os.path.lexists(database_path(home)):
+    if not (os.path.lexists(database_path(home)) or shared_database(home, environment)):
         above = next(folder for folder in (home, *home.parents) if os.path.lexists(folder))
         if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
             return [Check("store", "fail", f"{home} cannot be made. Set MELRA_HOME to a folder of your own.")]
         return [
             Check("store", "pass", f"There is none in {home} yet. It and the keys are made on first use.")
         ]
+    if shared_database(home, environment):
+        # Joining makes the keys, and it is how the database is known to be usable.
+        try:
+            async with open_store(home, environment, create=True):
+                pass
+        except MelraError as error:
+            return [Check.failed("store" if error.code.startswith("store_") else "keys", error)]
     try:
         keys = Check(
             "keys", "pass", f"Signing with {open_keys(home, environment, create=False).signer.key_id}."
@@ -44,7 +52,7 @@ async def check_home(home: Path, environment: Mapping[str, str]) -> list[Check]:
     detail = f"All {stored:,} entries are whole, up to a signed head." if stored else "It has no entries yet."
     if checked < stored:
         detail = f"Only the latest {checked:,} of {stored:,} entries were checked. `melra verify` checks all."
-    return [keys, Check("store", "pass", detail), *_room(home), *_unsettled(home)]
+    return [keys, Check("store", "pass", detail), *_room(home), *_unsettled(home, environment)]
 
 
 def _look_at_records(store: Store, records: Records) -> tuple[int, int]:
@@ -66,8 +74,8 @@ def _room(home: Path) -> list[Check]:
     return [Check("disk", "warn", detail, melra("prune"), automatic=False)] * (free < _LOW_BYTES)
 
 
-def _unsettled(home: Path) -> list[Check]:
-    with open_overview(home) as overview:
+def _unsettled(home: Path, environment: Mapping[str, str]) -> list[Check]:
+    with open_overview(home, environment) as overview:
         count = overview.counts().get("recovery_required", 0)
     detail = f"The outcome of {count} is unknown. Look at each, then run `melra resolve`."
     look = melra("tasks", "--status", "recovery_required")

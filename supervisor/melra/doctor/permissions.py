@@ -24,7 +24,13 @@ def check_permissions(homes: Iterable[Path], policies: Iterable[Path]) -> list[C
 
 def _trusted_in(home: Path) -> Iterator[Path]:
     yield home
-    for pattern in (f"{database_path(home).name}*", "policy.json", "workspaces", "workspaces/*"):
+    for pattern in (
+        f"{database_path(home).name}*",
+        "policy.json",
+        "fleet.json",
+        "workspaces",
+        "workspaces/*",
+    ):
         yield from sorted(home.glob(pattern))
     yield from sorted(home.glob("workspaces/*/policy.json"))
 

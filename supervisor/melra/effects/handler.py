@@ -24,6 +24,7 @@ from melra.sandbox.pool import Pool
 from melra.store.store import Records, Store
 from melra.toolchains.finding import Toolchains
 from melra.workspace.journal import MAX_SET_BYTES, Journalled
+from melra.workspace.landing import Warrant, unconditional
 from melra.workspace.lane_guard import LaneGuard
 from melra.workspace.lock import WorkspaceLock
 from melra.workspace.paths import Paths
@@ -119,6 +120,8 @@ class Attempt:
     reconsider: Callable[[], Awaitable[None]]
     # What the file held in the diff that the approver saw.
     shown_base: str | None = None
+    # For the order that starts the effect. Raises if the task's lease has been lost.
+    warrant: Warrant = unconditional
     sandbox: JsonObject | None = None
     # Whether the world may have changed in a way that no change set holds.
     escaped: bool = False

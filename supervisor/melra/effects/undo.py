@@ -109,7 +109,7 @@ class UndoHandler:
             if operation.since and operation.until:
                 return span_between(store, records, workspace, owner, operation.since, operation.until)
             task = records.tasks.get((operation.task_id or "").lower())
-            if task.workspace != workspace or owner not in (task.owner, OPERATOR):
+            if (task.site, task.workspace) != (store.site, workspace) or owner not in (task.owner, OPERATOR):
                 raise not_found(task.id)
             return span_of_task(store, records, task)
 

@@ -12,13 +12,14 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.policy.hosts import hosts_of
 from melra.policy.model import Credential, Policy
+from melra.store.membership import SECRET_VARIABLES
 from melra_executors import text
 
 _MAX_BYTES = 16_384
 # Either half of `user:password` may be the key. Masking a name or a short word would spoil downloads.
 _MIN_KEY = 16
 _MIN_PASSWORD = 8
-_OWN_VARIABLES = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN")
+_OWN_VARIABLES = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN", *SECRET_VARIABLES)
 
 
 def for_the_proxy(

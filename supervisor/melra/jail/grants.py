@@ -10,9 +10,10 @@ from melra.egress.secrets import unknown_credential
 from melra.jail.agents import Agent, Provider
 from melra.policy.hosts import destinations, hosts_of, surely_private
 from melra.policy.model import Credential, CredentialSource, JailPolicy, Policy
+from melra.store.membership import SECRET_VARIABLES
 from melra_executors.destinations import Destination
 
-_SUPERVISORS_OWN = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN")
+_SUPERVISORS_OWN = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN", *SECRET_VARIABLES)
 
 
 @dataclass

@@ -27,6 +27,7 @@ from melra.kernel.planning import Planner
 from melra.kernel.resending import unsettled_twin
 from melra.kernel.run import Run, lease_name
 from melra.policy.decide import Proposal, Verdict
+from melra.store.leases import Lease, surely_held_until
 from melra.store.store import Records, Store
 from melra.store.tasks import Superseded
 
@@ -34,6 +35,11 @@ _FOOTPRINT_CHANGED = MelraError(
     "footprint_changed",
     "The request would now touch something other than what was planned, as when a link has changed.",
     "Plan it again.",
+)
+_PUT_BACK = MelraError(
+    "store_corrupt",
+    "The task has a receipt already, so an earlier copy of it has been put back. It was not run again.",
+    "Find out who can write to the database, and restore it.",
 )
 
 
@@ -43,7 +49,9 @@ class Admission:
         self._governance = governance
         self._planner = planner
 
-    async def admit(self, task: Task, plan: Plan, answer: Answer | None, caller: Caller) -> Run | Executed:
+    async def admit(
+        self, task: Task, plan: Plan, answer: Answer | None, caller: Caller, under: Lease | None
+    ) -> Run | Executed:
         """Raises `Superseded` if the task has moved on since it was read."""
         proposal = await self._proposal_now(task, plan)
         # Or a receipt could claim one mode, and its effect have run under the other.
@@ -55,6 +63,10 @@ class Admission:
             )
 
         def start(records: Records) -> Run | Verdict:
+            if under:
+                records.leases.require(under)
+            if task.site and plan.effect.mutates and records.chain.of_task(task.id, "receipt"):
+                raise MelraError.of(_PUT_BACK)
             if status := records.workflows.halt_of(task.id):
                 raise halted(status)
             verdict = self._planner.decide(records, proposal, now(), task.id)
@@ -79,10 +91,12 @@ class Admission:
 
         # Intent must be on disk before the world can change. A new change set is journalled durably
         # before any of it lands, and that commit takes this one with it.
+        held_until = surely_held_until()
         admitted = await self._store.write(
             start, durable=bool(plan.effect.reaches_past_its_change_set or task.hold)
         )
         if isinstance(admitted, Run):
+            admitted.held_until = held_until
             return admitted
         return await self._store.write(lambda records: self._turn_back(records, task, plan, admitted))
 

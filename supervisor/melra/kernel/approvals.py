@@ -88,11 +88,13 @@ def open_challenge(task: Task, plan: Plan) -> Challenge:
 
 def operator_decision(records: Records, task: Task, asked: Challenge) -> JsonObject | None:
     decisions = records.chain.authentic(task.id, "decision")
-    return next((each for each in decisions if each.get("approvalId") == asked.approval_id), None)
+    on_it = [each for each in decisions if each.get("approvalId") == asked.approval_id]
+    # A no stands, in whichever chain it is and however the rows are ordered.
+    return min(on_it, key=lambda each: each["decision"] == "approve", default=None)
 
 
 def standing_for(records: Records, task: Task, plan: Plan | None = None) -> InForce | None:
-    if not (in_force := records.standing.in_force((task.workspace, task.owner))):
+    if not (in_force := records.standing.in_force(task)):
         return None
     plan = plan or records.tasks.plan(task)
     return next((each for each in in_force if each.terms.covers(task, plan)), None)

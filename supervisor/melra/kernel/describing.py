@@ -49,6 +49,7 @@ def describe(
         "Agent's goal": contract["metadata"]["goal"],
         "Task": task.id,
         "Agent": f"{task.owner} ({_CONFINED[None if task.boundary == 'none' else task.boundary]})",
+        "Site": task.site,
         "Workspace": contract["workspace"],
         "Effect": f"{contract['capability']} ({contract['effect']}, {contract['risk']} risk)",
         "Asks because": not task.hold and task.policy_decision.reason,

@@ -61,6 +61,7 @@ class Execution:
                 partial(self._settler.commit, run),
                 partial(self._reconsider, run),
                 shown_base=approval.base_sha256 if approval else None,
+                warrant=partial(self._settler.warrant, run),
             )
             failure = await self._perform(run, attempt)
             progress = attempt.progress()

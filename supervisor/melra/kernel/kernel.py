@@ -28,13 +28,15 @@ from melra.kernel.runs import Runs
 from melra.kernel.settling import diff_of
 from melra.kernel.shares import MAX_RUNNING, no_room_to_run
 from melra.policy.decide import Verdict
+from melra.store.leases import Lease
 from melra.store.store import Records
 from melra.store.tasks import Superseded, not_found
 from melra.workspace.journal import find_set
 
 _PLANS_REMEMBERED = 32
 _POLL_SECONDS = 0.05
-_DECISION_POLL_SECONDS = 0.2
+# A cancellation, or the end of a challenge, is not announced.
+_DECISION_LOOK_SECONDS = 1.0
 _RECOVERY_WAIT_SECONDS = 20.0
 
 
@@ -106,12 +108,14 @@ class Kernel:
     async def await_decision(self, task_id: str, caller: Caller, wait_seconds: float) -> Task:
         """Returns once nobody need be waited for, the challenge has ended, or the time is up."""
         deadline = trio.current_time() + wait_seconds
+        heard = 0
         while True:
             task = await self.current(task_id, caller)
             is_open = task.approval and task.approval.expires_at > stamp()
             if trio.current_time() >= deadline or not (is_open and await self.needs_a_person(task)):
                 return task
-            await trio.sleep_until(min(deadline, trio.current_time() + _DECISION_POLL_SECONDS))
+            seconds = min(deadline - trio.current_time(), _DECISION_LOOK_SECONDS)
+            heard = await self.store.wait_for_news(heard, max(0, seconds))
 
     async def rehearse(self, request: Request, caller: Caller) -> JsonObject:
         """What `plan` would decide, with nothing recorded."""
@@ -140,9 +144,17 @@ class Kernel:
         return self._planner.asking(verdict) if asks else verdict, proposal.obstacle
 
     async def execute(
-        self, task_id: str, caller: Caller, answer: Answer | None = None, wait_seconds: float = float("inf")
+        self,
+        task_id: str,
+        caller: Caller,
+        answer: Answer | None = None,
+        wait_seconds: float = float("inf"),
+        under: Lease | None = None,
     ) -> Executed:
-        """Work that outlasts the wait goes on, and comes back as `running`."""
+        """Work that outlasts the wait goes on, and comes back as `running`.
+
+        It starts only while the caller still has the lease that it works `under`.
+        """
         if answer and self.governance.policy.mode == "enforced":
             raise MelraError.of(IN_BAND_REFUSED)
         deadline = trio.current_time() + wait_seconds
@@ -164,7 +176,7 @@ class Kernel:
                 if task.status == Status.RECOVERY_REQUIRED:
                     await self.governance.refresh()
                     return await self._recovery.reconcile(task, plan)
-                admitted = await self._admit(task, plan, answer, caller, deadline)
+                admitted = await self._admit(task, plan, answer, caller, deadline, under)
             except Superseded:
                 continue
             except MelraError as error:
@@ -178,11 +190,17 @@ class Kernel:
             return await self._await(admitted, max(0, deadline - trio.current_time()))
 
     async def _admit(
-        self, task: Task, plan: Plan, answer: Answer | None, caller: Caller, deadline: float
+        self,
+        task: Task,
+        plan: Plan,
+        answer: Answer | None,
+        caller: Caller,
+        deadline: float,
+        under: Lease | None,
     ) -> Run | Executed:
         give_back, admitted = await self._take_place(caller, deadline), None
         try:
-            admitted = await self._admission.admit(task, plan, answer, caller)
+            admitted = await self._admission.admit(task, plan, answer, caller, under)
         finally:
             if isinstance(admitted, Run):
                 admitted.on_end = give_back
@@ -291,7 +309,7 @@ class Kernel:
         return task
 
     def _is_callers(self, task: Task, caller: Caller) -> bool:
-        return (task.workspace, task.owner) == (self._workspace, caller.owner)
+        return (task.site, task.workspace, task.owner) == (self.store.site, self._workspace, caller.owner)
 
 
 def present_plan(task: Task, plan: Plan) -> JsonObject:

@@ -57,6 +57,7 @@ class Operator:
     def __init__(
         self, store: Store, name: str, channel: Literal["out_of_band", "elicitation"] = "out_of_band"
     ) -> None:
+        self.site = store.site
         self._store = store
         self._name = name
         self._channel = channel
@@ -80,6 +81,8 @@ class Operator:
         diff = base = None
         if found := await self._store.read(lambda records: find_set(self._store, records, task.id)):
             diff, _ = await render_diff(found[1])
+        elif task.site != self._store.site:
+            pass  # What is at that path here is something else, so the request is all that is shown.
         elif isinstance(operation := plan.request.operation, MemoryOperation):
             home, identity = self._store.home, plan.request.claimed_identity
             diff = await self._store.read(lambda records: losses(records, home, task, identity, operation))
@@ -112,7 +115,7 @@ class Operator:
             task, _, about = _still_asked(records, question, to_deny=True)
             self._sign(records, task, "deny", about)
             # A yes that is taken back takes with it all that it stood for.
-            for terms, _ in records.standing.in_force((task.workspace, task.owner)):
+            for terms, _ in records.standing.in_force(task):
                 if terms.task_id == task.id:
                     self._end(records, terms)
             return withdraw(records, task, approvals.DENIED)
@@ -135,6 +138,7 @@ class Operator:
             id=str(uuid.uuid4()),
             task_id=task.id,
             workspace=task.workspace,
+            site=task.site,
             owner=task.owner,
             mode=task.mode,
             boundary=task.boundary,

@@ -23,6 +23,7 @@ from melra.kernel.outcomes import storable_advice, storable_decision
 from melra.kernel.shares import require_room_to_plan
 from melra.policy.decide import Proposal, Verdict, decide, nobody_to_ask
 from melra.receipts.redaction import redact, redact_text
+from melra.store.database import forged
 from melra.store.store import Records
 from melra.store.tasks import Idempotency
 
@@ -121,7 +122,7 @@ class Planner:
 
         def record(records: Records) -> tuple[Task, Plan]:
             if idempotency and (earlier := self._earlier(records, owner, idempotency)):
-                return self._replayed(records, earlier)
+                return self._replayed(records, earlier, key)
             if caller.shares and task.status in PENDING:
                 require_room_to_plan(records, task)
             records.tasks.add(task, plan, idempotency)
@@ -140,6 +141,7 @@ class Planner:
         return Task(
             id=task_id,
             workspace=self._workspace,
+            site=self._store.site,
             owner=caller.owner,
             mode=self._governance.policy.mode,
             boundary=None if caller.boundary == "none" else caller.boundary,
@@ -165,9 +167,11 @@ class Planner:
             )
         return found[0] if found else None
 
-    def _replayed(self, records: Records, task: Task) -> tuple[Task, Plan]:
+    def _replayed(self, records: Records, task: Task, key: str | None) -> tuple[Task, Plan]:
         """A challenge that has lapsed is put anew, or the key would be spent with nothing done."""
         plan = records.tasks.plan(task)
+        if task.site and plan.request.idempotency_key != key:
+            raise forged("idempotency key")
         if task.status == Status.AWAITING_APPROVAL and has_lapsed(records, task, self._governance.policy):
             asked = task.revised(approval=challenge(task.id, plan, self._governance.policy, task.hold))
             records.tasks.replace(task, asked)

@@ -64,7 +64,10 @@ class Recovery:
 
         def take(records: Records) -> Run | None:
             task = records.tasks.get(task_id)
-            if task.status not in ACTIVE:
+            if task.status not in ACTIVE or (task.site, task.workspace) != (
+                self._store.site,
+                self._workspace,
+            ):
                 return None
             lease = records.leases.acquire(lease_name(task_id), task.workspace, task.owner)
             return lease and Run(task, records.tasks.plan(task), lease, recovered=True)
@@ -83,9 +86,10 @@ class Recovery:
             return await self._settler.verify(run, progress, None)
         if staged and run.task.status == Status.VERIFYING:
             return await self._settler.verify(run, progress, staged.change_set)
-        if staged:
+        # A set that was only held is never applied, whatever its row has come to say.
+        if staged and (run.task.hold or "applyingAt" in progress):
             return await self._settler.finish_applying(run, progress, staged)
-        if run.task.status == Status.VERIFYING or run.task.hold:
+        if staged or run.task.status == Status.VERIFYING or run.task.hold:
             return await self._settler.fail(run, progress, _JOURNAL_LOST, Event.OUTCOME_UNKNOWN)
         if run.plan.effect.footprint.has_a_way_out:
             return await self._settler.fail(run, progress, _UNKNOWN, Event.OUTCOME_UNKNOWN)

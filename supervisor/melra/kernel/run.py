@@ -22,6 +22,8 @@ class Run:
     task: Task
     plan: Plan
     lease: Lease
+    # Until then nobody can have taken the lease over. See `surely_held_until`.
+    held_until: float = 0
     # Covers the effect alone. Once a change set has begun to land, nothing stops it.
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     cancelled: bool = False

@@ -12,7 +12,7 @@ from melra.kernel.outcomes import Executed, log_outcome
 from melra.kernel.recovery import Recovery
 from melra.kernel.run import Run
 from melra.store.database import StoreUnavailable
-from melra.store.leases import LEASE_TIME
+from melra.store.leases import LEASE_TIME, surely_held_until
 from melra.store.store import Records, Store
 from melra.workspace.retention import Retention
 
@@ -105,7 +105,7 @@ class Runs:
                     for run in [run for run in self._runs.values() if run.abandoned]:
                         await self._release(run)
                     if self._runs:
-                        await self._store.write(self._renew, durable=False)
+                        await self._renew()
                 if trio.current_time() - searched > _ORPHAN_SECONDS:
                     searched = trio.current_time()
                     await self.recover()
@@ -116,9 +116,16 @@ class Runs:
             if records.tasks.cancel_requested(task_id):
                 run.cancel()
 
-    def _renew(self, records: Records) -> None:
-        for run in self._runs.values():
-            if not records.leases.renew(run.lease):
+    async def _renew(self) -> None:
+        def renew(records: Records) -> list[tuple[Run, bool]]:
+            return [(run, records.leases.renew(run.lease)) for run in self._runs.values()]
+
+        until = surely_held_until()
+        # Other hosts go by the expiry, so in a fleet it must outlast a crash of the database.
+        for run, is_held in await self._store.write(renew, durable=self._store.site is not None):
+            if is_held:
+                run.held_until = until
+            else:
                 run.cancel()
 
     def cancel_all(self) -> None:

@@ -6,6 +6,7 @@ A run and its recovery take these same steps. Each begins with what the one befo
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -28,7 +29,9 @@ from melra.sandbox.backend import SandboxUnavailable
 from melra.sandbox.channel import Channel
 from melra.store.database import StoreUnavailable
 from melra.store.keys import PayloadCorrupt
+from melra.store.leases import LeaseLost, is_running_out, surely_held_until
 from melra.store.store import Records
+from melra.store.tasks import Superseded
 from melra.workspace.changeset import ChangeSet
 from melra.workspace.diffs import render_diff, too_large_to_show
 from melra.workspace.journal import Journalled, find_set
@@ -55,6 +58,14 @@ class Settler:
         self._retention = retention
         self.closing = False
 
+    async def warrant(self, run: Run) -> JsonObject:
+        if is_running_out(run.held_until):
+            until = surely_held_until()
+            if not await self._store.write(lambda records: records.leases.renew(run.lease)):
+                raise LeaseLost(run.lease)
+            run.held_until = until
+        return {"notAfterMs": int(run.held_until * 1000)}
+
     async def checkpoint(self, run: Run, attempt: Attempt) -> None:
         def record(records: Records) -> None:
             if run.cancelled or records.tasks.cancel_requested(run.task.id):
@@ -79,7 +90,8 @@ class Settler:
             )
             return output
 
-        return await self._write(run, None, record, durable=False)
+        # A fleet's database can crash and lose a commit while this process goes on to tell of it.
+        return await self._write(run, None, record, durable=self._store.site is not None)
 
     async def hold(
         self, run: Run, progress: JsonObject, staged: Journalled, objection: Objection
@@ -198,15 +210,15 @@ class Settler:
         begun_at: str | None = None,
     ) -> Executed:
         """`begun_at` is for a set that a supervisor which has died was applying."""
-        pool = self._surroundings.pool
+        pool, warrant = self._surroundings.pool, partial(self.warrant, run)
         try:
             if begun_at:
-                await roll_forward(pool, staged, begun_at)
+                await roll_forward(pool, staged, begun_at, warrant=warrant)
             else:
                 async with turn_among_lanes(pool.site.home, run.plan, staged.change_set):
-                    await land(pool, staged, applier)
-        except SandboxUnavailable:
-            # The set stays in the journal, and recovery applies it when a sandbox starts.
+                    await land(pool, staged, applier, warrant=warrant)
+        except (SandboxUnavailable, StoreUnavailable):
+            # The set stays in the journal, and recovery applies it when it can.
             raise
         except Unsettled as error:
             return await self.fail(run, progress, error, Event.OUTCOME_UNKNOWN)
@@ -274,7 +286,11 @@ class Settler:
                 records.tasks.replace(run.task, task)
             return record(records)
 
-        result = await self._store.write(fenced, durable=durable)
+        try:
+            result = await self._store.write(fenced, durable=durable)
+        except Superseded:
+            # Nobody else may write the task, so the database has lost a commit. Recovery takes it from there.
+            raise LeaseLost(run.lease) from None
         run.task = task or run.task
         return result
 

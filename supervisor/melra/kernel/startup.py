@@ -24,10 +24,12 @@ from melra.kernel.settings import Settings
 from melra.kernel.settling import Settler
 from melra.sandbox.pool import open_pool
 from melra.store.home import workspace_folder
-from melra.store.store import Records, open_store
+from melra.store.membership import is_named
+from melra.store.store import Records, Store, open_store
 from melra.workspace.lane_guard import LaneGuard
 from melra.workspace.lock import WorkspaceLock
 from melra.workspace.retention import Retention
+from melra.workspace.site_lock import SiteLock
 from melra.workspace.surveyor import Surveyor
 
 # Past this, recovery goes on beside new work.
@@ -76,7 +78,7 @@ async def open_kernel(
                     layout.patterns["protected"],
                     surveyor,
                     background,
-                    WorkspaceLock(workspace_folder(settings.home, settings.workspace)),
+                    _landing(settings, store, background),
                     settings.environment,
                     LaneGuard(settings.lane, surveyor) if settings.lane else None,
                 )
@@ -89,6 +91,13 @@ async def open_kernel(
                 background.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise sole_error(group) from None
+
+
+def _landing(settings: Settings, store: Store, background: trio.Nursery) -> WorkspaceLock:
+    folder = workspace_folder(settings.home, settings.workspace)
+    if is_named(store.site):
+        return SiteLock(folder, store, str(settings.workspace), background)
+    return WorkspaceLock(folder)
 
 
 def refuse_exposure(settings: Settings, layout: Layout) -> None:

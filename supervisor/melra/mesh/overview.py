@@ -14,12 +14,13 @@ from melra.mesh.controllers import controllers_on
 from melra.mesh.panes import Agent, leased_agent
 from melra.mesh.records import AgentLease, Answer
 from melra.mesh.verifying import is_being_verified
-from melra.store.home import database_path, find_home
+from melra.store.home import find_home
+from melra.store.membership import has_store
 from melra.store.store import Records, open_store
 
 
 async def overview(environment: Mapping[str, str], owner: str) -> JsonObject:
-    if not database_path(home := find_mesh_home(environment)).exists():
+    if not has_store(home := find_mesh_home(environment), environment):
         return {"controllers": [], "lanes": []}
     asked: list[Task] = []
     with suppress(MelraError):

@@ -1,4 +1,4 @@
-"""Copy a home while it is in use. The copy is a home itself."""
+"""Copy a home while it is in use. The copy is a home itself. A fleet's database is not part of any home."""
 
 import os
 import shutil
@@ -29,14 +29,14 @@ async def back_up(
         found = (path for pattern in _KEPT for path in store.home.glob(pattern) if path.is_file())
         files = {**others, **{str(path.relative_to(store.home)): path for path in found}}
         try:
-            _write(destination, database_path(store.home), files)
+            _write(destination, None if store.site else database_path(store.home), files)
         except (OSError, sqlite3.Error) as error:
             raise MelraError(
                 "backup_failed",
                 f"No backup was made at {destination}: {getattr(error, 'strerror', None) or error}.",
                 "Name a new folder within one that you can write, on a disk with room.",
             ) from None
-    return sorted([database_path(destination).name, *files])
+    return sorted([*([] if store.site else [database_path(destination).name]), *files])
 
 
 def _recorded_workspaces(records: Records) -> list[Path]:
@@ -54,11 +54,12 @@ def _refuse_workspaces(destination: Path, workspaces: Iterable[Path]) -> None:
             )
 
 
-def _write(destination: Path, database: Path, files: Mapping[str, Path]) -> None:
+def _write(destination: Path, database: Path | None, files: Mapping[str, Path]) -> None:
     draft = Path(tempfile.mkdtemp(dir=destination.parent, prefix=".melra-backup.", suffix=".partial"))
     mask = os.umask(0o077)
     try:
-        _copy_database(database, database_path(draft))
+        if database:
+            _copy_database(database, database_path(draft))
         for name, source in files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, draft / name)

@@ -8,11 +8,14 @@ from melra.contract.errors import MelraError
 from melra.contract.times import stamp
 from melra.receipts.chain import ROTATION_TYPE, Head, append, read_head, sign_head
 from melra.receipts.reading import parse_object
-from melra.receipts.signing import Signer
+from melra.receipts.signing import Retirement, Signer
 from melra.store.database import Connection, damaged
 from melra.store.keys import Keys
+from melra.store.sharing import Sharing
 
 SCHEMA_VERSION = "1.0.0"
+SIGNED_HEAD = "SELECT signed_head FROM chain_heads WHERE chain = ?"
+_LINES_AT_ONCE = 1000
 
 
 @dataclass
@@ -24,22 +27,32 @@ class KnownHead:
 
 
 class ChainEntries:
-    def __init__(self, connection: Connection, keys: Keys, known: KnownHead) -> None:
+    def __init__(self, connection: Connection, keys: Keys, known: KnownHead, sharing: Sharing) -> None:
         self._sql = connection.execute
         self._keys = keys
         self._known = known
+        self._sharing = sharing
+        # After `hand_over`: what other hosts must learn in the same transaction, in PEM.
+        self.successor_keys = ""
 
     def chains(self) -> list[str]:
         sql = "SELECT chain FROM chain_heads UNION SELECT DISTINCT chain FROM chain_entries ORDER BY 1"
         return [row[0] for row in self._sql(sql)]
 
     def signed_head(self, chain: str) -> str | None:
-        row = self._sql("SELECT signed_head FROM chain_heads WHERE chain = ?", (chain,)).fetchone()
+        row = self._sql(SIGNED_HEAD, (chain,)).fetchone()
         return None if row is None else str(row[0])
 
     def lines(self, chain: str) -> Iterator[str]:
-        sql = "SELECT line FROM chain_entries WHERE chain = ? ORDER BY sequence"
-        return (row[0] for row in self._sql(sql, (chain,)))
+        sql = "SELECT sequence, line FROM chain_entries WHERE chain = ? AND sequence >= ? ORDER BY sequence"
+        first = -(1 << 63)
+        if not self._sharing.site:
+            yield from (row[1] for row in self._sql(sql, (chain, first)))
+            return
+        # PostgreSQL sends a whole result at once.
+        while rows := list(self._sql(f"{sql} LIMIT {_LINES_AT_ONCE}", (chain, first))):
+            yield from (line for _, line in rows)
+            first = rows[-1][0] + 1
 
     def head(self) -> Head:
         """This host's head. Appending to one that was tampered with would make the damage look whole."""
@@ -57,6 +70,13 @@ class ChainEntries:
             )
         return head
 
+    def head_of(self, chain: str) -> Head:
+        if chain == self._keys.host_id:
+            return self.head()
+        if (signed := self.signed_head(chain)) is None:
+            raise damaged("chain")
+        return read_head(signed, self._keys.trusted)
+
     def add(self, kind: str, workspace: str, owner: str, fields: JsonObject) -> JsonObject:
         body = {"type": kind, "schemaVersion": SCHEMA_VERSION, "workspace": workspace, "owner": owner}
         appended = append(self.head(), body | fields | {"recordedAt": stamp()}, self._keys.signer)
@@ -70,6 +90,8 @@ class ChainEntries:
             ),
         )
         self._put_head(head, appended.signed_head)
+        if kind == "decision":
+            self._sharing.announce()
         return appended.entry
 
     def hand_over(self, successor: Signer, owner: str) -> JsonObject:
@@ -77,6 +99,8 @@ class ChainEntries:
         fields = {"successor": {"keyId": successor.key_id, "publicKey": successor.public_pem}}
         entry = self.add(ROTATION_TYPE, "", owner, fields)
         self._put_head(self._known.head, sign_head(self._known.head, successor))
+        retirement = Retirement(self._keys.signer.key_id, self._known.head.sequence, self._keys.host_id)
+        self.successor_keys = retirement.line + successor.public_pem
         return entry
 
     def _put_head(self, head: Head, signed: str) -> None:
@@ -93,19 +117,23 @@ class ChainEntries:
         return None if row is None else _entry(row[0])
 
     def of_task(self, task_id: str, kind: str) -> list[JsonObject]:
-        sql = "SELECT line FROM chain_entries WHERE task_id = ? AND type = ? ORDER BY sequence"
+        """Oldest first. In a fleet they can be in several chains, and none is shown unchecked."""
+        return self.authentic(task_id, kind) if self._sharing.site else self._stored(task_id, kind)
+
+    def _stored(self, task_id: str, kind: str) -> list[JsonObject]:
+        sql = "SELECT line FROM chain_entries WHERE task_id = ? AND type = ? ORDER BY rowid"
         return [_entry(row[0]) for row in self._sql(sql, (task_id, kind))]
 
     def authentic(self, task_id: str, kind: str) -> list[JsonObject]:
         """Entries to act on: writing to the database is not enough to forge one."""
-        entries = self.of_task(task_id, kind)
+        entries = self._stored(task_id, kind)
         for entry in entries:
             self._keys.trusted.check(entry, f"A {kind} on task {task_id}")
         return [entry for entry in entries if (entry["type"], entry.get("taskId")) == (kind, task_id)]
 
     def receipt(self, receipt_id: str) -> JsonObject | None:
         row = self._sql("SELECT line FROM chain_entries WHERE receipt_id = ?", (receipt_id,)).fetchone()
-        return None if row is None else _entry(row[0])
+        return self._as_asked(row, {"type": "receipt", "receiptId": receipt_id})
 
     def last_policy(self, workspace: str) -> JsonObject | None:
         row = self._sql(
@@ -113,7 +141,14 @@ class ChainEntries:
             " ORDER BY sequence DESC LIMIT 1",
             (self._keys.host_id, workspace),
         ).fetchone()
-        return None if row is None else _entry(row[0])
+        return self._as_asked(row, {"type": "policy", "workspace": workspace})
+
+    def _as_asked(self, row: tuple[object] | None, fields: JsonObject) -> JsonObject | None:
+        entry = None if row is None else _entry(row[0])
+        if entry and self._sharing.site:
+            self._keys.trusted.check(entry, f"A stored {fields['type']}")
+            return entry if entry | fields == entry else None
+        return entry
 
 
 def _entry(line: object) -> JsonObject:

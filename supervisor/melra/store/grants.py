@@ -3,6 +3,7 @@
 from melra.contract.task import Task
 from melra.contract.times import stamp
 from melra.store.database import Connection
+from melra.store.sharing import place
 
 
 class GrantUses:
@@ -15,6 +16,8 @@ class GrantUses:
 
     def spent_since(self, grant_id: str, since: str, *, besides_task: str = "") -> int:
         sql = "SELECT sum(amount) FROM grant_uses WHERE grant_id = ? AND used_at > ? AND task_id != ?"
+        # No row, however it came there, adds to what may be spent.
+        sql += " AND amount > 0"
         return int(self._sql(sql, (grant_id, since, besides_task)).fetchone()[0] or 0)
 
     def reserve(self, grant_id: str, task: Task, amount: int = 0) -> None:
@@ -22,7 +25,7 @@ class GrantUses:
         self._sql(
             "INSERT INTO grant_uses (task_id, workspace, owner, grant_id, amount, used_at)"
             " VALUES (?, ?, ?, ?, ?, ?)",
-            (task.id, task.workspace, task.owner, grant_id, amount, stamp()),
+            (task.id, place(task.site, task.workspace), task.owner, grant_id, amount, stamp()),
         )
 
     def refund(self, task_id: str) -> None:

@@ -7,6 +7,7 @@ from melra.contract.task import Task
 from melra.contract.times import stamp
 from melra.store.database import Connection
 from melra.store.keys import Sealer
+from melra.store.sharing import Sharing, place
 
 SetState = Literal["held", "applying", "applied", "expired", "unrecorded"]
 
@@ -17,10 +18,21 @@ class Row(NamedTuple):
     wrote_directly: bool
 
 
+def chunk_context(task_id: str, number: int) -> str:
+    return f"chunk {number} of {task_id}"
+
+
+def manifest_context(task_id: str) -> str:
+    return f"manifest of {task_id}"
+
+
 class JournalRows:
-    def __init__(self, connection: Connection, sealer: Sealer, require_room: Callable[[int], None]) -> None:
+    def __init__(
+        self, connection: Connection, sealer: Sealer, require_room: Callable[[int], None], sharing: Sharing
+    ) -> None:
         self._sql = connection.execute
         self._sealer = sealer
+        self._site = sharing.site
         self._require_room = require_room
 
     def add_chunk(self, task_id: str, number: int, chunk: bytes) -> None:
@@ -28,20 +40,28 @@ class JournalRows:
         self._require_room(len(chunk))
         self._sql(
             "INSERT INTO change_chunks (task_id, number, sealed_chunk) VALUES (?, ?, ?)",
-            (task_id, number, self._sealer.seal(chunk, f"chunk {number} of {task_id}")),
+            (task_id, number, self._sealer.seal(chunk, chunk_context(task_id, number))),
         )
 
     def chunk(self, task_id: str, number: int) -> bytes:
         sql = "SELECT sealed_chunk FROM change_chunks WHERE task_id = ? AND number = ?"
         row = self._sql(sql, (task_id, number)).fetchone()
-        return self._sealer.unseal(row[0] if row else b"", f"chunk {number} of {task_id}")
+        return self._sealer.unseal(row[0] if row else b"", chunk_context(task_id, number))
 
     def add(self, task: Task, state: SetState, manifest: bytes, content_bytes: int) -> None:
-        sealed = self._sealer.seal(manifest, f"manifest of {task.id}")
+        sealed = self._sealer.seal(manifest, manifest_context(task.id))
         self._sql(
             "INSERT INTO change_sets (task_id, workspace, owner, state, since, bytes, sealed_manifest)"
             " VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (task.id, task.workspace, task.owner, state, stamp(), content_bytes + len(sealed), sealed),
+            (
+                task.id,
+                place(task.site, task.workspace),
+                task.owner,
+                state,
+                stamp(),
+                content_bytes + len(sealed),
+                sealed,
+            ),
         )
 
     def find(self, task_id: str) -> tuple[SetState, bytes] | None:
@@ -50,7 +70,7 @@ class JournalRows:
         ).fetchone()
         if row is None or row[0] in ("expired", "unrecorded"):
             return None
-        return row[0], self._sealer.unseal(row[1] or b"", f"manifest of {task_id}")
+        return row[0], self._sealer.unseal(row[1] or b"", manifest_context(task_id))
 
     def row(self, task_id: str) -> Row | None:
         sql = "SELECT task_id, state, wrote_directly FROM change_sets WHERE task_id = ?"
@@ -62,7 +82,7 @@ class JournalRows:
         rows = self._sql(
             "SELECT task_id, state, wrote_directly FROM change_sets WHERE workspace = ? AND since >= ?"
             " AND since <= ? AND owner = coalesce(?, owner) AND state <> 'held' ORDER BY since",
-            (workspace, since, until, owner),
+            (place(self._site, workspace), since, until, owner),
         )
         return [Row(*row) for row in rows]
 
@@ -70,7 +90,7 @@ class JournalRows:
         self._sql(
             "INSERT INTO change_sets (task_id, workspace, owner, state, since, bytes, wrote_directly)"
             " VALUES (?, ?, ?, 'unrecorded', ?, 0, 1) ON CONFLICT (task_id) DO UPDATE SET wrote_directly = 1",
-            (task.id, task.workspace, task.owner, stamp()),
+            (task.id, place(task.site, task.workspace), task.owner, stamp()),
         )
 
     def past_limits(self, workspace: str, max_bytes: int, oldest: str) -> list[str]:
@@ -82,7 +102,7 @@ class JournalRows:
             " FROM change_sets WHERE workspace = ? AND state = 'applied') AS kept"
             " JOIN tasks ON tasks.id = task_id"
             " WHERE (bytes > ? OR with_newer > ? OR since < ?) AND certificate IS NOT NULL ORDER BY since",
-            (max_bytes, workspace, max_bytes, max_bytes, oldest),
+            (max_bytes, place(self._site, workspace), max_bytes, max_bytes, oldest),
         )
         return [row[0] for row in rows]
 

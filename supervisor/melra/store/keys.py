@@ -185,10 +185,10 @@ def install_signing_key(home: Path, key_id: str, retirement: Retirement) -> None
                 draft.flush()
                 os.fsync(draft.fileno())
             os.replace(draft.name, public)
-        _sync_folder(public.parent)
+        sync_folder(public.parent)
         with suppress(FileNotFoundError):
             os.replace(_draft_path(home, key_id), home / "keys" / "signing.pem")
-        _sync_folder(home / "keys")
+        sync_folder(home / "keys")
 
 
 def reread_signing_keys(home: Path, keys: Keys) -> Keys:
@@ -253,7 +253,7 @@ def _make_folder(path: Path) -> None:
             _make_folder(path.parent)
         with suppress(FileExistsError):
             path.mkdir(mode=0o700)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
 
 
 def _create_once(path: Path, make: Callable[[], str]) -> None:
@@ -266,10 +266,10 @@ def _create_once(path: Path, make: Callable[[], str]) -> None:
             with suppress(FileExistsError):
                 os.link(draft.name, path)
     # Even if another process made it: that one may not have got this far.
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
-def _sync_folder(path: Path) -> None:
+def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)

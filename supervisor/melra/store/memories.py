@@ -1,12 +1,14 @@
 """The shelves of memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from melra.store.database import Connection
 from melra.store.keys import Sealer
 from melra.store.memory_index import drop_some_terms
 from melra.store.memory_shelf import Address, Shelf
+from melra.store.sharing import Sharing, site_and_path
+from melra.store.sharing import place as at_site
 
 _TERMS_PER_PURGE = 20_000
 _RECORDS_PER_PURGE = 500
@@ -21,31 +23,44 @@ class Usage(NamedTuple):
 
 
 class Memories:
-    def __init__(self, connection: Connection, sealer: Sealer, require_room: Callable[[int], None]) -> None:
+    def __init__(
+        self, connection: Connection, sealer: Sealer, require_room: Callable[[int], None], sharing: Sharing
+    ) -> None:
         self._connection = connection
         self._sql = connection.execute
         self._sealer = sealer
         self._require_room = require_room
+        self._site = sharing.site
+
+    def _stored(self, address: Address) -> Address:
+        """An owner is somebody else at another site, so even what is for everywhere stays at its own."""
+        return address._replace(place=at_site(self._site, address.place))
+
+    def _ours(self, row: Sequence[str]) -> Address | None:
+        site, path = site_and_path(row[1]) if self._site else (None, row[1])
+        return Address(row[0], path, row[2], row[3]) if site == self._site else None
 
     def shelf(self, address: Address) -> Shelf | None:
+        address = self._stored(address)
         row = self._sql(f"SELECT {_STATE} FROM memory_shelves WHERE {_ADDRESS}", address).fetchone()
         return (
             None if row is None else Shelf(self._connection, self._sealer, self._require_room, address, *row)
         )
 
     def add_shelf(self, address: Address) -> Shelf:
+        address = self._stored(address)
         sql = f"INSERT INTO memory_shelves (owner, place, scope, name) VALUES (?, ?, ?, ?) RETURNING {_STATE}"
         [row] = self._sql(sql, address)
         return Shelf(self._connection, self._sealer, self._require_room, address, *row)
 
     def addresses(self) -> list[Address]:
         rows = self._sql("SELECT owner, place, scope, name FROM memory_shelves WHERE owner <> ''")
-        return sorted(Address(*row) for row in rows)
+        return sorted(filter(None, map(self._ours, rows)))
 
     def usage(self, owner: str, place: str) -> Usage:
         sums = "count(*), coalesce(sum(records), 0), coalesce(sum(bytes), 0)"
         sql = f"SELECT {sums} FROM memory_shelves WHERE owner = ? AND place = ?"
-        return Usage(*self._sql(sql, (owner, place)).fetchone())
+        return Usage(*self._sql(sql, (owner, at_site(self._site, place))).fetchone())
 
     def cleared_shelf(self) -> int | None:
         row = self._sql("SELECT number FROM memory_shelves WHERE owner = '' LIMIT 1").fetchone()
@@ -65,4 +80,4 @@ class Memories:
             " JOIN memory_shelves ON memory_shelves.number = shelf WHERE id >= ? AND id < ? AND owner <> ''",
             (prefix, prefix + "~"),
         )
-        return [(Address(*row[:4]), row[4]) for row in rows]
+        return [(address, row[4]) for row in rows if (address := self._ours(row))]

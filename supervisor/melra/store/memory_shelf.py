@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -15,7 +16,7 @@ from melra.store.memory_index import Sieve, TermIndex, count_packed, pack
 _TERM_BYTES = 32
 # Removing takes time by the terms, and one record can have as many as thousands of others.
 _TERMS_PER_BATCH = 50_000
-_PASSES = "(near.expires_at IS NULL OR near.expires_at > ?) AND (? OR near.superseded_at IS NULL)"
+_PASSES = "(near.expires_at IS NULL OR near.expires_at > ?) AND (? <> 0 OR near.superseded_at IS NULL)"
 
 
 class Address(NamedTuple):
@@ -36,6 +37,20 @@ class Entry(NamedTuple):
     number: int
     expires_at: str | None
     superseded_by: str | None
+
+
+@lru_cache(64)
+def _named(address: Address) -> str:
+    return f"on the shelf {json.dumps(address)}"
+
+
+def memory_context(memory_id: str, address: Address) -> str:
+    # A record opens only on the shelf that it was sealed for.
+    return f"memory {memory_id} {_named(address)}"
+
+
+def index_of(connection: Connection, sealer: Sealer, address: Address, number: int) -> TermIndex:
+    return TermIndex(connection, number, sealer.derive(f"memory {_named(address)}"))
 
 
 class Shelf:
@@ -59,9 +74,8 @@ class Shelf:
         self._require_room = require_room
         self._number = number
         self._analyzer, self._stale_below = analyzer, stale_below
-        # A record opens only on the shelf that it was sealed for.
-        self._name = f"on the shelf {json.dumps(address)}"
-        self.index = TermIndex(connection, number, sealer.derive(f"memory {self._name}"))
+        self._address = address
+        self.index = index_of(connection, sealer, address, number)
 
     def entry(self, memory_id: str) -> Entry | None:
         sql = "SELECT number, expires_at, superseded_by FROM memories WHERE id = ? AND shelf = ?"
@@ -73,7 +87,7 @@ class Shelf:
         for number in numbers:
             memory_id, successor, sealed = self._sql(sql, (number,)).fetchone()
             try:
-                record = from_json(self._sealer.unseal(sealed, f"memory {memory_id} {self._name}"))
+                record = from_json(self._sealer.unseal(sealed, memory_context(memory_id, self._address)))
             except PayloadCorrupt as error:
                 fix = f"The operator can restore a backup, or run `melra memory forget {memory_id}`."
                 raise PayloadCorrupt(error.code, error.cause, fix) from None
@@ -128,7 +142,7 @@ class Shelf:
         return [row[0] for row in self._sql(sql, (self._number, bound, limit))]
 
     def add(self, record: JsonObject, terms: Terms) -> None:
-        sealed = self._sealer.seal(to_json(record), f"memory {record['id']} {self._name}")
+        sealed = self._sealer.seal(to_json(record), memory_context(record["id"], self._address))
         digests = self.index.digests(terms.occurrences)
         size = len(sealed) + _TERM_BYTES * len(digests)
         self._require_room(size)

@@ -2,23 +2,40 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from melra.contract.canonical import JsonObject
-from melra.store.database import Connection, damaged
+from melra.store.database import Connection, T, damaged
 from melra.store.home import database_path
+from melra.store.membership import SITE_VARIABLE, not_moved, read_membership, shared_database
+from melra.store.sharing import place as at_site
 from melra.store.sqlite import SqliteDatabase
 
 _RECENT = 100
 
 
+class _Readable(Protocol):
+    def read_now(self, work: Callable[[Connection], T]) -> T: ...
+
+
 class Overview:
     """Tasks are as stored, which is redacted, and lack their challenge."""
 
-    def __init__(self, database: SqliteDatabase | None) -> None:
+    def __init__(
+        self, database: _Readable | None, site: str | None = None, server: str | None = None
+    ) -> None:
         self._database = database
+        self.exists = database is not None
+        self.site = site
+        # The name of the database, if it is PostgreSQL.
+        self.server = server
+
+    def filters(self, status: str | None, workspace: str | None) -> dict[str, str]:
+        here = workspace and at_site(self.site, workspace)
+        return {name: value for name, value in (("status", status), ("workspace", here)) if value}
 
     def rows(self, sql: str, *parameters: object) -> list[tuple[object, ...]]:
         def select(connection: Connection) -> list[tuple[object, ...]]:
@@ -33,7 +50,7 @@ class Overview:
     def last_activity(self) -> str | None:
         # An older task that has ended since shows in the chain.
         rows = self.rows(
-            "SELECT max(updated_at) FROM (SELECT updated_at FROM tasks ORDER BY rowid DESC LIMIT ?)"
+            "SELECT max(updated_at) FROM (SELECT updated_at FROM tasks ORDER BY rowid DESC LIMIT ?) AS recent"
             " UNION ALL SELECT updated_at FROM tasks"
             " WHERE id = (SELECT task_id FROM chain_entries ORDER BY rowid DESC LIMIT 1)",
             _RECENT,
@@ -42,10 +59,11 @@ class Overview:
 
     def latest(self, limit: int, status: str | None = None, workspace: str | None = None) -> list[JsonObject]:
         """Newest first."""
-        wanted = {name: value for name, value in (("status", status), ("workspace", workspace)) if value}
+        wanted = self.filters(status, workspace)
         where = " AND ".join(f"{name} = ?" for name in wanted)
         # The index finds the rows, so that only those which are shown are read.
-        among = f"INDEXED BY tasks_by_status WHERE {where}" if where else ""
+        index = "" if self.server else "INDEXED BY tasks_by_status"
+        among = f"{index} WHERE {where}" if where else ""
         chosen = f"SELECT rowid FROM tasks {among} ORDER BY rowid DESC LIMIT ?"
         sql = f"SELECT document FROM tasks WHERE rowid IN ({chosen}) ORDER BY rowid DESC"
         return [_task(document) for (document,) in self.rows(sql, *wanted.values(), limit)]
@@ -75,12 +93,24 @@ def _task(document: object) -> JsonObject:
     except (TypeError, ValueError, KeyError):
         raise damaged("task") from None
     task.pop("approval", None)
+    task.pop("mac", None)
     return task
 
 
 @contextmanager
-def open_overview(home: Path) -> Iterator[Overview]:
+def open_overview(home: Path, environment: Mapping[str, str]) -> Iterator[Overview]:
     """With no store, there are no tasks."""
+    if url := shared_database(home, environment):
+        from melra.store.postgres.database import PostgresDatabase, find_fleet
+
+        with closing(PostgresDatabase(url)) as shared:
+            joined = read_membership(home)
+            if not joined and os.path.exists(database_path(home)):
+                raise not_moved(home)
+            exists = find_fleet(shared, home, create=False)
+            site = joined.site if joined else environment.get(SITE_VARIABLE)
+            yield Overview(shared if exists else None, site, shared.address.name)
+        return
     if not os.path.exists(database_path(home)):
         yield Overview(None)
         return

@@ -13,6 +13,7 @@ from melra.receipts.reading import parse_object
 from melra.receipts.signing import TrustedKeys
 from melra.store.checking import check_store
 from melra.store.database import Connection
+from melra.store.sharing import site_and_path
 from melra.store.store import Records, Store
 from melra.store.workflows import NO_OPEN_RUN_NEEDS_TASK
 
@@ -48,15 +49,19 @@ def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
     """Raises if the store is damaged, since a checkpoint would vouch for the damage."""
     chain, sql = store.keys.host_id, records.connection.execute
     check_store(records, store.keys.trusted)
-    aged = [row[0] for row in sql(f"SELECT id FROM tasks WHERE {_IS_OLD}", (before, stamp()))]
-    old = {task_id for task_id in aged if not _has_running_job(records, task_id)}
-    rows = list(
-        sql(
-            "SELECT sequence, task_id, json_extract(line, '$.recordedAt'),"
-            " task_id IN (SELECT id FROM tasks) FROM chain_entries WHERE chain = ? ORDER BY sequence",
+    aged = dict(iter(sql(f"SELECT id, workspace FROM tasks WHERE {_IS_OLD}", (before, stamp()))))
+    # In a fleet each host prunes its chain and its site's tasks. Decisions on others' old tasks can go too.
+    theirs = _at_other_sites(store, aged)
+    old = {task_id for task_id in aged.keys() - theirs if not _has_running_job(records, task_id)}
+    rows = [
+        (sequence, task_id, recorded_at, is_stored and not (kind == "decision" and task_id in theirs))
+        for sequence, task_id, recorded_at, kind, is_stored in sql(
+            "SELECT sequence, task_id, json_extract(line, '$.recordedAt'), type,"
+            " EXISTS (SELECT 1 FROM tasks WHERE id = task_id) FROM chain_entries WHERE chain = ?"
+            " ORDER BY sequence",
             (chain,),
         )
-    )
+    ]
     cut, kept_by = len(rows), None
     for index, (_, task_id, recorded_at, is_stored) in enumerate(rows):
         if recorded_at >= before or (is_stored and task_id not in old):
@@ -70,10 +75,16 @@ def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
         if index < cut:
             break
         cut = min(cut, first.get(rows[index][1], cut))
-    others = {row[0] for row in sql("SELECT task_id FROM chain_entries WHERE chain <> ?", (chain,))}
+    elsewhere = () if store.site else sql("SELECT task_id FROM chain_entries WHERE chain <> ?", (chain,))
+    others = {row[0] for row in elsewhere}
     gone = sorted(old - others - {row[1] for row in rows[cut:]})
     through = _head_at(records.connection, chain, rows[cut - 1][0]) if cut else None
     return Pruning(before, gone, cut, through, kept_by, records.workflows.finished_before(before))
+
+
+def _at_other_sites(store: Store, workspaces: dict[str, str]) -> set[str]:
+    """Which of these tasks are at another site, whose retention is its own."""
+    return {task_id for task_id, spelt in workspaces.items() if site_and_path(spelt)[0] != store.site}
 
 
 def _has_running_job(records: Records, task_id: str) -> bool:
@@ -133,9 +144,10 @@ def _cut_chain(through: Head, before: str, owner: str, trusted: TrustedKeys, rec
 def _policies_in_force(connection: Connection, through: Head, trusted: TrustedKeys) -> list[JsonObject]:
     """Each workspace's last policy entry, if it is about to go. Later receipts cite its digest."""
     rows = connection.execute(
-        "SELECT line, max(sequence) FROM chain_entries WHERE chain = ? AND type = 'policy'"
-        " GROUP BY workspace HAVING max(sequence) <= ? ORDER BY 2",
-        (through.chain_id, through.sequence),
+        "SELECT line FROM chain_entries WHERE chain = ? AND sequence IN"
+        " (SELECT max(sequence) FROM chain_entries WHERE chain = ? AND type = 'policy'"
+        " GROUP BY workspace HAVING max(sequence) <= ?) ORDER BY sequence",
+        (through.chain_id, through.chain_id, through.sequence),
     )
     entries = [parse_object(row[0], "A policy entry") for row in rows]
     # They are signed again, and may have been changed since the store was checked.

@@ -20,11 +20,12 @@ from melra.receipts.signing import Retirement, TrustedKeys
 from melra.store.chain import ChainEntries, KnownHead
 from melra.store.database import Connection
 from melra.store.keys import Keys, install_signing_key, is_drafted, reread_signing_keys
+from melra.store.sharing import Sharing
 
 
 def follow_rotation(home: Path, keys: Keys, connection: Connection) -> Keys:
     """The keys for this transaction. Unless they have changed, it reads one row and no file."""
-    chain = ChainEntries(connection, keys, KnownHead())
+    chain = ChainEntries(connection, keys, KnownHead(), Sharing())
     signed = chain.signed_head(keys.host_id)
     if signed is None or f'"keyId":"{keys.signer.key_id}"' in signed:
         return keys

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from melra.contract.canonical import JsonObject
 from melra.store.overview import Overview
+from melra.store.sharing import site_and_path
 
 _COLUMNS = {
     "id": "id",
@@ -18,14 +19,21 @@ _COLUMNS = {
 }
 
 
+def _run(values: list[object]) -> JsonObject:
+    run = dict(zip(_COLUMNS, values, strict=True))
+    site, run["workspace"] = site_and_path(str(run["workspace"]))
+    return run | ({"site": site} if site else {})
+
+
 class RunOverview:
     def __init__(self, overview: Overview) -> None:
         self._rows = overview.rows
+        self._filters = overview.filters
 
     def _select(self, clauses: str, *parameters: object) -> list[tuple[int, JsonObject]]:
         sql = f"SELECT rowid, {', '.join(_COLUMNS.values())} FROM workflow_runs {clauses}"
         rows = self._rows(sql, *parameters)
-        return [(int(str(place)), dict(zip(_COLUMNS, values, strict=True))) for place, *values in rows]
+        return [(int(str(place)), _run(values)) for place, *values in rows]
 
     def counts(self) -> dict[str, int]:
         rows = self._rows("SELECT status, count(*) FROM workflow_runs GROUP BY status")
@@ -38,7 +46,7 @@ class RunOverview:
 
     def latest(self, limit: int, status: str | None, workspace: str | None) -> list[JsonObject]:
         """Newest first."""
-        wanted = {name: value for name, value in (("status", status), ("workspace", workspace)) if value}
+        wanted = self._filters(status, workspace)
         where = " AND ".join(f"{name} = ?" for name in wanted) or "true"
         return [
             run

@@ -13,6 +13,9 @@ from melra.store.database import Connection, StoreUnavailable, T
 # "MLRA". The TypeScript MELRA keeps a different database under the same name.
 _APPLICATION_ID = 0x4D4C5241
 BUSY_SECONDS = 15.0
+# Added to the format of a store that has moved to PostgreSQL, so that every release refuses it.
+MOVED = 1_000_000
+_LOOK_SECONDS = 0.2
 # Ample for the record of an outcome.
 _RESERVE_BYTES = 1 << 20
 _SMALL_BYTES = 64 << 10
@@ -70,6 +73,12 @@ class SqliteDatabase:
                 "store_foreign",
                 f"{self._path} belongs to another program, perhaps the TypeScript MELRA. It is untouched.",
                 "Point MELRA_HOME at a folder of its own.",
+            )
+        if version >= MOVED:
+            raise MelraError(
+                "store_moved",
+                f"{self._path} has been moved to PostgreSQL, and is kept only as a copy.",
+                "Set MELRA_DATABASE_URL, and start again. If the move was cut short, run `melra migrate`.",
             )
         if version > newest:
             raise MelraError(
@@ -146,6 +155,10 @@ class SqliteDatabase:
         if _primary_code(error) == sqlite3.SQLITE_BUSY and (pause := next(pauses, None)):
             return pause
         raise self._explained(error) from None
+
+    async def wait_for_news(self, heard: int, seconds: float) -> int:
+        await _sleep(min(seconds, _LOOK_SECONDS))
+        return heard + 1
 
     async def reclaim(self) -> None:
         def free_some() -> bool:

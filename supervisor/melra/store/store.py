@@ -14,35 +14,49 @@ from melra.store.home import database_path
 from melra.store.journal import JournalRows
 from melra.store.keys import Keys, open_keys
 from melra.store.leases import Leases
+from melra.store.membership import shared_database
 from melra.store.memories import Memories
 from melra.store.mesh import MeshRows
 from melra.store.rotation import follow_rotation
+from melra.store.sharing import Sharing
 from melra.store.sqlite import SqliteDatabase
 from melra.store.standing import StandingApprovals
 from melra.store.tasks import Tasks
 from melra.store.workflows import WorkflowRows
+
+_UNSHARED = Sharing()
 
 
 class Records:
     """The tables, within one transaction."""
 
     def __init__(
-        self, database: Database, connection: Connection, keys: Keys, holder: Holder, known_head: KnownHead
+        self,
+        database: Database,
+        connection: Connection,
+        keys: Keys,
+        holder: Holder,
+        known_head: KnownHead,
+        sharing: Sharing,
     ) -> None:
         # For the modules of this package whose work spans the tables.
         self.connection = connection
-        self.tasks = Tasks(connection, keys.sealer)
-        self.leases = Leases(connection, holder)
-        self.chain = ChainEntries(connection, keys, known_head)
-        self.journal = JournalRows(connection, keys.sealer, database.require_room)
+        self.sharing = sharing
+        self.tasks = Tasks(connection, keys.sealer, sharing)
+        self.leases = Leases(connection, holder, sharing)
+        self.chain = ChainEntries(connection, keys, known_head, sharing)
+        self.journal = JournalRows(connection, keys.sealer, database.require_room, sharing)
         self.grants = GrantUses(connection)
-        self.memories = Memories(connection, keys.sealer, database.require_room)
-        self.mesh = MeshRows(connection, keys.sealer)
-        self.workflows = WorkflowRows(connection, keys.sealer, holder)
-        self.standing = StandingApprovals(connection, keys.sealer, self.leases)
+        self.memories = Memories(connection, keys.sealer, database.require_room, sharing)
+        self.mesh = MeshRows(connection, keys.sealer, sharing)
+        self.workflows = WorkflowRows(connection, keys.sealer, holder, sharing)
+        self.standing = StandingApprovals(connection, keys.sealer, self.leases, sharing)
 
 
 class Store:
+    # In a fleet, where this host's workspaces are.
+    site: str | None = None
+
     def __init__(self, database: Database, keys: Keys, home: Path) -> None:
         self.keys = keys
         self.home = home
@@ -57,16 +71,26 @@ class Store:
         """See `Database.write`. Intent, and every entry of the chain, must be durable."""
         return await self._database.write(lambda connection: work(self._records(connection)), durable=durable)
 
+    async def wait_for_news(self, heard: int, seconds: float) -> int:
+        """For a decision, or a run that can go on. Pass what the last call returned, or 0."""
+        return await self._database.wait_for_news(heard, seconds)
+
     async def reclaim(self) -> None:
         await self._database.reclaim()
 
     def _records(self, connection: Connection) -> Records:
         self.keys = follow_rotation(self.home, self.keys, connection)
-        return Records(self._database, connection, self.keys, self._holder, self._known_head)
+        return Records(self._database, connection, self.keys, self._holder, self._known_head, _UNSHARED)
 
 
 @asynccontextmanager
 async def open_store(home: Path, environment: Mapping[str, str], *, create: bool) -> AsyncIterator[Store]:
+    if url := shared_database(home, environment):
+        from melra.store.postgres.fleet import open_fleet_store
+
+        async with open_fleet_store(url, home, environment, create=create) as store:
+            yield store
+        return
     path = database_path(home)
     exists = os.path.exists(path)
     if not exists and not create:

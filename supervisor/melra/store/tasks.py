@@ -11,8 +11,9 @@ from melra.contract.errors import MelraError
 from melra.contract.states import PENDING, Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import stamp
-from melra.store.database import Connection, damaged
+from melra.store.database import Connection, damaged, forged
 from melra.store.keys import Sealer
+from melra.store.sharing import Sharing, place
 
 _TASK = "id, status, revision, document"
 
@@ -33,34 +34,35 @@ def not_found(task_id: str) -> MelraError:
 
 
 class Tasks:
-    def __init__(self, connection: Connection, sealer: Sealer) -> None:
+    def __init__(self, connection: Connection, sealer: Sealer, sharing: Sharing) -> None:
         self._sql = connection.execute
         self._sealer = sealer
+        self._sharing = sharing
 
     def add(self, task: Task, plan: Plan, idempotency: Idempotency | None) -> None:
         self._sql(
             "INSERT INTO tasks (id, workspace, owner, status, revision, created_at, updated_at, document,"
             " idempotency_digest, request_digest) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                *(task.id, task.workspace, task.owner, task.status.value, task.revision),
-                *(task.created_at, task.updated_at, task.to_text(), *(idempotency or (None, None))),
+                *(task.id, place(task.site, task.workspace), task.owner, task.status.value, task.revision),
+                *(task.created_at, task.updated_at, self._document(task), *(idempotency or (None, None))),
             ),
         )
-        sealed = self._sealer.seal(plan.to_text().encode(), _plan_context(task))
+        sealed = self._sealer.seal(plan.to_text().encode(), plan_context(task.id, task.owner, task.workspace))
         self._sql("INSERT INTO plans (task_id, sealed_plan) VALUES (?, ?)", (task.id, sealed))
 
     def replace(self, old: Task, new: Task) -> None:
         changed = self._sql(
             "UPDATE tasks SET status = ?, revision = ?, updated_at = ?, document = ?"
             " WHERE id = ? AND revision = ?",
-            (new.status.value, new.revision, new.updated_at, new.to_text(), old.id, old.revision),
+            (new.status.value, new.revision, new.updated_at, self._document(new), old.id, old.revision),
         )
         if changed.rowcount == 0:
             raise Superseded
 
     def find(self, task_id: str) -> Task | None:
         row = self._sql(f"SELECT {_TASK} FROM tasks WHERE id = ?", (task_id,)).fetchone()
-        return None if row is None else _parsed(row)
+        return None if row is None else self._parsed(row)
 
     def get(self, task_id: str) -> Task:
         if (task := self.find(task_id)) is None:
@@ -79,20 +81,27 @@ class Tasks:
             raise MelraError(
                 f"task_id_ambiguous:{prefix}", "Several tasks have ids that start so.", "Give more of the id."
             )
-        return _parsed(found[0])
+        return self._parsed(found[0])
 
     def by_key(self, workspace: str, owner: str, key_digest: str) -> tuple[Task, str] | None:
         """The task that was planned under an idempotency key, and the digest of its request."""
         row = self._sql(
             f"SELECT {_TASK}, request_digest FROM tasks"
             " WHERE workspace = ? AND owner = ? AND idempotency_digest = ?",
-            (workspace, owner, key_digest),
+            (self._here(workspace), owner, key_digest),
         ).fetchone()
-        return None if row is None else (_parsed(row), row[-1])
+        if row is None:
+            return None
+        task = self._parsed(row)
+        if (task.site, task.workspace, task.owner) != (self._sharing.site, workspace, owner):
+            raise forged("idempotency key")
+        return task, row[-1]
 
     def ids_in(self, statuses: Collection[Status], workspace: str) -> list[str]:
         sql = "SELECT id FROM tasks WHERE status = ? AND workspace = ? ORDER BY created_at"
-        return [row[0] for status in statuses for row in self._sql(sql, (status.value, workspace))]
+        return [
+            row[0] for status in statuses for row in self._sql(sql, (status.value, self._here(workspace)))
+        ]
 
     def challenged(self) -> list[Task]:
         """Every workspace's tasks whose challenge is still open, oldest first."""
@@ -100,24 +109,24 @@ class Tasks:
             f"SELECT {_TASK} FROM tasks WHERE status = ?"
             " AND json_extract(document, '$.approval.expiresAt') > ? ORDER BY updated_at"
         )
-        return list(map(_parsed, self._sql(sql, (Status.AWAITING_APPROVAL.value, stamp()))))
+        return list(map(self._parsed, self._sql(sql, (Status.AWAITING_APPROVAL.value, stamp()))))
 
     def count_pending(self, workspace: str, owner: str, since: str) -> int:
         sql = (
             "SELECT count(*) FROM tasks WHERE status IN (?, ?) AND workspace = ? AND created_at > ?"
             " AND owner = ?"
         )
-        return int(self._sql(sql, (*map(str, PENDING), workspace, since, owner)).fetchone()[0])
+        return int(self._sql(sql, (*map(str, PENDING), self._here(workspace), since, owner)).fetchone()[0])
 
     def counts(self, workspace: str) -> dict[str, int]:
         sql = "SELECT status, count(*) FROM tasks WHERE workspace = ? GROUP BY status"
-        return {row[0]: row[1] for row in self._sql(sql, (workspace,))}
+        return {row[0]: row[1] for row in self._sql(sql, (self._here(workspace),))}
 
     def latest(self, workspace: str, owner: str | None, limit: int) -> list[Task]:
         """Newest first. With no owner, everyone's."""
         whose = "workspace = ? AND owner = coalesce(?, owner)"
         sql = f"SELECT id FROM tasks WHERE {whose} ORDER BY rowid DESC LIMIT ?"
-        return [self.get(row[0]) for row in list(self._sql(sql, (workspace, owner, limit)))]
+        return [self.get(row[0]) for row in list(self._sql(sql, (self._here(workspace), owner, limit)))]
 
     def without_their_receipt(self) -> str | None:
         """A task that cites a receipt which the chain lacks, if there is one."""
@@ -131,34 +140,45 @@ class Tasks:
 
     def require_sound(self) -> None:
         """Reads every page of the store, but checks no signature."""
-        if self._sql("PRAGMA quick_check(1)").fetchone()[0] != "ok" or self.without_their_receipt():
+        # PostgreSQL's pages are its server's to check.
+        is_whole = self._sharing.site or self._sql("PRAGMA quick_check(1)").fetchone()[0] == "ok"
+        if not is_whole or self.without_their_receipt():
             raise damaged("record")
 
     def plan(self, task: Task) -> Plan:
         row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task.id,)).fetchone()
-        return Plan.model_validate_json(self._sealer.unseal(row[0] if row else b"", _plan_context(task)))
+        return Plan.model_validate_json(
+            self._sealer.unseal(row[0] if row else b"", plan_context(task.id, task.owner, task.workspace))
+        )
 
     def replace_plan(self, task: Task, plan: Plan) -> None:
-        sealed = self._sealer.seal(plan.to_text().encode(), _plan_context(task))
+        sealed = self._sealer.seal(plan.to_text().encode(), plan_context(task.id, task.owner, task.workspace))
         self._sql("UPDATE plans SET sealed_plan = ? WHERE task_id = ?", (sealed, task.id))
 
     def progress(self, task_id: str) -> JsonObject:
         sealed = self._column("sealed_progress", task_id)
-        return {} if sealed is None else dict(json.loads(self._sealer.unseal(sealed, f"progress {task_id}")))
+        return (
+            {} if sealed is None else dict(json.loads(self._sealer.unseal(sealed, progress_context(task_id))))
+        )
 
     def set_progress(self, task_id: str, progress: JsonObject | None) -> None:
-        sealed = self._sealer.seal(json.dumps(progress).encode(), f"progress {task_id}") if progress else None
+        sealed = (
+            self._sealer.seal(json.dumps(progress).encode(), progress_context(task_id)) if progress else None
+        )
         self._sql("UPDATE tasks SET sealed_progress = ? WHERE id = ?", (sealed, task_id))
 
     def certificate(self, task_id: str) -> JsonObject | None:
         text = self._column("certificate", task_id)
+        if text is None:
+            return None
         try:
-            return None if text is None else dict(json.loads(text))
+            return dict(json.loads(self._sharing.authentic(text, certificate_context(task_id))))
         except (TypeError, ValueError):
             raise damaged("certificate") from None
 
     def set_certificate(self, task_id: str, certificate: JsonObject) -> None:
-        self._sql("UPDATE tasks SET certificate = ? WHERE id = ?", (json.dumps(certificate), task_id))
+        text = self._sharing.vouched(json.dumps(certificate), certificate_context(task_id))
+        self._sql("UPDATE tasks SET certificate = ? WHERE id = ?", (text, task_id))
 
     def request_cancel(self, task_id: str) -> None:
         self._sql("UPDATE tasks SET cancel_requested = 1 WHERE id = ?", (task_id,))
@@ -170,18 +190,35 @@ class Tasks:
         row = self._sql(f"SELECT {name} FROM tasks WHERE id = ?", (task_id,)).fetchone()
         return None if row is None else row[0]
 
+    def _here(self, workspace: str) -> str:
+        return place(self._sharing.site, workspace)
 
-def _plan_context(task: Task) -> str:
+    def _document(self, task: Task) -> str:
+        return self._sharing.vouched(task.to_text(), task_context(task.id))
+
+    def _parsed(self, row: Sequence[Any]) -> Task:
+        try:
+            task = Task.model_validate_json(self._sharing.authentic(row[3], task_context(row[0])))
+        except ValidationError:
+            raise damaged("task") from None
+        # Updates go by the columns, so a document that disagreed with them could never be replaced.
+        if (task.id, task.status, task.revision) != tuple(row[:3]):
+            raise damaged("task")
+        return task
+
+
+def task_context(task_id: str) -> str:
+    return f"task {task_id}"
+
+
+def certificate_context(task_id: str) -> str:
+    return f"certificate of task {task_id}"
+
+
+def progress_context(task_id: str) -> str:
+    return f"progress {task_id}"
+
+
+def plan_context(task_id: str, owner: str, workspace: str) -> str:
     # A plan opens only for the task, the workspace and the owner that it was sealed for.
-    return f"plan {task.id} of {task.owner} in {task.workspace}"
-
-
-def _parsed(row: Sequence[Any]) -> Task:
-    try:
-        task = Task.model_validate_json(row[3])
-    except ValidationError:
-        raise damaged("task") from None
-    # Updates go by the columns, so a document that disagreed with them could never be replaced.
-    if (task.id, task.status, task.revision) != tuple(row[:3]):
-        raise damaged("task")
-    return task
+    return f"plan {task_id} of {owner} in {workspace}"

@@ -25,7 +25,7 @@ from melra.workflows.progress import Progress
 T = TypeVar("T")
 
 _RUNS_REMEMBERED = 32
-_remembered: WeakKeyDictionary[Store, OrderedDict[str, tuple[Progress, Origin]]] = WeakKeyDictionary()
+_remembered: WeakKeyDictionary[Store, OrderedDict[str, tuple[Progress, Origin, int]]] = WeakKeyDictionary()
 
 
 def not_found(run_id: str) -> MelraError:
@@ -66,6 +66,8 @@ class Entry:
 
     def move(self, kind: str, to: RunStatus, error: str | None = None) -> None:
         self.append(kind, {"from": self.progress.head.status, "to": to} | ({"error": error} if error else {}))
+        if to == "planned" or kind == "resumed":
+            self.records.sharing.announce()
         if to in FINISHED:
             self.stop_tasks(running_too=to == "cancelled")
 
@@ -112,8 +114,9 @@ class Ledger:
 
     def open(self, records: Records, run_id: str) -> Entry:
         run_id = run_id.lower()
-        progress, origin = self._known.pop(run_id, (None, None))
-        version = records.workflows.version(run_id) if progress else None
+        progress, origin, era = self._known.pop(run_id, (None, None, None))
+        # After a crash of the database, its events may not be the ones that are remembered.
+        version = records.workflows.version(run_id) if era == records.sharing.era else None
         if progress and origin and version and version >= progress.head.state_version:
             if version > progress.head.state_version:
                 for event in records.workflows.events(run_id, progress.head.state_version, version):
@@ -126,7 +129,7 @@ class Ledger:
             if [name for name, _, _ in nodes] != [node.id for node in definition.nodes]:
                 raise damaged("workflow")
             progress, origin = Progress(Graph(definition), head.run, nodes), head.origin
-        self._remember(progress, origin)
+        self._remember(progress, origin, records.sharing.era)
         if not self._is_ours(progress.head):
             raise not_found(run_id)
         return Entry(records, progress, origin)
@@ -150,26 +153,27 @@ class Ledger:
     async def create(
         self, graph: Graph, head: WorkflowRun, origin: Origin, admit: Callable[[Records], None]
     ) -> WorkflowRun:
-        def within(records: Records) -> Progress:
+        def within(records: Records) -> tuple[Progress, int]:
             admit(records)
             _store_definition(records, head, graph)
             entry = Entry(records, Progress(graph, head, ()), origin)
             entry.append("created", {"run": entry.progress.run.to_json()})
             records.workflows.add_nodes(head, graph.nodes)
             entry.move("status_changed", "planned")
-            return entry.progress
+            return entry.progress, records.sharing.era
 
-        progress = await self._store.write(within)
-        self._remember(progress, origin)
+        progress, era = await self._store.write(within)
+        self._remember(progress, origin, era)
         return progress.run
 
-    def _remember(self, progress: Progress, origin: Origin) -> None:
-        self._known[progress.head.id] = progress, origin
+    def _remember(self, progress: Progress, origin: Origin, era: int) -> None:
+        self._known[progress.head.id] = progress, origin, era
         if len(self._known) > _RUNS_REMEMBERED:
             self._known.popitem(last=False)
 
     def _is_ours(self, run: WorkflowRun) -> bool:
-        return self._workspace in (None, run.workspace) and self._owner in (None, run.owner)
+        is_here = self._workspace is None or (run.site, run.workspace) == (self._store.site, self._workspace)
+        return is_here and self._owner in (None, run.owner)
 
 
 def _store_definition(records: Records, run: WorkflowRun, graph: Graph) -> None:

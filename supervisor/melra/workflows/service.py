@@ -1,7 +1,7 @@
 """Plan a workflow, and advance it. Every door comes through here, and every effect goes to the kernel."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import trio
@@ -42,7 +42,7 @@ class Workflows(Runs):
 
     @property
     def _origin(self) -> Origin:
-        settings = self._kernel.governance.settings
+        settings, in_fleet = self._kernel.governance.settings, self._store.site is not None
         return Origin(
             client=self._caller.client,
             boundary=self._caller.boundary,
@@ -50,6 +50,8 @@ class Workflows(Runs):
             is_unhinged=settings.policy.unhinged,
             policy_path=printable(str(settings.policy_path)) if settings.policy_path else None,
             policy_is_named=bool(settings.environment.get("MELRA_POLICY")),
+            host=self._store.keys.host_id if in_fleet else None,
+            policy_digest=self._kernel.governance.digest if in_fleet else None,
         )
 
     async def plan(self, definition: Definition) -> WorkflowRun:
@@ -59,6 +61,7 @@ class Workflows(Runs):
         head = WorkflowRun(
             id=str(uuid.uuid4()),
             workspace=self._workspace,
+            site=self._store.site,
             owner=self._caller.owner,
             mode=self._kernel.governance.policy.mode,
             definition_id=definition.id,
@@ -86,11 +89,12 @@ class Workflows(Runs):
         *,
         until_blocked: bool = False,
         wait_seconds: float = float("inf"),
+        stops: Callable[[], bool] = lambda: False,
     ) -> Advanced:
         """One wave, or with `until_blocked` all that need nobody.
 
         A step that outlasts the wait goes on. Its node comes back as `running`, and the next advance waits
-        for it. A call whose answers are refused changes nothing.
+        for it. A call whose answers are refused changes nothing. Once it `stops`, no further step is planned.
         """
         deadline = trio.current_time() + wait_seconds
         await self._kernel.governance.refresh()
@@ -101,6 +105,7 @@ class Workflows(Runs):
         )
         if isinstance(turn, WorkflowRun):
             return Advanced(turn, [], [])
+        turn.is_called_off = stops
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(turn.keep_lease)
@@ -150,6 +155,13 @@ class Workflows(Runs):
             turn.events += entry.events
         return turn
 
+    def require_as_planned(self, run: WorkflowRun, origin: Origin) -> None:
+        """For a worker, which nobody has asked to advance this run under stricter terms than its own."""
+        self._require_advanceable(run, origin)
+        if origin.is_unhinged and not self._origin.is_unhinged:
+            cause = "The run was planned with --unsafe-local, and this supervisor has a policy."
+            raise MelraError("workflow_policy_mismatch", cause, "Advance it where it was planned.")
+
     def _require_advanceable(self, run: WorkflowRun, origin: Origin) -> None:
         if run.status in HALTED:
             raise halted(run.status)
@@ -170,8 +182,15 @@ class Workflows(Runs):
         if origin.lane != here.lane:
             cause = "The run was planned under other limits on what may be written than this supervisor has."
             raise MelraError("workflow_lane_mismatch", cause, "Advance it where it was planned.")
+        if origin.host != here.host:
+            if origin.policy_digest != here.policy_digest:
+                raise MelraError(
+                    "workflow_policy_mismatch",
+                    "The run was planned on another host, under another policy than this host has.",
+                    "Advance it on that host, or give this one the policy that it had then.",
+                )
         # Or an operator's shell would run an agent's steps, and keep their output, under a looser policy.
-        if origin.policy_path != here.policy_path and (origin.policy_is_named or here.policy_is_named):
+        elif origin.policy_path != here.policy_path and (origin.policy_is_named or here.policy_is_named):
             setting = f"set to {origin.policy_path}" if origin.policy_is_named else "unset"
             raise MelraError(
                 "workflow_policy_mismatch",

@@ -15,9 +15,16 @@ from melra.kernel.run import CANCELLED
 from melra.store.store import Records
 from melra.store.workflows import Step
 from melra.workflows.turn import Turn
+from melra_executors.pipe import LEASE_LAPSED
 
 MAX_ATTEMPTS = 5
-_NOT_APPLIED = "interrupted_mutation_not_applied"
+_INTERRUPTED = (
+    "interrupted_mutation_not_applied",
+    CANCELLED.code,
+    LEASE_LAPSED,
+    "store_unreachable",
+    "store_commit_unknown",
+)
 _EXPIRED = MelraError("approval_expired", "The challenge had ended, so nothing ran.", "Answer the new one.")
 _NOT_YET = (*UNANSWERED, _EXPIRED.code, "too_many_running_tasks", "workflow_halted")
 
@@ -133,7 +140,9 @@ class Steps:
             is_asked = task.status == Status.AWAITING_APPROVAL and task.approval
             answer = turn.answers.get(is_asked.approval_id) if is_asked else None
             try:
-                task = (await kernel.execute(task.id, turn.caller, answer, turn.seconds_left)).task
+                task = (
+                    await kernel.execute(task.id, turn.caller, answer, turn.seconds_left, turn.lease)
+                ).task
                 turn.has_executed = True
             except MelraError as error:
                 if error.code.startswith(("task_not_executable:", "approval_id_mismatch")):
@@ -148,8 +157,8 @@ class Steps:
                     raise
 
     async def _may_try_again(self, task: Task, attempt: int) -> bool:
-        """Only if it was its supervisor that stopped, and the record shows that it left no trace."""
-        if task.error not in (_NOT_APPLIED, CANCELLED.code) or attempt >= MAX_ATTEMPTS:
+        """Only if its supervisor or its store stopped, and the record shows that it left no trace."""
+        if task.error not in _INTERRUPTED or attempt >= MAX_ATTEMPTS:
             return False
 
         def left_no_trace(records: Records) -> bool:

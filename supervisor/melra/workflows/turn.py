@@ -48,8 +48,9 @@ class Turn:
         self.tasks: dict[str, Task] = {}
         self.events: list[WorkflowEvent] = []
         self.has_executed = False
+        self.is_called_off: Callable[[], bool] = lambda: False
         self._ledger = ledger
-        self._lease = lease
+        self.lease = lease
         self._deadline = deadline
 
     @property
@@ -64,18 +65,18 @@ class Turn:
     @property
     def is_over(self) -> bool:
         """However short its wait, a turn starts one step, or a caller who never waits would get nowhere."""
-        return self.is_stopped or (self.has_executed and not self.seconds_left)
+        return self.is_stopped or self.is_called_off() or (self.has_executed and not self.seconds_left)
 
     def look(self, records: Records) -> None:
         """Raises if another process has taken the run over."""
-        records.leases.require(self._lease)
+        records.leases.require(self.lease)
         self.progress = self._ledger.open(records, self.run_id).progress
 
     async def change(self, work: Callable[[Entry], object], *, durable: bool = False) -> None:
         """It need not be durable if it only follows from the run's tasks, whose records are."""
 
         def fenced(entry: Entry) -> list[WorkflowEvent]:
-            entry.records.leases.require(self._lease)
+            entry.records.leases.require(self.lease)
             self.progress = entry.progress
             if entry.progress.head.status not in FINISHED:
                 work(entry)
@@ -87,9 +88,7 @@ class Turn:
         while True:
             await trio.sleep(_RENEW_SECONDS)
             with suppress(MelraError):
-                await self.kernel.store.write(
-                    lambda records: records.leases.renew(self._lease), durable=False
-                )
+                await self.kernel.store.write(lambda records: records.leases.renew(self.lease), durable=False)
 
     async def give_up_lease(self) -> None:
         with trio.CancelScope(shield=True):
@@ -104,7 +103,7 @@ class Turn:
 
     async def _release(self) -> bool:
         try:
-            await self.kernel.store.write(lambda records: records.leases.release(self._lease), durable=False)
+            await self.kernel.store.write(lambda records: records.leases.release(self.lease), durable=False)
         except StoreUnavailable:
             return False
         return True

@@ -14,6 +14,14 @@ from melra_executors.failure import os_failure
 WAIT_SECONDS = 100.0
 
 
+def kept_locked() -> MelraError:
+    return MelraError(
+        "workspace_locked",
+        "Another supervisor has kept the workspace locked, so nothing was applied.",
+        "End that process (`lslocks` names it), then ask again.",
+    )
+
+
 class WorkspaceLock:
     """Taken before a set is journalled, so a task that waits for it can still be cancelled."""
 
@@ -47,11 +55,7 @@ class WorkspaceLock:
                     return fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     await trio.sleep(pause := min(pause * 2, 0.02))
-        raise MelraError(
-            "workspace_locked",
-            "Another supervisor has kept the workspace locked, so nothing was applied.",
-            "End that process (`lslocks` names it), then ask again.",
-        )
+        raise kept_locked()
 
     async def __aexit__(self, *_: object) -> None:
         if self._fd >= 0:

@@ -85,6 +85,7 @@ async def _advance(
 ) -> int:
     async with opening.existing_store() as store:
         run = await Runs(store, None, None).starting_with(id_prefix)
+        opening.require_here(store, run.site)
     async with open_kernel(opening.settings(run.workspace, run.mode)) as kernel:
         # With approvals the advance is refused, and a refused command must record nothing.
         if run.mode == "enforced" and not approvals:

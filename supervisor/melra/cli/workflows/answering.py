@@ -12,7 +12,9 @@ from melra.contract.documents import MAX_DOCUMENT_BYTES, document_text
 from melra.contract.errors import MelraError
 from melra.contract.validation import validate
 from melra.contract.workflow_run import Input
-from melra.store.home import database_path, find_home
+from melra.store.home import find_home
+from melra.store.membership import has_store
+from melra.store.sharing import place
 from melra.workflows.operator import Question, WorkflowOperator
 from melra.workflows.runs import Runs
 
@@ -48,7 +50,7 @@ async def _answer(id_prefix: str, given: Input) -> None:
 
 
 async def open_questions() -> list[Question]:
-    if not database_path(find_home(os.environ)).exists():
+    if not has_store(find_home(os.environ), os.environ):
         return []
     async with opening.existing_store() as store:
         return await WorkflowOperator(store, opening.operator_name()).questions()
@@ -60,6 +62,7 @@ def present_question(question: Question) -> JsonObject:
         "workflowId": run.id,
         "definitionId": run.definition_id,
         "workspace": run.workspace,
+        **({"site": run.site} if run.site else {}),
         "owner": run.owner,
         "nodeId": question.node_id,
         "prompt": question.prompt,
@@ -77,7 +80,7 @@ def _list(questions: list[Question]) -> None:
         print(end="\n" * bool(number))
         tables.print_fields(
             [
-                ("Workflow", f"{run.definition_id}, of {run.owner} in {run.workspace}"),
+                ("Workflow", f"{run.definition_id}, of {run.owner} in {place(run.site, run.workspace)}"),
                 ("Asks", prompt),
                 ("Choices", spelt_choices(choices)),
                 ("Answer", answer_command(run.id, node_id)),

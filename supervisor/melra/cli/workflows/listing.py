@@ -10,6 +10,7 @@ from melra.contract.workflow_run import RunStatus
 from melra.store.home import find_home
 from melra.store.overview import open_overview
 from melra.store.run_overview import RunOverview
+from melra.store.sharing import place
 
 
 def list_runs(*, limit: int = 20, status: str | None = None, workspace: Path | None = None) -> None:
@@ -25,7 +26,7 @@ def list_runs(*, limit: int = 20, status: str | None = None, workspace: Path | N
         Only those of this workspace; `.` is the current folder.
     """
     check_filters(limit, status, get_args(RunStatus))
-    with open_overview(find_home(os.environ)) as overview:
+    with open_overview(find_home(os.environ), os.environ) as overview:
         found = RunOverview(overview).latest(
             limit, status, os.path.realpath(workspace) if workspace else None
         )
@@ -34,13 +35,13 @@ def list_runs(*, limit: int = 20, status: str | None = None, workspace: Path | N
     elif not found:
         print("No runs.")
     else:
-        several = len({run["workspace"] for run in found}) > 1
+        several = len({(run.get("site"), run["workspace"]) for run in found}) > 1
         tables.print_table(
             ["RUN", "WHEN", "STATUS", *["WORKSPACE"] * several, "WORKFLOW"],
             (
                 [
                     *(run["id"][:8], tables.age(run["createdAt"]), run["status"]),
-                    *[os.path.basename(run["workspace"])[:24]] * several,
+                    *[place(run.get("site"), os.path.basename(run["workspace"])[:24])] * several,
                     f"{run['definitionId']}, version {run['definitionVersion']}",
                 ]
                 for run in found

@@ -41,6 +41,7 @@ def _show(definition: Definition, run: WorkflowRun) -> None:
             ("Workflow", f"{definition.name} ({run.definition_id}, version {run.definition_version})"),
             ("Status", run.status),
             ("Error", run.error),
+            ("Site", run.site),
             ("Workspace", run.workspace),
             ("Planned", f"{tables.age(run.created_at)} by {run.owner}, in {run.mode} mode"),
             ("Changed", f"{tables.age(run.updated_at)} (event {run.state_version:,})"),

@@ -2,6 +2,7 @@
 
 import re
 
+from melra.contract.canonical import JsonObject
 from melra.contract.effect import Effect, Footprint, Reach
 from melra.contract.errors import MelraError
 from melra.contract.evidence import ResultEquals
@@ -11,6 +12,7 @@ from melra.effects.handler import Attempt, Surroundings, operation_as, with_defa
 from melra.effects.http.addressing import Url, reach_of
 from melra.effects.http.requesting import Call
 from melra.policy.decide import Proposal
+from melra_executors.pipe import LEASE_LAPSED
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -62,11 +64,16 @@ class HttpHandler:
             operation.max_response_bytes,
         )
 
-        def leaving() -> None:
+        async def leaving() -> JsonObject:
+            warrant = await attempt.warrant()
             attempt.escaped = effect.mutates
+            return warrant
 
         try:
             output = await call.make(self._surroundings, leaving)
+        except MelraError as error:
+            attempt.escaped &= error.code != LEASE_LAPSED
+            raise
         finally:
             attempt.sandbox = call.sandbox
             attempt.network = call.traffic.for_receipt() if call.traffic else None

@@ -1,7 +1,7 @@
 """Make one request, from an executor of its own and through a proxy of its own."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -18,6 +18,7 @@ from melra.effects.http.addressing import Url
 from melra.egress.gateway import Gateway, Traffic, open_gateway
 from melra.egress.upstream import all_authorities
 from melra.sandbox.channel import Channel, ExecutorFault
+from melra.workspace.landing import unconditional
 from melra_executors.fetching import MAX_HEADER_CHARS
 
 _MAX_BYTES_PER_BYTE = 4
@@ -55,9 +56,12 @@ class Call:
         return self.gateway.traffic if self.gateway else None
 
     async def make(
-        self, surroundings: Surroundings, leaving: Callable[[], None] = lambda: None
+        self, surroundings: Surroundings, leaving: Callable[[], Awaitable[JsonObject]] = unconditional
     ) -> JsonObject:
-        """`leaving` is called once there is a connection, and before any of the request is sent."""
+        """`leaving` is called once there is a connection, and before any of the request is sent.
+
+        It returns the warrant for sending it.
+        """
         pool = surroundings.pool
         try:
             async with (
@@ -73,8 +77,7 @@ class Call:
                         trusted = self.gateway.own_authority or all_authorities(surroundings.environment)
                     await sandbox.channel.send(self._request(trusted), self.content.encode())
                     await sandbox.channel.found(_Connected)
-                    leaving()
-                    await sandbox.channel.send({"type": "go"})
+                    await sandbox.channel.send({"type": "go"} | await leaving())
                     return await self._reply(sandbox.channel)
         except ExecutorFault:
             raise

@@ -176,7 +176,7 @@ class Launch:
 
     async def begin(self, attempt: Attempt, sandbox: Sandbox, reply: str) -> tuple[JsonObject, bytes]:
         """Send the request, and wait for the first reply."""
-        request = self.request()
+        request = self.request() | await attempt.warrant()
         self.report(attempt, sandbox, bound=bool(self.footprint.direct))
         attempt.escaped = self.footprint.has_a_way_out
         await sandbox.channel.send(request)

@@ -9,6 +9,7 @@ import trio
 
 from melra.contract.errors import MelraError
 from melra.mesh.herdr.calls import CALL_SECONDS, MAX_REPLY_BYTES, too_much
+from melra.store.membership import without_password
 
 
 async def run_herdr(environment: Mapping[str, str], arguments: Sequence[str]) -> str:
@@ -19,7 +20,7 @@ async def run_herdr(environment: Mapping[str, str], arguments: Sequence[str]) ->
     try:
         process = await trio.lowlevel.open_process(
             [program, *arguments],
-            env={**environment, "PATH": search_path},
+            env={**without_password(environment), "PATH": search_path},
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

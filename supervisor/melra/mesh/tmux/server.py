@@ -11,6 +11,7 @@ from typing import NamedTuple
 import trio
 
 from melra.contract.errors import MelraError
+from melra.store.membership import without_password
 
 Command = Sequence[str]
 _PATIENCE_SECONDS = 30
@@ -72,7 +73,9 @@ class Server:
         self._named = environment.get("TMUX", "").rsplit(",", 2)[0]
         self.socket = os.path.realpath(self._named or f"{folder}/default")
         self._environment = {
-            name: value for name, value in environment.items() if not name.startswith("TMUX_P")
+            name: value
+            for name, value in without_password(environment).items()
+            if not name.startswith("TMUX_P")
         }
         folders = filter(os.path.isabs, environment.get("PATH", os.defpath).split(os.pathsep))
         self._program = shutil.which("tmux", path=os.pathsep.join(folders))
