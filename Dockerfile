@@ -37,7 +37,9 @@ ARG PIP_INDEX_URL=""
 ARG PIP_FIND_LINKS=""
 ARG PIP_NO_INDEX=""
 COPY . /src
-RUN /src/deploy/install /opt/melra
+# `postgres` adds the driver for a fleet.
+ARG EXTRAS=""
+RUN /src/deploy/install ${EXTRAS:+--$EXTRAS} /opt/melra
 
 
 FROM runtime AS supervisor

@@ -15,6 +15,7 @@ from tests.support.podman import BASE
 DEPLOY = CHECKOUT / "deploy"
 OWNER = 10001
 _FLAGS = {
+    "environment": "--env",
     "init": "--init",
     "read_only": "--read-only",
     "cap_drop": "--cap-drop",
@@ -33,9 +34,11 @@ def variables(workspace):
 
 
 def services(workspace):
+    """Without those of a fleet, whose database is an image from a registry."""
     text = (DEPLOY / "compose.yaml").read_text()
     filled = re.sub(r"\$\{(\w+):\?[^}]*\}", lambda found: variables(workspace)[found[1]], text)
-    return YAML(typ="safe").load(filled)["services"]
+    found = YAML(typ="safe").load(re.sub(r"\$\{\w+:-\}", '""', filled))["services"]
+    return {name: each for name, each in found.items() if each.get("profiles") != ["postgres"]}
 
 
 def require_many_users(podman):

@@ -37,12 +37,20 @@ def project(podman, images):
 
 def test_compose_accepts_the_file(tmp_path):
     def config(text):
-        argv = ["docker-compose", "--project-directory=.", "--file=-", "--profile=agent", "config"]
+        argv = [
+            "docker-compose",
+            "--project-directory=.",
+            "--file=-",
+            "--profile=agent",
+            "--profile=postgres",
+            "config",
+        ]
         environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), **variables(tmp_path)}
         return subprocess.run(argv, input=text, cwd=DEPLOY, env=environment, capture_output=True, text=True)
 
     text = (DEPLOY / "compose.yaml").read_text()
     assert (done := config(text)).returncode == 0, done.stderr
+    assert "image: docker.io/library/postgres" in done.stdout and "- worker" in done.stdout
     assert "cap_dorp" in config(text.replace("cap_drop", "cap_dorp")).stderr
 
 
@@ -53,13 +61,16 @@ def test_the_two_share_only_the_socket():
         assert (each["read_only"], each["cap_drop"], each["network_mode"]) == (True, ["ALL"], "none")
 
 
-def test_the_requirements_are_those_of_the_lock():
+@pytest.mark.parametrize(
+    ("name", "extra"), [("requirements", []), ("requirements-postgres", ["--extra=postgres"])]
+)
+def test_the_requirements_are_those_of_the_lock(name, extra):
     arguments = "export --frozen --offline --no-dev --no-emit-project --no-annotate".split()  # noqa: SIM905
     environment = os.environ | {"PATH": f"{CHECKOUT}/.tools/bin:{os.environ['PATH']}"}
     locked = subprocess.check_output(
-        ["uv", *arguments, "--no-header"], cwd=CHECKOUT, env=environment, text=True
+        ["uv", *arguments, *extra, "--no-header"], cwd=CHECKOUT, env=environment, text=True
     )
-    _, command, pinned = (DEPLOY / "requirements.txt").read_text().split("\n", 2)
+    _, command, pinned = (DEPLOY / f"{name}.txt").read_text().split("\n", 2)
     assert pinned == locked, f"Run: {command.lstrip('# ')}"
 
 

@@ -13,6 +13,8 @@ from tests.support.records import refused
 from tests.support.sandboxes import on_altered_host
 from tests.support.site import MELRA
 
+pytestmark = pytest.mark.sqlite
+
 
 def use_home(site, folder, _):
     site.extra_environment["MELRA_HOME"] = str(folder / "new-home")

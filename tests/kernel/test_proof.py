@@ -15,6 +15,8 @@ from tests.approvals.helpers import ALICE, enforce, office, write
 from tests.support.records import refused
 from tests.support.site import SYSTEM_PATH, command
 
+pytestmark = pytest.mark.sqlite
+
 STUB = """#!{python} -IS
 import os, sys
 argv = sys.argv[1:]

@@ -118,6 +118,7 @@ async def test_on_a_terminal_values_stay_text_and_forgetting_everything_is_asked
     assert values(await mind.list()) == ["stored meanwhile"]
 
 
+@pytest.mark.sqlite
 async def test_forgetting_gives_back_the_pages_that_held_a_record(site, mind):
     await mind.put("x" * 50_000)
     [(sealed,)] = sql(site, "SELECT sealed_record FROM memories")
@@ -140,7 +141,7 @@ async def test_memory_outlives_rotation_pruning_and_a_restore(site):
 
 async def test_a_damaged_record_says_how_to_be_rid_of_it(site, mind):
     damaged, _ = await mind.put("lost"), await mind.put("kept")
-    sql(site, "UPDATE memories SET sealed_record = x'00' WHERE id = ?", damaged["id"])
+    sql(site, "UPDATE memories SET sealed_record = ? WHERE id = ?", b"\0", damaged["id"])
     task = (await mind.do(memory("list")))["task"]
     assert task["error"] == "payload_corrupt"
     printed(site.cli(*task["advice"]["fix"].split("`")[1].split()[1:]))

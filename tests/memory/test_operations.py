@@ -218,5 +218,5 @@ async def test_an_approval_shows_what_would_be_lost(site, scope):
         assert "which is now 1\n" in clearing and "limit" not in clearing
         assert "Diff" not in await shown(put)
         assert "Diff" not in await shown(delete, caller=BOB)
-        sql(site, "UPDATE memories SET sealed_record = x'00'")
+        sql(site, "UPDATE memories SET sealed_record = ?", b"\0")
         assert "It deletes a memory that is damaged" in await shown(delete)

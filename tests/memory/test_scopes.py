@@ -106,7 +106,7 @@ async def test_a_writers_lane_remembers_and_a_reviewer_does_not(site):
 async def test_a_shelf_that_is_relabelled_in_the_database_does_not_open(site, mind, column):
     await mind.put("private")
     [(own,)] = sql(site, f"SELECT {column} FROM memory_shelves")
-    sql(site, f"UPDATE memory_shelves SET {column} = 'another'")
+    sql(site, f"UPDATE memory_shelves SET {column} = {column} || 'another'")
     with refused("payload_corrupt"):
         await mind.kernel.store.read(lambda records: newest(records, Selection(), 1, superseded=False))
     sql(site, f"UPDATE memory_shelves SET {column} = ?", own)

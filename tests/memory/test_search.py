@@ -165,6 +165,7 @@ async def test_an_index_is_rebuilt_when_its_tokenizer_changes(site, mind, monkey
 
 
 @pytest.mark.parametrize("operation", [memory("search", query="kept"), memory("put", key="k", value="v")])
+@pytest.mark.sqlite
 async def test_another_payload_key_is_an_error_and_spoils_nothing(site, operation):
     async with site.kernel() as agent:
         await Mind(agent.kernel).put("kept")
@@ -176,6 +177,7 @@ async def test_another_payload_key_is_an_error_and_spoils_nothing(site, operatio
         assert values(await Mind(agent.kernel).search("kept v")) == ["kept"]
 
 
+@pytest.mark.sqlite
 async def test_records_with_the_same_place_in_an_episode_cost_a_search_nothing(mind):
     def steps_of_a_search(records):
         [address], steps = records.memories.addresses(), []

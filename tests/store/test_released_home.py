@@ -42,7 +42,7 @@ def restore(site, version):
     return partial(run_in, f"/tmp/melra-format-{version}", site)
 
 
-def run_in(place, site, *arguments):
+def run_in(place, site, *arguments, **variables):
     code = (Path(melra.__file__).parents[2], Path(sys.prefix), Path(sys.base_prefix))
     kept = [word for path in code if path.is_relative_to("/tmp") for word in ("--bind", path, path)]
     mounts = ["--tmpfs", "/tmp", *kept, "--bind", site.folder, place, "--chdir", "/"]
@@ -50,6 +50,7 @@ def run_in(place, site, *arguments):
         "PATH": SYSTEM_PATH,
         "MELRA_HOME": f"{place}/home",
         "MELRA_WORKSPACE": f"{place}/workspace",
+        **variables,
     }
     argv = on_altered_host(mounts, sys.executable, "-Pc", BACK_THEN, *arguments)
     done = subprocess.run(argv, env=environment, capture_output=True, text=True, input="")

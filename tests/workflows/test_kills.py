@@ -56,7 +56,7 @@ def prepared(site):
 
 def resolve(site, task_id):
     async def record():
-        async with open_store(site.home, {}, create=False) as store:
+        async with open_store(site.home, site.environment, create=False) as store:
             await Operator(store, "cli:olga").resolve(task_id, applied=True)
 
     trio.run(record)
@@ -85,6 +85,8 @@ def run_with_kills(supervisors, site, offset):
             return run, kills, last
 
 
+# On PostgreSQL, tests/fleet loses each commit in turn and kills workers at random.
+@pytest.mark.sqlite
 def test_a_kill_at_every_durable_step_runs_no_mutation_twice(supervisors, tmp_path):
     """Each `play` also checks, before it goes on and at its end, that the events add up to the stored run."""
     errors, resolutions, all_kills = set(), 0, 0

@@ -3,7 +3,7 @@
 import pytest
 
 from melra.kernel.operator import Operator
-from tests.support.records import refused, sql, tasks
+from tests.support.records import refused, tasks
 from tests.support.site import CALLER, file, request, sh
 from tests.support.workflows import INFO, answers, client, log, logged, node, op, statuses, write
 
@@ -86,7 +86,14 @@ async def test_a_wrong_answer_changes_nothing_and_a_spent_one_may_be_sent_again(
 async def test_a_challenge_that_has_lapsed_is_put_anew_for_the_same_task(careful):
     async with client(careful) as agent:
         run = await agent.go(await agent.plan(op("a", log("a"))))
-        sql(careful, "UPDATE tasks SET document = json_set(document, '$.approval.expiresAt', '2000')")
+
+        def expire(records):
+            task = records.tasks.get(run["nodes"]["a"]["taskIds"][0])
+            records.tasks.replace(
+                task, task.revised(approval=task.approval.model_copy(update={"expires_at": "2000"}))
+            )
+
+        await agent.kernel.store.write(expire)
         again = await agent.go(run, answers(run))
         assert (again["nodes"]["a"]["error"], logged(careful)) == ("approval_expired", [])
         assert (await agent.go(again, answers(again)))["status"] == "verified_complete"

@@ -6,6 +6,7 @@ import pytest
 
 from melra.store.database import StoreUnavailable
 from melra.store.keys import Sealer
+from melra.store.sharing import place
 from melra.store.workflows import WorkflowRows
 from tests.support.records import flip_a_bit, refused, sql, tasks
 from tests.support.site import file
@@ -49,7 +50,7 @@ async def test_no_content_is_stored_in_the_clear_and_events_are_redacted(site):
     assert "-marker" not in rows
     for table in TABLES:
         assert sql(site, f"SELECT DISTINCT workspace, owner FROM {table}") == [
-            (run["workspace"], run["owner"])
+            (place(run.get("site"), run["workspace"]), run["owner"])
         ]
 
 

@@ -18,13 +18,8 @@ from melra.workflows.turn import Turn
 from melra_executors.pipe import LEASE_LAPSED
 
 MAX_ATTEMPTS = 5
-_INTERRUPTED = (
-    "interrupted_mutation_not_applied",
-    CANCELLED.code,
-    LEASE_LAPSED,
-    "store_unreachable",
-    "store_commit_unknown",
-)
+_NOT_WARRANTED = (LEASE_LAPSED, "store_unreachable", "store_commit_unknown")
+_INTERRUPTED = ("interrupted_mutation_not_applied", CANCELLED.code, *_NOT_WARRANTED)
 _EXPIRED = MelraError("approval_expired", "The challenge had ended, so nothing ran.", "Answer the new one.")
 _NOT_YET = (*UNANSWERED, _EXPIRED.code, "too_many_running_tasks", "workflow_halted")
 
@@ -162,10 +157,12 @@ class Steps:
             return False
 
         def left_no_trace(records: Records) -> bool:
-            effect = records.tasks.plan(task).effect
+            plan = records.tasks.plan(task)
+            # For a request, these come before anything is sent. A command may have run first.
+            was_unsent = plan.request.operation.kind == "http" and task.error in _NOT_WARRANTED
             return not (
                 records.tasks.cancel_requested(task.id)
-                or (effect.mutates and effect.reaches_past_its_change_set)
+                or (plan.effect.mutates and plan.effect.reaches_past_its_change_set and not was_unsent)
                 or any(each.get("scratch") for each in records.chain.of_task(task.id, "receipt"))
             )
 

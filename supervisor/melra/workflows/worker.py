@@ -36,8 +36,8 @@ class Worker:
         self._runs_at_once = runs_at_once
         self._report = report
         self._busy: set[str] = set()
-        # The runs that need no look until their mark changes, or this time comes.
-        self._resting: dict[str, tuple[int, float]] = {}
+        # The runs that need no look until this time comes, or their mark changes if they rest with one.
+        self._resting: dict[str, tuple[int | None, float]] = {}
         self._told: dict[str, str] = {}
         self._wake = trio.Event()
         self._is_stopping = False
@@ -94,14 +94,14 @@ class Worker:
             mark, until = self._resting.get(run.id, (None, now))
             if len(self._busy) + len(chosen) >= self._runs_at_once:
                 break
-            if run.id in self._busy or (mark == run.mark and now < until):
+            if run.id in self._busy or (mark in (None, run.mark) and now < until):
                 continue
             if run.has_lease and records.leases.is_held(lease_name(run.id)):
                 is_under_way = True
             elif self._is_for_us(records, run):
                 chosen.append(run)
             else:
-                self._rest(run)
+                self._rest(run, _REST_SECONDS, run.mark)
         return chosen, is_under_way
 
     def _is_for_us(self, records: Records, run: OpenRun) -> bool:
@@ -147,18 +147,19 @@ class Worker:
             elif error.code.partition(":")[0] not in _NOT_OURS:
                 self._tell(f"run {run.id}", error)
                 if error.code != "lease_lost":
-                    self._rest(run)
+                    # Whatever its mark, which each worker's try would change for the next.
+                    self._rest(run, _REST_SECONDS)
         else:
             if advanced.events:
                 self._report(advanced.run)
             else:
-                self._rest(run)
+                self._rest(run, _LOOK_SECONDS)
         finally:
             self._busy.discard(run.id)
             self._wake.set()
 
-    def _rest(self, run: OpenRun) -> None:
-        self._resting[run.id] = run.mark, trio.current_time() + _REST_SECONDS
+    def _rest(self, run: OpenRun, seconds: float, mark: int | None = None) -> None:
+        self._resting[run.id] = mark, trio.current_time() + seconds
 
     def _tell(self, about: str, error: MelraError) -> None:
         """Once, however long it lasts."""
