@@ -272,4 +272,4 @@ async def test_an_effect_takes_few_round_trips(fleet, relay):
             before = relay.round_trips
             await agent.ok(INFO)
             counts.append(relay.round_trips - before)
-    assert min(counts) <= 16
+    assert min(counts) <= 8

@@ -47,7 +47,7 @@ async def test_a_key_with_another_request_conflicts(site, content, fields):
 
 async def test_each_workspace_has_keys_of_its_own(site):
     other = new_site(site.folder / "other")
-    other.home = site.home
+    other.home, other.database = site.home, site.database
     for each in (site, other):
         async with each.kernel() as agent:
             await agent.ok(file("write", "a", content="x"), idempotencyKey="k")

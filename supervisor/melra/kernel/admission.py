@@ -11,7 +11,6 @@ from melra.contract.errors import MelraError
 from melra.contract.states import Event, Status
 from melra.contract.task import Advice, Approval, Plan, Task
 from melra.contract.times import now, stamp
-from melra.contract.workflow_run import halted
 from melra.kernel.approvals import Answer, challenge, require_approval
 from melra.kernel.caller import Caller
 from melra.kernel.governance import Governance
@@ -65,10 +64,9 @@ class Admission:
         def start(records: Records) -> Run | Verdict:
             if under:
                 records.leases.require(under)
+            records.workflows.require_not_halted(task.id)
             if task.site and plan.effect.mutates and records.chain.of_task(task.id, "receipt"):
                 raise MelraError.of(_PUT_BACK)
-            if status := records.workflows.halt_of(task.id):
-                raise halted(status)
             verdict = self._planner.decide(records, proposal, now(), task.id)
             outcome = verdict.decision.outcome
             if outcome == "deny" or (outcome == "confirm" and task.status == Status.PLANNED):

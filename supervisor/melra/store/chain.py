@@ -15,6 +15,7 @@ from melra.store.sharing import Sharing
 
 SCHEMA_VERSION = "1.0.0"
 SIGNED_HEAD = "SELECT signed_head FROM chain_heads WHERE chain = ?"
+PAST_THE_HEAD = "SELECT 1 FROM chain_entries WHERE chain = ? AND sequence > ? LIMIT 1"
 _LINES_AT_ONCE = 1000
 
 
@@ -61,8 +62,7 @@ class ChainEntries:
         if signed is not None and signed != self._known.signed:
             self._known.head, self._known.signed = read_head(signed, self._keys.trusted), signed
         head = Head.start(chain) if signed is None else self._known.head
-        sql = "SELECT 1 FROM chain_entries WHERE chain = ? AND sequence > ? LIMIT 1"
-        if head.chain_id != chain or self._sql(sql, (chain, head.sequence)).fetchone():
+        if head.chain_id != chain or self._sql(PAST_THE_HEAD, (chain, head.sequence)).fetchone():
             raise MelraError(
                 "head_invalid",
                 "The chain's signed head is missing or behind its entries, so nothing can be recorded.",

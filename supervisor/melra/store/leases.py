@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from melra.contract.errors import MelraError
 from melra.contract.times import stamp
-from melra.store.database import Connection
+from melra.store.database import Connection, damaged
 from melra.store.holder import Holder
 from melra.store.sharing import Sharing, place
 
@@ -81,37 +81,41 @@ class Leases:
         return [(resource, owner) for resource, owner in found if not self.is_held(resource)]
 
     def acquire(self, resource: str, workspace: str, owner: str) -> Lease | None:
-        if self.is_held(resource):
-            return None
-        lease = self._replace(resource, workspace, owner, self._me, stamp(self._sharing.now() + LEASE_TIME))
-        self.relied_on.add(lease)
+        terms = resource, workspace, owner, self._me, stamp(self._sharing.now() + LEASE_TIME)
+        if (lease := self._insert(*terms)) is None and not self.is_held(resource):
+            self.revoke(resource)
+            lease = self._insert(*terms)
+        if lease:
+            self.relied_on.add(lease)
         return lease
 
     def grant(self, resource: str, workspace: str, owner: str, until: str) -> Lease:
         """A lease that belongs to its owner and to no process."""
-        return self._replace(resource, workspace, owner, _NO_PROCESS, until)
+        self.revoke(resource)
+        if (lease := self._insert(resource, workspace, owner, _NO_PROCESS, until)) is None:
+            raise damaged("lease")
+        return lease
 
     def revoke(self, resource: str) -> None:
         self._sql("DELETE FROM leases WHERE resource = ?", (stored_name(resource, self._sharing),))
 
-    def _replace(self, resource: str, workspace: str, owner: str, holder: Holder, until: str) -> Lease:
-        self.revoke(resource)
-        [(fence,)] = self._sql(
+    def _insert(self, resource: str, workspace: str, owner: str, holder: Holder, until: str) -> Lease | None:
+        name, where = stored_name(resource, self._sharing), place(self._sharing.site, workspace)
+        rows = self._sql(
             "INSERT INTO leases (resource, workspace, owner, host, boot_id, pid_namespace, pid, start_time,"
-            " expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING fence",
-            (
-                stored_name(resource, self._sharing),
-                place(self._sharing.site, workspace),
-                owner,
-                *holder,
-                until,
-            ),
+            " expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING fence",
+            (name, where, owner, *holder, until),
         )
-        return Lease(resource, fence)
+        return next((Lease(resource, fence) for (fence,) in list(rows)), None)
 
     def require(self, lease: Lease) -> None:
-        if self._sql(f"SELECT 1 FROM leases WHERE {_IS_THIS}", self._key(lease)).fetchone() is None:
-            raise LeaseLost(lease)
+        found = self._sql(f"SELECT 1 FROM leases WHERE {_IS_THIS}", self._key(lease))
+
+        def check() -> None:
+            if found.fetchone() is None:
+                raise LeaseLost(lease)
+
+        self._sharing.demand(check)
         self.relied_on.add(lease)
 
     def renew(self, lease: Lease) -> bool:

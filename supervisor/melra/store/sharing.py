@@ -1,5 +1,6 @@
 """What the tables do differently when other hosts write them too. This is the case in which none does."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 from melra.contract.times import now
@@ -14,6 +15,10 @@ class Sharing:
     def now(self) -> datetime:
         """By the clock that leases go by."""
         return now()
+
+    def demand(self, check: Callable[[], None]) -> None:
+        """For a check of a result, which can only raise. It may be put off, but never past the commit."""
+        check()
 
     def announce(self) -> None:
         """Wake whoever waits for news, once the transaction commits."""

@@ -57,8 +57,12 @@ class Tasks:
             " WHERE id = ? AND revision = ?",
             (new.status.value, new.revision, new.updated_at, self._document(new), old.id, old.revision),
         )
-        if changed.rowcount == 0:
-            raise Superseded
+
+        def check() -> None:
+            if changed.rowcount == 0:
+                raise Superseded
+
+        self._sharing.demand(check)
 
     def find(self, task_id: str) -> Task | None:
         row = self._sql(f"SELECT {_TASK} FROM tasks WHERE id = ?", (task_id,)).fetchone()

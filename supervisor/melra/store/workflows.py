@@ -10,7 +10,7 @@ from melra.contract.states import Status
 from melra.contract.task import Boundary
 from melra.contract.wire import Record
 from melra.contract.workflow import Definition
-from melra.contract.workflow_run import FINISHED, HALTED, NodeState, WorkflowEvent, WorkflowRun
+from melra.contract.workflow_run import FINISHED, HALTED, NodeState, WorkflowEvent, WorkflowRun, halted
 from melra.store.database import Connection, damaged, forged
 from melra.store.holder import Holder
 from melra.store.keys import Sealer
@@ -251,11 +251,16 @@ class WorkflowRows:
     def is_step(self, task_id: str) -> bool:
         return self._sql("SELECT 1 FROM workflow_steps WHERE task_id = ?", (task_id,)).fetchone() is not None
 
-    def halt_of(self, task_id: str) -> str | None:
-        """The status of the task's run, if it has one that is paused or suspended."""
+    def require_not_halted(self, task_id: str) -> None:
+        """Raises if the task has a run that is paused or suspended."""
         sql = "SELECT status FROM workflow_steps JOIN workflow_runs ON id = run_id"
-        row = self._sql(f"{sql} WHERE task_id = ? AND status IN {HALTED}", (task_id,)).fetchone()
-        return None if row is None else str(row[0])
+        found = self._sql(f"{sql} WHERE task_id = ? AND status IN {HALTED}", (task_id,))
+
+        def check() -> None:
+            if row := found.fetchone():
+                raise halted(row[0])
+
+        self._sharing.demand(check)
 
     def finished_before(self, moment: str) -> list[str]:
         """At this site."""

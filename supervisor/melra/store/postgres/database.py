@@ -26,7 +26,8 @@ _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _OPENING = (
     "SELECT format, roster, date_part('epoch', clock_timestamp()),"
-    " (SELECT signed_head FROM chain_heads WHERE chain = ?) FROM fleet"
+    " (SELECT signed_head FROM chain_heads WHERE chain = ?),"
+    " (SELECT sequence FROM chain_entries WHERE chain = ? ORDER BY sequence DESC LIMIT 1) FROM fleet"
 )
 _RELISTEN_SECONDS = 0.5
 
@@ -138,7 +139,7 @@ class PostgresDatabase:
             if is_new := not line.is_open:
                 await line.open()
                 self.era += 1
-            transaction, opening = Transaction(line), line.bound(f"{begin}; {_OPENING}", (self.chain,))
+            transaction, opening = Transaction(line), [(begin, ()), (_OPENING, (self.chain, self.chain))]
             try:
                 return self._opened(transaction, await line.exchange(opening, BUSY_SECONDS + STALL_SECONDS))
             except MelraError as error:
@@ -150,9 +151,9 @@ class PostgresDatabase:
     def _opened(self, transaction: Transaction, results: list[Any]) -> Transaction:
         if len(rows := rows_of(results[-1])) != 1:
             raise damaged("fleet")
-        version, roster, seconds, signed_head = rows[0]
+        version, roster, seconds, signed_head, last = rows[0]
         self._require_known(version)
-        transaction.begins_with(roster, seconds, self.chain, signed_head)
+        transaction.begins_with(roster, seconds, self.chain, signed_head, last)
         return transaction
 
     def read_now(self, work: Callable[[Transaction], T]) -> T:
@@ -204,18 +205,24 @@ def find_fleet(database: PostgresDatabase, home: Path, *, create: bool) -> str |
     return fleet
 
 
+def _done(transaction: Transaction, work: Callable[[Transaction], T]) -> T:
+    try:
+        return work(transaction)
+    finally:
+        # A check that was put off came before whatever else went wrong.
+        transaction.require_whole()
+
+
 def _looked(transaction: Transaction, work: Callable[[Transaction], T]) -> T:
     try:
-        result = work(transaction)
-        transaction.require_whole()
-        return result
+        return _done(transaction, work)
     finally:
         transaction.abandon()
 
 
 def _committed(transaction: Transaction, work: Callable[[Transaction], T]) -> T:
     try:
-        result = work(transaction)
+        result = _done(transaction, work)
         transaction.commit()
     except BaseException:
         transaction.abandon()

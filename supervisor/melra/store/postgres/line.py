@@ -4,16 +4,15 @@ Each batch is one message of the simple protocol. With the extended one, a clien
 messages would look busy to the server, which would then never time its transaction out.
 """
 
-import base64
 import select
 import time
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from melra.contract.errors import MelraError
 from melra.store.database import StoreUnavailable
 from melra.store.postgres.address import Address, invalid_url
+from melra.store.postgres.statements import Speller, Statement
 
 try:
     import psycopg
@@ -41,6 +40,7 @@ _DEFAULTS = {
     "tcp_user_timeout": 10_000,
 }
 _SETTINGS = "SET bytea_output = hex; SET extra_float_digits = 3; SET jit = off; SET tcp_user_timeout = '10s'"
+_FAILED = int(pq.ExecStatus.FATAL_ERROR)
 # By the id of the type. Any other is text.
 _LOADERS: dict[int, Callable[[bytes], Any]] = {
     16: b"t".__eq__,
@@ -96,40 +96,19 @@ class Line:
 
     def _adopt(self, connection: "psycopg.Connection[Any]") -> None:
         self._connection, self._pg, self._owes_results = connection, connection.pgconn, False
-        self._escaped = pq.Escaping(self._pg).escape_literal
+        self._speller = Speller(pq.Escaping(self._pg).escape_literal)
+        self._refusal = None
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
         self._connection = None
 
-    def bound(self, sql: str, parameters: Sequence[Any]) -> bytes:
-        """The statement, with a literal for each `?`."""
-        first, *rest = _pieces(sql)
-        return first + b"".join(
-            [self._literal(value) + piece for value, piece in zip(parameters, rest, strict=True)]
-        )
-
-    def _literal(self, value: object) -> bytes:
-        match value:
-            case str():
-                # PostgreSQL's text cannot hold a NUL, and libpq would cut the string there.
-                return bytes(self._escaped(value.replace("\0", "\ufffd").encode()))
-            case None:
-                return b"NULL"
-            case int():
-                return b"(%d)" % value
-            case float():
-                return b"'%r'::float8" % value
-            case bytes() | bytearray():
-                return b"decode('%b', 'base64')" % base64.b64encode(value)
-        raise TypeError(f"{type(value).__name__} has no SQL literal")
-
-    def send(self, batch: bytes) -> None:
+    def send(self, batch: Sequence[Statement]) -> None:
         if self._owes_results:
             self.results()
         try:
-            self._pg.send_query(batch)
+            self._pg.send_query(self._speller.message(batch))
             self._owes_results, self._results, self._refusal = True, [], None
             while self._pg.flush():
                 if not self._poll(select.POLLIN | select.POLLOUT, ANSWER_SECONDS):
@@ -138,7 +117,7 @@ class Line:
         except psycopg.Error as error:
             raise self._lost(str(error)) from None
 
-    async def exchange(self, batch: bytes, seconds: float) -> list[PGresult]:
+    async def exchange(self, batch: Sequence[Statement], seconds: float) -> list[PGresult]:
         """For a batch that may have to wait. Being cancelled closes the connection."""
         try:
             await self._answered(seconds)
@@ -180,8 +159,9 @@ class Line:
         while self._owes_results and not self._pg.is_busy():
             if (result := self._pg.get_result()) is None:
                 self._owes_results = False
-            elif result.status != pq.ExecStatus.FATAL_ERROR:
-                self._results.append(result)
+            elif result.status != _FAILED:
+                if result.command_status != b"PREPARE":
+                    self._results.append(result)
             elif result.error_field(pq.DiagnosticField.SEVERITY_NONLOCALIZED) == b"ERROR":
                 self._refusal = self._explained(result)
             else:
@@ -190,6 +170,8 @@ class Line:
 
     def _taken(self) -> list[PGresult]:
         if self._refusal:
+            # Which of its statements were prepared is not known.
+            self.close()
             raise self._refusal
         return self._results
 
@@ -253,11 +235,6 @@ def rows_of(result: PGresult) -> list[tuple[Any, ...]]:
         )
         for row in range(result.ntuples)
     ]
-
-
-@lru_cache(512)
-def _pieces(sql: str) -> list[bytes]:
-    return sql.encode().split(b"?")
 
 
 def _message(result: PGresult) -> str:

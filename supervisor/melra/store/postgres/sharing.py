@@ -1,6 +1,7 @@
 """The tables' view of a transaction in a database that others can write."""
 
 import hmac
+from collections.abc import Callable
 from datetime import datetime
 
 from melra.store.database import forged
@@ -20,6 +21,9 @@ class FleetSharing(Sharing):
 
     def now(self) -> datetime:
         return self._transaction.now()
+
+    def demand(self, check: Callable[[], None]) -> None:
+        self._transaction.demand(check)
 
     def announce(self) -> None:
         self._transaction.announce()
