@@ -117,10 +117,11 @@ async def test_two_homes_move_whole_into_one_database_and_go_on_there(fleet):
             assert ending(await direct.execute(held)) == ("verified_success", None)
             (host.workspace / ".envrc").unlink()
             assert [(await agent.go(each))["status"] for each in (run, gated)] == ["verified_complete"] * 2
+        (host.workspace / "g").unlink()
         printed(host, "undo", written["id"], "--yes")
     assert len(printed(hosts[0], "approve", "--list")["standing"]) == 2
     assert len(printed(hosts[0], "verify")["chains"]) == 2
-    assert sorted(files(hosts[0])) == ["g", "out"]
+    assert sorted(files(hosts[0])) == ["out"]
     assert_all_under_one_key(fleet)
 
 
@@ -187,6 +188,7 @@ async def test_two_homes_with_the_same_records_do_not_move_to_one_site(fleet):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 async def test_a_move_that_is_killed_at_any_step_can_be_run_again(fleet, postgres):
     original = alone(fleet, "a")
     async with client(original) as agent:

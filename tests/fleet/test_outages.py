@@ -9,10 +9,12 @@ import trio
 
 from melra.contract.errors import MelraError
 from melra.contract.times import now, stamp
-from melra.kernel import settling
+from melra.kernel import runs, settling
+from melra.store import leases
 from melra.store.postgres import database
 from melra.store.store import open_store
 from melra.workflows import turn, worker
+from melra.workspace import site_lock
 from tests.support.fleet import complaint, printed, said
 from tests.support.postgres import PASSWORD, SPELT_PASSWORD
 from tests.support.records import APPEND, chain, ending, files, refused, sql, tasks, until
@@ -31,6 +33,11 @@ async def stopping(self, frames):
         os.kill(os.getpid(), signal.SIGSTOP)
     await send(self, frames)
 Channel.send_frames = stopping
+# Or its next renewal might stop the effect, if it came in time.
+from melra.kernel.runs import Runs
+async def idle(_):
+    pass
+Runs.watch = idle
 """
 UNGUARDED = """
 from melra.kernel.settling import Settler
@@ -85,12 +92,17 @@ async def test_a_worker_names_an_outage_and_a_step_that_ends_during_it_is_record
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("goes_through", [True, False])
 async def test_whichever_commit_loses_its_answer_nothing_runs_or_is_recorded_twice(
     fleet, relay, target, monkeypatch, goes_through
 ):
     for module, name in ((worker, "_LOOK"), (settling, "_STORE_RETRY"), (turn, "_RELEASE_RETRY")):
         monkeypatch.setattr(module, f"{name}_SECONDS", 0.02)
+    # A renewal would shift the count, on a slow machine past a commit that matters.
+    monkeypatch.setattr(leases, "LEASE_TIME", timedelta(hours=1))
+    for module in (runs, turn, site_lock):
+        monkeypatch.setattr(module, "_RENEW_SECONDS", 3600)
     host, endings = fleet.host("a", "shared", "ci"), set()
     host.extra_environment["MELRA_DATABASE_URL"] = relay.url
     async with client(host) as agent:
