@@ -152,7 +152,7 @@ async def test_it_ends_in_time_whatever_its_lease_says(site, monkeypatch):
         await here.do(write(), terms=lasting(minutes=10))
         sql(site, "UPDATE leases SET expires_at = '2999-01-01T00:00:00.000Z'")
         assert await here.is_covered(write())
-        monkeypatch.setattr("melra.store.standing.stamp", lambda: stamp(now() + timedelta(minutes=11)))
+        monkeypatch.setattr("melra.store.sharing.now", lambda: now() + timedelta(minutes=11))
         assert not await here.is_covered(write())
         assert await here.operator.standing() == []
 

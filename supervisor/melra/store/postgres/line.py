@@ -87,11 +87,14 @@ class Line:
         try:
             given["client_encoding"] = "UTF8"
             connection = psycopg.connect(autocommit=True, **given)
-            connection.pgconn.exec_(self._settings.encode())
+            settled = connection.pgconn.exec_(self._settings.encode())
         except psycopg.ProgrammingError:
             raise invalid_url() from None
         except (psycopg.Error, UnicodeError) as error:
             raise self._unreachable(str(error)) from None
+        if settled.status == _FAILED:
+            connection.close()
+            raise self._unreachable(_message(settled))
         return connection
 
     def _adopt(self, connection: "psycopg.Connection[Any]") -> None:
