@@ -34,7 +34,7 @@ EXAMPLES = {
         "melra approve --revoke all",
     ),
     "worker": ("melra worker", "melra worker --runs 16 --until-idle"),
-    "migrate": ("MELRA_DATABASE_URL=postgresql://melra@db.example.com/melra melra migrate",),
+    "migrate": ("MELRA_DATABASE_URL=postgresql://db.example.com/fleet melra migrate",),
     "resolve": ("melra resolve 3f2a --applied",),
     "memory": (
         "melra memory list --workspace .",
