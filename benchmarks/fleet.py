@@ -20,7 +20,7 @@ from tests.support.records import until
 from tests.support.site import command
 from tests.support.workflows import client, op
 
-WORKFLOWS, STEPS, STEP_SECONDS = 24, 2, 1
+WORKFLOWS, STEPS, STEP_SECONDS, RUNS_AT_ONCE = 24, 2, 1, 2
 BATCHES = Schedule(warm_up_trials=0, blocks=3, trials_per_block=1)
 
 
@@ -47,7 +47,7 @@ async def compare_effects(scratch: Path, server: Server) -> list[Comparison]:
 
 
 async def ms_for_a_batch(scratch: Path, server: Server, workers: int) -> float:
-    """From planning the first run to the end of the last, with the workers up. Each is a host."""
+    """From planning the first run to the end of the last, with the workers up and warm. Each is a host."""
     (folder := scratch / f"batch-{time.monotonic_ns()}").mkdir()
     wait = command("sleep", str(STEP_SECONDS))
     steps = [op(f"n{each}", wait, *([f"n{each - 1}"] if each else [])) for each in range(STEPS)]
@@ -55,15 +55,22 @@ async def ms_for_a_batch(scratch: Path, server: Server, workers: int) -> float:
         planner, *hosts = (fleet.host(str(number), "shared") for number in range(workers + 1))
         async with client(planner) as agent:
             for host in hosts:
-                fleet.start(host, "worker", "--runs", 2)
+                fleet.start(host, "worker", "--runs", RUNS_AT_ONCE)
             await until(lambda: all("working on" in said(host) for host in hosts))
+
+            async def finish(runs: int) -> dict[str, int]:
+                for _ in range(runs):
+                    await agent.plan(*steps)
+                while {"planned", "running"} & (counts := await agent.workflows.counts()).keys():  # noqa: ASYNC110
+                    await trio.sleep(0.05)
+                return dict(counts)
+
+            # A process's first plan and first command load modules and start sandboxes.
+            await finish(warm_up := workers * RUNS_AT_ONCE)
             started = time.perf_counter()
-            for _ in range(WORKFLOWS):
-                await agent.plan(*steps)
-            while {"planned", "running"} & (counts := await agent.workflows.counts()).keys():  # noqa: ASYNC110
-                await trio.sleep(0.05)
+            counts = await finish(WORKFLOWS)
             elapsed_ms = (time.perf_counter() - started) * 1000
-    expect("the runs", counts, {"verified_complete": WORKFLOWS})
+    expect("the runs", counts, {"verified_complete": warm_up + WORKFLOWS})
     return elapsed_ms
 
 

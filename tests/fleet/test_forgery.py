@@ -1,10 +1,12 @@
 """What somebody who can write to the database, and has no host's keys, can and cannot do."""
 
 import json
+import shutil
 
 import pytest
 
 from melra.contract.times import span
+from melra.kernel import admission
 from melra.kernel.operator import Lasting, Operator
 from melra.store.postgres.sharing import FleetSharing
 from melra.store.sharing import Sharing
@@ -169,7 +171,7 @@ async def test_a_receipt_that_was_changed_is_shown_to_nobody(fleet):
         assert "signature_invalid" in complaint(host, *arguments)
 
 
-async def test_a_task_that_is_put_back_runs_again_only_if_its_receipt_goes_too(fleet):
+async def test_an_approval_is_not_used_twice_on_a_host_whatever_is_put_back(fleet, monkeypatch):
     host = fleet.host("a", preset="careful", allowedCommands=["python3"])
     async with host.kernel() as agent:
         task = await agent.plan(python(APPEND))
@@ -179,15 +181,47 @@ async def test_a_task_that_is_put_back_runs_again_only_if_its_receipt_goes_too(f
         (host.folder / "heads").write_text(host.cli("export", "--head").stdout)
         task_back()
         sql(host, "DELETE FROM change_sets; DELETE FROM change_chunks")
+        spent, aside = host.home / "spent", host.folder / "spent"
+        # The receipt alone stops it, as on another host of the site.
+        spent.rename(aside)
         with refused("store_corrupt"):
             await execute(agent, task)
-        assert files(host) == {"runs": "x"}
-        # This is what remains, and a head that was kept elsewhere shows it.
+        aside.rename(spent)
         for put_back in rest_back:
+            put_back()
+        with refused("store_corrupt"):
+            await execute(agent, task)
+        # As if it were put back while two processes raced to start it.
+        with monkeypatch.context() as patch:
+            patch.setattr(admission, "is_spent", lambda *_: False)
+            assert ending(await execute(agent, task)) == ("failed", "store_corrupt")
+        assert files(host) == {"runs": "x"}
+        # The control. A head that was kept elsewhere shows it.
+        shutil.rmtree(spent)
+        for put_back in (task_back, *rest_back):
             put_back()
         await execute(agent, task)
     assert files(host) == {"runs": "xx"}
     assert "chain_rolled_back" in complaint(host, "verify", "--head", host.folder / "heads")
+
+
+async def test_a_caller_that_lost_a_race_is_not_told_of_tampering(fleet):
+    host = fleet.host("a")
+    async with host.kernel() as slow, host.kernel() as quick:
+        task = await slow.plan(WRITE)
+        await execute(quick, task)
+        with refused("task_not_executable:verified_success"):
+            await execute(slow, task)
+
+
+@pytest.mark.parametrize("change", ["task_id = NULL", "type = 'policy'"])
+async def test_verify_shows_a_denial_that_was_hidden(fleet, change):
+    host = fleet.host("a", preset="careful")
+    async with host.kernel() as agent:
+        await decide(agent, await agent.plan(WRITE), deny=True)
+    printed(host, "verify")
+    sql(host, f"UPDATE chain_entries SET {change} WHERE type = 'decision'")
+    assert "filed under another" in complaint(host, "verify")
 
 
 @pytest.mark.parametrize("is_denied", [True, False])

@@ -246,3 +246,31 @@ async def test_a_fence_is_not_given_out_again_when_its_sequence_is_wound_back(fl
         assert (
             await store.write(lambda records: records.leases.acquire("task:a", "/w", "o"))
         ).fence > first.fence
+
+
+@pytest.mark.parametrize("is_lost", [True, False])
+async def test_a_host_that_lost_its_turn_to_land_waits_for_another(fleet, monkeypatch, is_lost):
+    one, two = fleet.host("a", "shared"), fleet.host("b", "shared")
+    land, stalled, thawed = settling.land, trio.Event(), trio.Event()
+
+    async def stalling(*arguments, **options):
+        stalled.set()
+        await thawed.wait()
+        await land(*arguments, **options)
+
+    monkeypatch.setattr(settling, "land", stalling)
+    monkeypatch.setattr(site_lock, "is_running_out", lambda _: True)
+    async with one.kernel() as first, two.kernel() as second:
+        task = await first.plan(WRITE)
+        await first.execute(task, wait_seconds=0)
+        await stalled.wait()
+        if is_lost:
+            sql(one, "DELETE FROM leases WHERE resource LIKE 'landing:%'")
+            async with second.kernel.surroundings.landing:
+                [before] = sql(one, "SELECT fence FROM leases WHERE resource LIKE 'task%'")
+                thawed.set()
+                await until(lambda: before not in sql(one, "SELECT fence FROM leases"))
+                assert files(one) == {}
+        thawed.set()
+        await until(lambda: tasks(one)[0]["status"] == "verified_success")
+    assert files(one) == {"a": "x"}

@@ -27,6 +27,7 @@ from melra.kernel.resending import unsettled_twin
 from melra.kernel.run import Run, lease_name
 from melra.policy.decide import Proposal, Verdict
 from melra.store.leases import Lease, surely_held_until
+from melra.store.spent import PUT_BACK, is_spent
 from melra.store.store import Records, Store
 from melra.store.tasks import Superseded
 
@@ -34,11 +35,6 @@ _FOOTPRINT_CHANGED = MelraError(
     "footprint_changed",
     "The request would now touch something other than what was planned, as when a link has changed.",
     "Plan it again.",
-)
-_PUT_BACK = MelraError(
-    "store_corrupt",
-    "The task has a receipt already, so an earlier copy of it has been put back. It was not run again.",
-    "Find out who can write to the database, and restore it.",
 )
 
 
@@ -65,8 +61,8 @@ class Admission:
             if under:
                 records.leases.require(under)
             records.workflows.require_not_halted(task.id)
-            if task.site and plan.effect.mutates and records.chain.of_task(task.id, "receipt"):
-                raise MelraError.of(_PUT_BACK)
+            if task.site and plan.effect.mutates:
+                self._require_unstarted(records, task)
             verdict = self._planner.decide(records, proposal, now(), task.id)
             outcome = verdict.decision.outcome
             if outcome == "deny" or (outcome == "confirm" and task.status == Status.PLANNED):
@@ -97,6 +93,14 @@ class Admission:
             admitted.held_until = held_until
             return admitted
         return await self._store.write(lambda records: self._turn_back(records, task, plan, admitted))
+
+    def _require_unstarted(self, records: Records, task: Task) -> None:
+        spent = task.approval and is_spent(self._store.home, task.approval.approval_id)
+        if spent or records.chain.of_task(task.id, "receipt"):
+            # It may only have lost a race.
+            if records.tasks.get(task.id).revision != task.revision:
+                raise Superseded
+            raise MelraError.of(PUT_BACK)
 
     async def _proposal_now(self, task: Task, plan: Plan) -> Proposal:
         proposal = await self._planner.propose(plan.request, task.owner)

@@ -24,6 +24,7 @@ from melra.policy.holds import Objection, object_to_changes
 from melra.policy.lane_refusals import LaneRefusal
 from melra.sandbox.channel import ExecutorFault
 from melra.store.database import StoreUnavailable
+from melra.store.spent import PUT_BACK
 from melra.workspace.landing import UNKNOWN_FIX
 
 _RETRY_PAUSE_SECONDS = 0.02
@@ -45,6 +46,14 @@ class Execution:
         self._breakers = defaultdict[str, Breaker](lambda: Breaker(surroundings.policy.circuit_breaker))
 
     async def carry_out(self, run: Run) -> Executed:
+        try:
+            if not await self._settler.spend_approval(run):
+                raise MelraError.of(PUT_BACK)
+        except StoreUnavailable:
+            # Recovery goes on from what was recorded.
+            raise
+        except MelraError as refusal:
+            return await self._settler.fail(run, {}, refusal)
         if run.task.hold:
             return await self._settler.apply_held(run)
         async with AsyncExitStack() as resources:

@@ -30,6 +30,7 @@ from melra.sandbox.channel import Channel
 from melra.store.database import StoreUnavailable
 from melra.store.keys import PayloadCorrupt
 from melra.store.leases import LeaseLost, is_running_out, surely_held_until
+from melra.store.spent import spend
 from melra.store.store import Records
 from melra.store.tasks import Superseded
 from melra.workspace.changeset import ChangeSet
@@ -65,6 +66,24 @@ class Settler:
                 raise LeaseLost(run.lease)
             run.held_until = until
         return {"notAfterMs": int(run.held_until * 1000)}
+
+    async def _landing_warrant(self, run: Run) -> JsonObject:
+        locked_until = await self._surroundings.landing.held_until()
+        await self.warrant(run)
+        return {"notAfterMs": int(min(run.held_until, locked_until) * 1000)}
+
+    async def spend_approval(self, run: Run) -> bool:
+        """False if this host has acted before on the operator's yes, whatever the database now says."""
+        task = run.task
+        approval = task.hold.approved_by if task.hold else task.approved_by
+        is_operators = approval and approval.channel in ("out_of_band", "elicitation")
+        if not (approval and is_operators and task.site and run.plan.effect.mutates):
+            return True
+        # Intent is made durable first, or a crash of the database would look like a replay.
+        is_durable = task.hold or run.plan.effect.reaches_past_its_change_set
+        if not (is_durable or await self._store.write(lambda records: records.leases.renew(run.lease))):
+            raise LeaseLost(run.lease)
+        return spend(self._store.home, approval.approval_id)
 
     async def checkpoint(self, run: Run, attempt: Attempt) -> None:
         def record(records: Records) -> None:
@@ -158,6 +177,8 @@ class Settler:
             return await self._land(run, progress, staged, None)
 
     async def finish_applying(self, run: Run, progress: JsonObject, staged: Journalled) -> Executed:
+        # Its supervisor may have stopped before doing so.
+        await self.spend_approval(run)
         async with AsyncExitStack() as held:
             # The set stays in the journal, for the next try at recovery.
             if refusal := await self._take_turn(run, held):
@@ -210,14 +231,14 @@ class Settler:
         begun_at: str | None = None,
     ) -> Executed:
         """`begun_at` is for a set that a supervisor which has died was applying."""
-        pool, warrant = self._surroundings.pool, partial(self.warrant, run)
+        pool, warrant = self._surroundings.pool, partial(self._landing_warrant, run)
         try:
             if begun_at:
                 await roll_forward(pool, staged, begun_at, warrant=warrant)
             else:
                 async with turn_among_lanes(pool.site.home, run.plan, staged.change_set):
                     await land(pool, staged, applier, warrant=warrant)
-        except (SandboxUnavailable, StoreUnavailable):
+        except (SandboxUnavailable, StoreUnavailable, LeaseLost):
             # The set stays in the journal, and recovery applies it when it can.
             raise
         except Unsettled as error:

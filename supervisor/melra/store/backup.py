@@ -15,7 +15,15 @@ from melra.store.sqlite import BUSY_SECONDS
 from melra.store.store import Records, Store
 
 # By name, so that caches, layers and jails' homes stay out, with whatever an agent has put in them.
-_KEPT = ("payload.key", "keys/host-id", "keys/**/*.pem", "*.json", "workspaces/*/*.json", "setup/*")
+_KEPT = (
+    "payload.key",
+    "keys/host-id",
+    "keys/**/*.pem",
+    "*.json",
+    "workspaces/*/*.json",
+    "setup/*",
+    "spent/*",
+)
 
 
 async def back_up(

@@ -55,6 +55,18 @@ class ChainEntries:
             yield from (line for _, line in rows)
             first = rows[-1][0] + 1
 
+    def misfiled(self, chain: str) -> int | None:
+        """An entry whose row says other than its signed line, so that no search for it finds it."""
+        sql = "SELECT sequence, line, type, task_id, receipt_id FROM chain_entries WHERE chain = ?"
+        sql += f" AND sequence >= ? ORDER BY sequence LIMIT {_LINES_AT_ONCE}"
+        first = -(1 << 63)
+        while rows := list(self._sql(sql, (chain, first))):
+            for sequence, line, *filed in rows:
+                if filed != list(map(_entry(line).get, ("type", "taskId", "receiptId"))):
+                    return int(sequence)
+            first = rows[-1][0] + 1
+        return None
+
     def head(self) -> Head:
         """This host's head. Appending to one that was tampered with would make the damage look whole."""
         chain = self._keys.host_id

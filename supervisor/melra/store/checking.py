@@ -16,6 +16,10 @@ def check_store(records: Records, trusted: TrustedKeys) -> Report:
     chain = records.chain
     reports = [check_chain(chain.lines(name), chain.signed_head(name), trusted) for name in chain.chains()]
     _require_cited_receipts(records)
+    for name in chain.chains() if records.sharing.site else ():
+        if (sequence := chain.misfiled(name)) is not None:
+            cause = f"Entry {sequence} of chain {name} is filed under another type or task than it names."
+            raise MelraError("store_corrupt", cause, DISTRUST)
     return Report(tuple(each for report in reports for each in report.chains))
 
 

@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1.0
 _REST_SECONDS = 20.0
 # Another process got there first, or has stepped in since.
-_NOT_OURS = ("workflow_lease_held", "workflow_halted", "workflow_not_found")
+_NOT_OURS = ("workflow_lease_held", "workflow_halted")
 
 
 class Worker:

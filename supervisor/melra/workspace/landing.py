@@ -9,6 +9,7 @@ from melra.contract.wire import Wire
 from melra.sandbox.channel import Channel, ExecutorFault
 from melra.sandbox.pool import Pool
 from melra.store.database import StoreUnavailable
+from melra.store.leases import LeaseLost
 from melra.workspace.journal import Journalled
 from melra_executors.applying import HALF_APPLIED
 from melra_executors.changes import is_carried
@@ -58,7 +59,7 @@ async def roll_forward(
             try:
                 await _apply(pool, journalled, executor.channel, warrant, recovering=True, begun_at=begun_at)
                 return
-            except StoreUnavailable:
+            except (StoreUnavailable, LeaseLost):
                 raise
             except MelraError as error:
                 if not (tries_left and _may_have_begun(error)):

@@ -57,6 +57,10 @@ class WorkspaceLock:
                     await trio.sleep(pause := min(pause * 2, 0.02))
         raise kept_locked()
 
+    async def held_until(self) -> float:
+        """For its holder: until when, by `CLOCK_BOOTTIME`, nobody else can have it. Raises if it was lost."""
+        return float("inf")
+
     async def __aexit__(self, *_: object) -> None:
         if self._fd >= 0:
             os.close(self._fd)

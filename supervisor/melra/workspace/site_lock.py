@@ -7,7 +7,7 @@ import trio
 
 from melra.contract.errors import MelraError
 from melra.store.database import StoreUnavailable
-from melra.store.leases import LEASE_TIME, Lease
+from melra.store.leases import LEASE_TIME, Lease, LeaseLost, is_running_out, surely_held_until
 from melra.store.sharing import place
 from melra.store.store import Records, Store
 from melra.workspace.lock import WAIT_SECONDS, WorkspaceLock, kept_locked
@@ -23,6 +23,7 @@ class SiteLock(WorkspaceLock):
         self._workspace = workspace
         self._background = background
         self._held: tuple[Lease, trio.CancelScope] | None = None
+        self._held_until = 0.0
 
     async def _lock(self) -> None:
         await super()._lock()
@@ -31,8 +32,10 @@ class SiteLock(WorkspaceLock):
         def take(records: Records) -> Lease | None:
             return records.leases.acquire(resource, self._workspace, "")
 
+        self._held_until = surely_held_until()
         with trio.move_on_after(WAIT_SECONDS):
-            while (lease := await self._store.write(take, durable=False)) is None:  # noqa: ASYNC110
+            # Durably, or after a crash of the database another host could take it too.
+            while (lease := await self._store.write(take)) is None:  # noqa: ASYNC110
                 await trio.sleep(pause := min(pause * 2, 0.1))
             self._held = lease, trio.CancelScope()
             return self._background.start_soon(self._keep, *self._held)
@@ -43,7 +46,18 @@ class SiteLock(WorkspaceLock):
             while True:
                 await trio.sleep(_RENEW_SECONDS)
                 with suppress(MelraError):
-                    await self._store.write(lambda records: records.leases.renew(lease), durable=False)
+                    await self._renew(lease)
+
+    async def _renew(self, lease: Lease) -> None:
+        until = surely_held_until()
+        if not await self._store.write(lambda records: records.leases.renew(lease)):
+            raise LeaseLost(lease)
+        self._held_until = until
+
+    async def held_until(self) -> float:
+        if self._held and is_running_out(self._held_until):
+            await self._renew(self._held[0])
+        return self._held_until
 
     async def __aexit__(self, *_: object) -> None:
         held, self._held = self._held, None

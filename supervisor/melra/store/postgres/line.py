@@ -119,6 +119,10 @@ class Line:
                 self._pg.consume_input()
         except psycopg.Error as error:
             raise self._lost(str(error)) from None
+        except (TypeError, UnicodeError):
+            # The speller may take for prepared what was never sent.
+            self.close()
+            raise
 
     async def exchange(self, batch: Sequence[Statement], seconds: float) -> list[PGresult]:
         """For a batch that may have to wait. Being cancelled closes the connection."""
