@@ -42,7 +42,7 @@ Runs.watch = idle
 UNGUARDED = """
 from melra.kernel.settling import Settler
 from melra.workspace.landing import unconditional
-Settler.warrant = lambda *_: unconditional()
+Settler.warrant = Settler._landing_warrant = lambda *_: unconditional()
 """
 
 
