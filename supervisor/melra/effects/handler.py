@@ -5,22 +5,24 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import trio
 from pydantic.alias_generators import to_camel
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
-from melra.contract.evidence import Predicate
+from melra.contract.evidence import EvidenceItem, Predicate
 from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
-from melra.contract.task import Plan
+from melra.contract.task import Plan, Task
 from melra.egress.gateway import WayOut
 from melra.policy.decide import Proposal
 from melra.policy.model import Policy
 from melra.sandbox.channel import Channel
 from melra.sandbox.pool import Pool
+from melra.store.home import workspace_folder
+from melra.store.pictures import Pictures
 from melra.store.store import Records, Store
 from melra.toolchains.finding import Toolchains
 from melra.workspace.journal import MAX_SET_BYTES, Journalled
@@ -56,6 +58,8 @@ class Surroundings:
     served_ports: dict[int, str] = field(default_factory=dict)
     # Called before a mutation's outcome is told, for whoever keeps a view of the workspace.
     after_change: Callable[[], Awaitable[None]] | None = None
+    # By kind of effect.
+    witnesses: Mapping[str, "Witness"] = field(default_factory=dict)
 
     def way_out(self) -> WayOut:
         site = self.pool.site
@@ -67,6 +71,10 @@ class Surroundings:
     @property
     def verifier(self) -> Verifier:
         return Verifier(self.pool, self.paths)
+
+    @property
+    def pictures(self) -> Pictures:
+        return Pictures(workspace_folder(self.pool.site.home, self.pool.site.workspace))
 
     def staging(self, *, find_protected: bool = True) -> JsonObject:
         """The part of a request that every executor which stages a change set needs."""
@@ -159,6 +167,22 @@ class Handler(Protocol):
 
     async def perform(self, attempt: Attempt) -> None:
         """Run the effect. Changes to the workspace are only staged: the kernel decides on them."""
+
+
+@dataclass(frozen=True)
+class Testimony:
+    # By each predicate's place in the request. The kernel weighs those that are not here.
+    judged: Mapping[int, EvidenceItem] = field(default_factory=dict)
+    # What no predicate asked for, such as whether a field holds what was typed. It must pass too.
+    besides: Sequence[EvidenceItem] = ()
+
+
+@runtime_checkable
+class Witness(Protocol):
+    """A handler whose effects show in a world that only it can see, such as a page."""
+
+    async def witness(self, task: Task, plan: Plan, output: JsonObject) -> Testimony:
+        """Look again, within a time limit of its own. After a crash, that world may be gone."""
 
 
 def with_default_evidence(request: Request, defaults: list[Predicate]) -> Request:

@@ -1,9 +1,10 @@
 """Weigh a request's predicates against its result, and against the world."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Checks
+from melra.contract.errors import MelraError
 from melra.contract.evidence import (
     Custom,
     EvidenceItem,
@@ -20,7 +21,7 @@ from melra.contract.evidence import (
 )
 from melra.contract.task import Plan, Task
 from melra.contract.values import same, value_at
-from melra.effects.handler import Surroundings
+from melra.effects.handler import Surroundings, Testimony
 from melra.effects.http.confirming import confirm
 from melra.kernel import custom
 from melra_executors.changes import Change
@@ -34,13 +35,16 @@ async def gather_evidence(
     predicates: Sequence[Predicate],
     output: JsonObject,
     changes: Sequence[Change] = (),
+    judged: Mapping[int, EvidenceItem] | None = None,
 ) -> list[EvidenceItem]:
     on_files = [predicate for predicate in predicates if isinstance(predicate, FilePredicate)]
     seen, landed = await surroundings.verifier.check(on_files, changes)
     observed, items = iter(seen), []
-    for each in predicates:
+    for place, each in enumerate(predicates):
         if isinstance(each, FilePredicate):
             items.append(next(observed))
+        elif judged and place in judged:
+            items.append(judged[place])
         elif isinstance(each, HttpResourceMatches):
             allowed = plan.effect.footprint.checks or Checks()
             items.append(await confirm(surroundings, each, output, allowed, task.owner))
@@ -55,6 +59,19 @@ async def gather_evidence(
     if landed and not (landed.passed and on_files and covered):
         items.append(landed)
     return items
+
+
+async def hear_witness(surroundings: Surroundings, task: Task, plan: Plan, output: JsonObject) -> Testimony:
+    if (witness := surroundings.witnesses.get(plan.request.operation.kind)) is None:
+        return Testimony()
+    try:
+        return await witness.witness(task, plan, output)
+    except MelraError as error:
+        summary = f"no fresh look could be taken: {error.code}"
+        unseen = EvidenceItem(
+            type="fresh_look", passed=False, inconclusive=True, summary=summary, strength="state"
+        )
+        return Testimony(besides=[unseen])
 
 
 def judge_result(predicate: ResultPredicate, output: JsonObject) -> EvidenceItem:

@@ -17,7 +17,7 @@ from melra.contract.task import Hold, Task
 from melra.contract.times import stamp
 from melra.effects.handler import Attempt, Surroundings
 from melra.kernel.approvals import challenge
-from melra.kernel.evidence import gather_evidence, own_word
+from melra.kernel.evidence import gather_evidence, hear_witness, own_word
 from melra.kernel.lanes import turn_among_lanes
 from melra.kernel.outcomes import Executed, Outcome, output_without_changes, record_outcome
 from melra.kernel.run import CANCELLED, Run
@@ -224,9 +224,12 @@ class Settler:
     async def verify(self, run: Run, progress: JsonObject, landed: ChangeSet | None) -> Executed:
         output: JsonObject = progress["output"]
         predicates = run.plan.request.required_evidence
+        testimony = await hear_witness(self._surroundings, run.task, run.plan, output)
+        changes = landed.changes if landed else ()
         evidence = await gather_evidence(
-            self._surroundings, run.task, run.plan, predicates, output, landed.changes if landed else ()
+            self._surroundings, run.task, run.plan, predicates, output, changes, testimony.judged
         )
+        evidence += testimony.besides
         succeeded = output.get("success", True) is True
         if not predicates:
             summary = "operation completed" if succeeded else "operation reported failure"

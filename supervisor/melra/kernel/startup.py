@@ -7,7 +7,7 @@ from functools import partial
 import trio
 
 from melra.contract.errors import MelraError, sole_error
-from melra.effects.handler import Handler, Surroundings
+from melra.effects.handler import Handler, Surroundings, Witness
 from melra.effects.terminal.jobs import close_abandoned_jobs
 from melra.kernel.admission import Admission
 from melra.kernel.execution import Execution
@@ -83,6 +83,9 @@ async def open_kernel(
                 if proves:
                     await prove_boundary(surroundings)
                 handlers = {handler.kind: handler for handler in (kind(surroundings) for kind in kinds)}
+                surroundings.witnesses = {
+                    kind: each for kind, each in handlers.items() if isinstance(each, Witness)
+                }
                 governance = Governance(settings, surroundings, keeps_policy=keeps_policy)
                 async with _assembled(governance, surroundings, handlers, rehearsal=rehearsal) as kernel:
                     yield kernel

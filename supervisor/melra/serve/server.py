@@ -17,7 +17,8 @@ from melra.kernel.lanes import rules_in_words
 from melra.kernel.settings import is_on
 from melra.serve.eliciting import Eliciting, InputRequired, OpenQuestions
 from melra.serve.harness import AWAIT_OPERATOR, HARNESS_TOOLS
-from melra.serve.replies import refusal, reporting_progress, text_result
+from melra.serve.images import images_of
+from melra.serve.replies import refusal, reporting_progress
 from melra.serve.task_tools import TASK_TOOLS
 from melra.serve.tool import INVALID_ARGUMENTS, Session, Tool
 from melra.serve.workflow_tools import WORKFLOW_TOOLS
@@ -71,6 +72,7 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
     if harness_tools and settings.mode == "enforced":
         tools[AWAIT_OPERATOR.name] = AWAIT_OPERATOR
     session = Session(kernel, caller, list(tools))
+    pictures = kernel.surroundings.pictures
     elicits = settings.mode == "developer" and is_on(settings.environment, "MELRA_ELICITATION", unset=True)
     confined = kernel.description["policy"]["sandbox"]["backend"] != "none"
 
@@ -92,7 +94,8 @@ def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Serv
             async with reporting_progress(context):
                 result = await tool.call(this, arguments)
             # A model pays for each space, so the tools that it calls most are not indented.
-            return text_result([to_json(result, indent=2 if tool in _KERNEL_TOOLS else None).decode()])
+            text = to_json(result, indent=2 if tool in _KERNEL_TOOLS else None).decode()
+            return types.CallToolResult(content=[types.TextContent(text=text), *images_of(result, pictures)])
         except InputRequired as asking:
             return asking.result
         except MelraError as error:
