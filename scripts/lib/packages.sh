@@ -28,6 +28,15 @@
         "curl|curl|has_program curl"
         "cargo|cargo and rustc|cargo --version && rustc --version"
         "golang-go|Go 1.19 or newer|has_go"
+        "xvfb|Xvfb|has_program Xvfb"
+        "xdotool|xdotool|has_program xdotool"
+        "x11-xkb-utils|setxkbmap|has_program setxkbmap"
+        "dbus-daemon|dbus-daemon|has_program dbus-daemon"
+        "at-spi2-core|the AT-SPI registry|has_atspi_registry"
+        "tesseract-ocr|tesseract, with English|tesseract --list-langs | grep -x eng"
+        "fonts-dejavu-core|the DejaVu fonts|find /usr/share/fonts -name DejaVuSans.ttf | grep ."
+        "python3-gi|PyGObject|/usr/bin/python3 -c 'import gi'"
+        "gir1.2-gtk-3.0|GTK 3 for PyGObject|has_gtk"
         "podman|podman|has_program podman"
         "runc|runc|with_sbin has_program runc"
         "catatonit|catatonit|has_program catatonit"
@@ -72,6 +81,12 @@ has_ca_store() { ! uses_apt || [[ -s $CA_STORE ]]; }
 has_node() { [[ $(node --version) =~ ^v([0-9]+) ]] && ((BASH_REMATCH[1] >= 18)); }
 
 has_go() { [[ $(go version) =~ go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 19)); }
+
+has_atspi_registry() {
+    [[ -x /usr/libexec/at-spi2-registryd || -x /usr/lib/at-spi2-registryd || -x /usr/lib/at-spi2-core/at-spi2-registryd ]]
+}
+
+has_gtk() { /usr/bin/python3 -c 'import gi; gi.require_version("Gtk", "3.0")'; }
 
 has_c_headers() { gcc -E -include stdio.h -x c /dev/null; }
 

@@ -11,7 +11,7 @@ from melra.contract.errors import MelraError
 from melra.sandbox.profiles import Profile
 from melra.store.home import workspace_folder
 
-Kind = Literal["reader", "writer", "command", "proxy", "http", "jail", "repository", "worktree"]
+Kind = Literal["reader", "writer", "command", "proxy", "http", "jail", "repository", "worktree", "desktop"]
 ENTRY: dict[Kind, str] = {
     "reader": "template",
     "writer": "template",
@@ -21,7 +21,10 @@ ENTRY: dict[Kind, str] = {
     "jail": "jailer",
     "repository": "repository",
     "worktree": "worktrees",
+    "desktop": "desktop.serving",
 }
+# Packages of pure Python that an executor needs besides `melra_executors`. Subpackages are listed apart.
+PACKAGES: dict[Kind, tuple[str, ...]] = {"desktop": ("melra_executors.desktop", "jeepney")}
 PRIVATE_HOME = "/run/home"
 
 

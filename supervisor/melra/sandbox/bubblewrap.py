@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from melra.contract.errors import MelraError
 from melra.sandbox import bwrap_program, covers
-from melra.sandbox.backend import ENTRY, PRIVATE_HOME, Kind, Launch, SandboxUnavailable, Site
+from melra.sandbox.backend import ENTRY, PACKAGES, PRIVATE_HOME, Kind, Launch, SandboxUnavailable, Site
 from melra.sandbox.profiles import Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
 from melra.sandbox.seccomp import compile_filter, rename_filter
@@ -78,7 +78,7 @@ class Bubblewrap:
         return [path for each in profile.host for path in glob.glob(each)]
 
     def _code(self, kind: Kind) -> bytes:
-        return executor_code(with_h11=kind == "proxy")
+        return executor_code(with_h11=kind == "proxy", besides=PACKAGES.get(kind, ()))
 
     def _build(self, launch: Launch, kind: Kind, profile: Profile, layers: Path) -> None:
         # Not a pipe: if its reader had died, so would bubblewrap, leaving its child to wait for ever.
@@ -100,6 +100,9 @@ class Bubblewrap:
             self._for_command(launch, profile, layers)
         elif kind in ("proxy", "http"):
             launch.argv += ["--dev-bind", os.devnull, os.devnull]
+        elif kind == "desktop":
+            self._show_etc(launch)
+            launch.setup = {"sealed": profile.sealed, "writable": ["/dev", *profile.private], "caches": []}
         else:
             self._for_files(launch, kind, layers)
 
@@ -121,9 +124,12 @@ class Bubblewrap:
         launch.argv += [bind, str(linked.folder), LINKED_LOWER]
         return [LINKED_LOWER, str(linked.folder), linked.name]
 
-    def _show_host(self, launch: Launch, profile: Profile) -> _Tools:
+    def _show_etc(self, launch: Launch) -> None:
         for name, text in self._etc.items():
             add_file(launch, f"/etc/{name}", text.encode())
+
+    def _show_host(self, launch: Launch, profile: Profile) -> _Tools:
+        self._show_etc(launch)
         self._tools = self._tools or self._place_tools(profile)
         self._show_tools(launch, profile, self._tools)
         for path, content in self._site.furnishings.files.items():

@@ -166,7 +166,7 @@ class Pool:
                 self._nursery.start_soon(self._clear_away, sandbox)
 
     @asynccontextmanager
-    async def apart(self, kind: Literal["proxy", "http"]) -> AsyncIterator[Sandbox]:
+    async def apart(self, kind: Literal["proxy", "http", "desktop"]) -> AsyncIterator[Sandbox]:
         """A new sandbox that has nothing of the workspace."""
         sandbox = Sandbox(self.backend, kind, self._layers.folder, {})
         try:

@@ -26,7 +26,9 @@ def python_arguments(code_path: str, entry: str) -> list[str]:
 
 
 @cache
-def executor_code(*, with_h11: bool = False, with_source: bool = False) -> bytes:
+def executor_code(
+    *, with_h11: bool = False, with_source: bool = False, besides: tuple[str, ...] = ()
+) -> bytes:
     """The executors as a zip of bytecode.
 
     A sandbox gets a copy and no mount, so it never compiles anything, and a later edit to the
@@ -35,11 +37,12 @@ def executor_code(*, with_h11: bool = False, with_source: bool = False) -> bytes
     Another version of Python passes over the bytecode, and needs the source.
     """
     modules = {}
-    for package in ("melra_executors", *["h11"] * with_h11):
-        modules[f"{package}/__init__.pyc"] = package
+    for package in ("melra_executors", *["h11"] * with_h11, *besides):
+        folder = package.replace(".", "/")
+        modules[f"{folder}/__init__.pyc"] = package
         for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
             if not module.ispkg:
-                modules[f"{package}/{module.name}.pyc"] = f"{package}.{module.name}"
+                modules[f"{folder}/{module.name}.pyc"] = f"{package}.{module.name}"
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as bundle:
         for member, name in modules.items():

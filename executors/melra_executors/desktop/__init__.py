@@ -1,0 +1,1 @@
+"""The executor of a desktop. Unlike most, it has a library: jeepney, for D-Bus."""
