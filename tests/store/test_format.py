@@ -17,6 +17,7 @@ RELEASED = [
     "4bf7bc6d86299041",
     "3668212264cb55b8",
     "d1d94c713d4bedc6",
+    "ef0fb0bdb0324225",
 ]
 NOW = len(RELEASED)
 NEXT = "-- A later format.\nCREATE TABLE later (note TEXT DEFAULT 'a; b');\nINSERT INTO later DEFAULT VALUES"

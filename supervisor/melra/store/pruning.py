@@ -108,13 +108,15 @@ def _forget_run(run_id: str, records: Records) -> None:
 
 
 def _forget(task_ids: list[str], before: str, records: Records) -> None:
-    sql = records.connection.execute
+    sql, gone = records.connection.execute, []
     for task_id in task_ids:
         # It may have been executed since it was chosen. Its use of a grant stays, or could be spent again.
         if sql(f"SELECT 1 FROM tasks WHERE id = ? AND {_IS_OLD}", (task_id, before, stamp())).fetchone():
             records.journal.discard(task_id)
             sql("DELETE FROM plans WHERE task_id = ?", (task_id,))
             sql("DELETE FROM tasks WHERE id = ?", (task_id,))
+            gone.append(task_id)
+    records.tasks.index.forget(gone)
 
 
 def _cut_chain(through: Head, before: str, owner: str, trusted: TrustedKeys, records: Records) -> None:

@@ -13,6 +13,7 @@ from melra.contract.task import Plan, Task
 from melra.contract.times import stamp
 from melra.store.database import Connection, damaged
 from melra.store.keys import Sealer
+from melra.store.task_index import TaskIndex
 
 _TASK = "id, status, revision, document"
 
@@ -36,6 +37,7 @@ class Tasks:
     def __init__(self, connection: Connection, sealer: Sealer) -> None:
         self._sql = connection.execute
         self._sealer = sealer
+        self.index = TaskIndex(connection)
 
     def add(self, task: Task, plan: Plan, idempotency: Idempotency | None) -> None:
         self._sql(
@@ -48,6 +50,7 @@ class Tasks:
         )
         sealed = self._sealer.seal(plan.to_text().encode(), _plan_context(task))
         self._sql("INSERT INTO plans (task_id, sealed_plan) VALUES (?, ?)", (task.id, sealed))
+        self.index.add(task.id)
 
     def replace(self, old: Task, new: Task) -> None:
         changed = self._sql(
@@ -57,6 +60,7 @@ class Tasks:
         )
         if changed.rowcount == 0:
             raise Superseded
+        self.index.mark_stale(old.id)
 
     def find(self, task_id: str) -> Task | None:
         row = self._sql(f"SELECT {_TASK} FROM tasks WHERE id = ?", (task_id,)).fetchone()

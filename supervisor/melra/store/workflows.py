@@ -1,14 +1,14 @@
 """Workflows: their definitions, runs, nodes, events and steps. All but names and statuses is sealed."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from melra.contract.request import Principal
 from melra.contract.states import Status
 from melra.contract.task import Boundary
 from melra.contract.wire import Record
 from melra.contract.workflow import Definition
-from melra.contract.workflow_run import FINISHED, HALTED, NodeState, WorkflowEvent, WorkflowRun
+from melra.contract.workflow_run import FINISHED, HALTED, NodeState, RunStatus, WorkflowEvent, WorkflowRun
 from melra.store.database import Connection, damaged
 from melra.store.holder import Holder
 from melra.store.keys import Sealer
@@ -16,6 +16,7 @@ from melra.store.keys import Sealer
 # Its parameters are a workspace and an owner. Either may be null, for all.
 _WHOSE = "workspace = coalesce(?, workspace) AND owner = coalesce(?, owner)"
 _STEP = "node_id, branch, position, attempt, task_id"
+_OPEN = tuple(status for status in get_args(RunStatus) if status not in FINISHED)
 NO_OPEN_RUN_NEEDS_TASK = (
     "NOT EXISTS (SELECT 1 FROM workflow_steps JOIN workflow_runs ON workflow_runs.id = run_id"
     f" WHERE task_id = tasks.id AND workflow_runs.status NOT IN {FINISHED})"
@@ -213,6 +214,20 @@ class WorkflowRows:
 
     def is_step(self, task_id: str) -> bool:
         return self._sql("SELECT 1 FROM workflow_steps WHERE task_id = ?", (task_id,)).fetchone() is not None
+
+    def place_of(self, task_id: str) -> tuple[str, str] | None:
+        """The run and the node of which the task is a step."""
+        row = self._sql("SELECT run_id, node_id FROM workflow_steps WHERE task_id = ?", (task_id,)).fetchone()
+        return row and (row[0], row[1])
+
+    def open_versions(self, workspace: str) -> list[tuple[str, int]]:
+        """Each unfinished run with its version, which is all that can change without a run being added."""
+        sql = f"SELECT id, state_version FROM workflow_runs WHERE status IN {_OPEN} AND workspace = ?"
+        return sorted((row[0], row[1]) for row in self._sql(sql, (workspace,)))
+
+    def last_planned_at(self, workspace: str) -> str | None:
+        sql = "SELECT max(created_at) FROM workflow_runs WHERE workspace = ?"
+        return next((str(row[0]) for row in self._sql(sql, (workspace,)) if row[0]), None)
 
     def halt_of(self, task_id: str) -> str | None:
         """The status of the task's run, if it has one that is paused or suspended."""
