@@ -11,7 +11,7 @@ EXAMPLES = {
     "doctor": ("melra doctor", "melra doctor --fix"),
     "serve": (
         "MELRA_HARNESS_TOOLS=1 melra serve",
-        "melra serve --http --port 7457",
+        "melra serve --http --open",
         "MELRA_MODE=enforced melra serve --socket /run/melra/melra.sock --socket-group agents",
     ),
     "connect": ("melra connect --socket /run/melra/melra.sock",),

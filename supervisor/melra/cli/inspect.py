@@ -3,8 +3,9 @@
 import trio
 
 from melra.cli import opening, shell, tables
-from melra.cli.summaries import next_step, subject
+from melra.cli.summaries import next_step
 from melra.contract.canonical import JsonObject
+from melra.contract.subjects import subject
 from melra.store.store import Records
 
 _LISTED_CHANGES = 20

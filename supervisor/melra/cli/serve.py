@@ -4,7 +4,9 @@ import logging
 import os
 import stat
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from melra.cli import shell
 from melra.contract.errors import MelraError
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
     from mcp.server.lowlevel import Server
 
+    from melra.contract.canonical import JsonObject
     from melra.kernel.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -23,6 +26,7 @@ def serve(
     *,
     http: bool = False,
     port: str | None = None,
+    open_console: Annotated[bool, Parameter(name="--open")] = False,
     socket: str | None = None,
     socket_group: str | None = None,
     log_format: Literal["text", "json"] = "text",
@@ -35,6 +39,8 @@ def serve(
         Listen on 127.0.0.1. Callers need MELRA_HTTP_TOKEN, or else the token that is printed.
     port
         For `--http`. The default is MELRA_HTTP_PORT, or 7457. 0 takes any that is free.
+    open_console
+        For `--http`. Open the console in your browser, signed in as the operator.
     socket
         Listen on a Unix socket at this path, for this user alone, with the token.
     socket_group
@@ -53,8 +59,9 @@ def serve(
     path = socket_path(os.environ, socket) if socket or socket_group or not (http or _has_client()) else None
     if http and (socket or socket_group):
         raise MelraError("usage", "A supervisor has one transport.", "Choose `--http` or `--socket`.")
-    if port and not http:
-        raise MelraError("usage", "`--port` is for `--http`.", "Add that, or leave it out.")
+    if (port or open_console) and not http:
+        flag = "--port" if port else "--open"
+        raise MelraError("usage", f"`{flag}` is for `--http`.", "Add that, or leave it out.")
     if socket_group and not path:
         raise MelraError("usage", "`--socket-group` is for a socket.", "Add `--socket PATH`.")
     configure_logs(log_format, listening=bool(http or path))
@@ -63,7 +70,7 @@ def serve(
         if path:
             trio.run(_listen, settings, socket_listener(path, socket_group, settings), bool(socket_group))
         elif http:
-            trio.run(_listen, settings, loopback_listener(http_port(os.environ, port)), False)
+            trio.run(_listen, settings, loopback_listener(http_port(os.environ, port)), False, open_console)
         else:
             trio.run(_serve_stdio, settings)
     except MelraError as error:
@@ -115,7 +122,19 @@ async def serve_until_signalled(server: "Server[Any]") -> None:
         nursery.cancel_scope.cancel()
 
 
-async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]", by_group: bool) -> None:
+async def _mesh_overview() -> "JsonObject":
+    from melra.kernel.caller import Caller
+    from melra.mesh.overview import overview
+
+    return await overview(os.environ, Caller.local().owner)
+
+
+async def _listen(
+    settings: "Settings",
+    binding: "AbstractContextManager[Socket]",
+    by_group: bool,
+    opens_console: bool = False,
+) -> None:
     import signal
     from functools import partial
 
@@ -142,7 +161,15 @@ async def _listen(settings: "Settings", binding: "AbstractContextManager[Socket]
             shell.settle_memory()
             nursery.start_soon(reload_on, reloads, kernel)
             nursery.start_soon(
-                partial(run_service, kernel, listener, by_group=by_group, harness_tools=harness_tools)
+                partial(
+                    run_service,
+                    kernel,
+                    listener,
+                    by_group=by_group,
+                    harness_tools=harness_tools,
+                    mesh_overview=_mesh_overview,
+                    opens_console=opens_console,
+                )
             )
             await anext(stops)
             nursery.cancel_scope.cancel()

@@ -1,16 +1,6 @@
-"""A stored task in a few words."""
-
-import shlex
+"""What a person can do about a stored task."""
 
 from melra.contract.canonical import JsonObject
-
-
-def subject(task: JsonObject) -> str:
-    """A command's whole line, and for anything else its target."""
-    operation = task["request"]["operation"]
-    if "command" in operation:
-        return shlex.join([operation["command"], *operation["args"]])
-    return str(task["target"]) + (f" -> {operation['destination']}" if "destination" in operation else "")
 
 
 def next_step(task: JsonObject) -> str | None:

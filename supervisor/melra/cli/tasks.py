@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from melra.cli import shell, tables
-from melra.cli.summaries import subject
 from melra.contract.errors import MelraError
 from melra.contract.states import Status
+from melra.contract.subjects import subject
 from melra.store.home import find_home
 from melra.store.overview import open_overview
 

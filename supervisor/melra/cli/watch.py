@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import get_args
 
 from melra.cli import shell, tables
-from melra.cli.summaries import subject
 from melra.contract.canonical import JsonObject
 from melra.contract.states import ACTIVE, PENDING, Status
+from melra.contract.subjects import subject
 from melra.contract.workflow_run import FINISHED, RunStatus
 from melra.store.home import database_path, find_home
 from melra.store.overview import Overview, open_overview

@@ -65,10 +65,10 @@ def _of_rows(store: Store, records: Records, rows: Sequence[Row]) -> Span:
         raise _expired(expired[-1])
     sets = [found[1] for row in rows if (found := find_set(store, records, row.task_id))]
     unlanded = [row.task_id for row in rows if row.state in ("held", "applying")]
-    return _joined(sets, [row.task_id for row in rows if row.wrote_directly], unlanded)
+    return joined(sets, [row.task_id for row in rows if row.wrote_directly], unlanded)
 
 
-def _joined(sets: Sequence[Journalled], unrecorded: list[str], unlanded: list[str]) -> Span:
+def joined(sets: Sequence[Journalled], unrecorded: list[str], unlanded: list[str]) -> Span:
     net: dict[str, Change] = {}
     gaps = []
     for journalled in sets:

@@ -4,6 +4,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 import trio
 from starlette.requests import Request
@@ -26,6 +27,9 @@ from melra.serve.web.workflows import read_workflows
 from melra.workflows.runs import Runs
 from melra_executors.bridge import PATH as LINES_PATH
 
+if TYPE_CHECKING:
+    from melra.serve.console.routes import Console
+
 _log = logging.getLogger(__name__)
 
 # Of a request that has no token.
@@ -45,6 +49,7 @@ async def serve_socket(
     access: Access | None = None,
     limits: Limits | None = None,
     routes: Routes | None = None,
+    console: "Console | None" = None,
 ) -> None:
     """Serves a listening socket until cancelled. With no `access`, no token is asked for.
 
@@ -53,7 +58,13 @@ async def serve_socket(
     listener.setblocking(False)
     async with trio.open_nursery() as nursery:
         front = _Front(
-            kernel, access or Access(), limits or Limits(), routes or {}, nursery, harness_tools=harness_tools
+            kernel,
+            access or Access(),
+            limits or Limits(),
+            routes or {},
+            console,
+            nursery,
+            harness_tools=harness_tools,
         )
         while True:
             await trio.lowlevel.wait_readable(listener)
@@ -75,11 +86,13 @@ class _Front:
         access: Access,
         limits: Limits,
         routes: Routes,
+        console: "Console | None",
         nursery: trio.Nursery,
         *,
         harness_tools: bool,
     ) -> None:
         self._kernel, self._access, self._limits, self._routes = kernel, access, limits, routes
+        self._console = console
         self._monitor = Monitor(kernel)
         self._lobby = Lobby(limits.lobby)
         self._connections = Shares("connections", limits.connections_each, limits.connections)
@@ -132,6 +145,10 @@ class _Front:
         if path == "/healthz":
             require_method(request.method, "GET", "HEAD")
             await connection.answer(request, await self._monitor.health())
+            return
+        if self._console and self._console.has(path):
+            answer = await self._console.answer(request, peer, connection.stream.socket, seat.give_to)
+            await connection.answer(request, answer)
             return
 
         caller = self._access.caller(request, peer)

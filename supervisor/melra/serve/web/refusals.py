@@ -9,6 +9,7 @@ from melra.store.database import StoreUnavailable
 
 _STATUSES = {
     "unauthorized": 401,
+    "console_not_allowed": 403,
     "host_not_allowed": 403,
     "origin_not_allowed": 403,
     "mcp_session_belongs_to_another_client": 403,

@@ -14,6 +14,10 @@ from melra.contract.errors import MelraError
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
 from melra.kernel.settings import is_on
+from melra.serve.console.browser import open_browser
+from melra.serve.console.entrance import TICKET_SECONDS
+from melra.serve.console.lanes import MeshOverview
+from melra.serve.console.routes import Console
 from melra.serve.logs import warn_unconfined
 from melra.serve.oauth import OAuth
 from melra.serve.web.accepting import serve_socket
@@ -28,7 +32,13 @@ _TOKEN_HOLDER = "a token says nothing of what else its holder can do"
 
 
 async def run_service(
-    kernel: Kernel, listener: socket.socket, *, by_group: bool, harness_tools: bool
+    kernel: Kernel,
+    listener: socket.socket,
+    *,
+    by_group: bool,
+    harness_tools: bool,
+    mesh_overview: MeshOverview,
+    opens_console: bool,
 ) -> None:
     """Until cancelled. `by_group` is for a socket whose file mode, and no token, says who may connect."""
     settings = kernel.governance.settings
@@ -47,12 +57,17 @@ async def run_service(
         oauth = OAuth(settings.home, url, token) if token and has_oauth else None
         access = Access(token, is_developer, oauth, callers.warn_once)
 
+    console = Console(kernel, access, mesh_overview)
     _announce(kernel, where, None if given else token)
+    if opens_console:
+        _open_console(kernel, f"{where['url']}/#ticket={console.entrance.new_ticket()}")
     _tell_systemd(environment, b"READY=1")
     try:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_keep_policy_fresh, kernel)
-            await serve_socket(kernel, listener, identify, harness_tools=harness_tools, access=access)
+            await serve_socket(
+                kernel, listener, identify, harness_tools=harness_tools, access=access, console=console
+            )
     finally:
         _tell_systemd(environment, b"STOPPING=1")
 
@@ -112,8 +127,14 @@ def _announce(kernel: Kernel, where: Mapping[str, str], made_token: str | None) 
         "policyDigest": kernel.governance.digest,
         **where,
     }
-    place = f"MCP at {url}/mcp, tasks at {url}/api/tasks" if url else f"socket {where['socket']}"
+    place = f"MCP at {url}/mcp, the console at {url}/" if url else f"socket {where['socket']}"
     _log.info("serving %s in %s mode: %s", settings.workspace, settings.mode, place, extra={"fields": fields})
+
+
+def _open_console(kernel: Kernel, link: str) -> None:
+    text, fields = "console: %s (once, for this user, within %d minutes)", {"event": "console", "url": link}
+    _log.info(text, link, TICKET_SECONDS // 60, extra={"fields": fields})
+    open_browser(link, kernel.governance.settings)
 
 
 def _tell_systemd(environment: Mapping[str, str], state: bytes) -> None:

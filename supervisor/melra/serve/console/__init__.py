@@ -1,0 +1,1 @@
+"""The console: a read-only page, and the routes that are its own."""

@@ -1,0 +1,49 @@
+// The list of tasks, with its search and filters.
+
+import { read } from "../api.js";
+import { h } from "../dom.js";
+import { here, link } from "../route.js";
+import { GROUPS, counted, sentence } from "../words.js";
+import { fault } from "./frame.js";
+import { command, empty, heading, mono, notice, pager, searchField, tabs, taskRows } from "./parts.js";
+
+const KINDS = ["file", "terminal", "http", "browser", "computer", "memory", "history", "mesh", "system"];
+
+function filters(query) {
+  const kind = (value, name) => h("option", { value, selected: (query.kind ?? "") === value }, name);
+  const status = (value, name) => [name, here({ status: value, before: "" }), (query.status ?? "") === value];
+  return h("div.filters", { "data-key": "filters", "data-top": true, role: "search" },
+    searchField("q", query.q, "Search commands, paths, errors and ids"),
+    h("select", { name: "kind", "aria-label": "Kind of effect", "data-filter": true },
+      kind("", "All effects"), KINDS.map((each) => kind(each, each === "http" ? "HTTP" : sentence(each)))),
+    tabs("Status", [status("", "All"), ...Object.entries(GROUPS).map(([group, { name }]) => status(group, name))]),
+    query.owner && h("a.button", { href: here({ owner: "", before: "" }) }, "Not only ", mono(query.owner)));
+}
+
+function nothing(query) {
+  if (!Object.values(query).some(Boolean)) {
+    return empty("tasks", "No tasks yet", "Connect an agent, and its work shows here.", command("melra setup"));
+  }
+  return empty("search", "No task matches",
+    "A search finds words by how they start. Goals, contents and output are sealed, and are not searched.",
+    h("a.button", { href: link("tasks") }, "Clear the filters"));
+}
+
+function list(data, query) {
+  return [
+    data.indexing && notice("busy", "spinner", "Older tasks are still being indexed", "More may show in a moment."),
+    h("div.card", { "data-key": "list" }, data.tasks.length ? taskRows(data.tasks) : nothing(query)),
+    pager(counted(data.total, "task"),
+      ["Newest", query.before && here({ before: "" })], ["Older", data.next && here({ before: data.next })]),
+  ];
+}
+
+export const tasks = {
+  title: "Tasks",
+  load: ({ query }) => read("tasks", query),
+  show: (data, { query }, error) => [
+    heading("Tasks", { below: "Every effect that was asked for, newest first." }),
+    filters(query),
+    error ? fault(error) : list(data, query),
+  ],
+};

@@ -1,0 +1,41 @@
+"""Keep the index up to date while somebody looks, and tell a page whether anything has changed."""
+
+from contextlib import suppress
+
+import trio
+
+from melra.contract.canonical import JsonObject, digest
+from melra.store.database import StoreUnavailable
+from melra.store.store import Records, Store
+
+# Effects wait for a batch, in this process and in others.
+_BATCH = 100
+_PAUSE_SECONDS = 0.002
+# What is left after this is for the next request.
+_PATIENCE_SECONDS = 1
+
+
+async def catch_up(store: Store) -> bool:
+    """Whether the index now has every task. On a full disk it is read as it stands."""
+    with trio.move_on_after(_PATIENCE_SECONDS), suppress(StoreUnavailable):
+        while await store.read(_is_behind):
+            await store.write(lambda records: records.tasks.index.catch_up(_BATCH), durable=False)
+            await trio.sleep(_PAUSE_SECONDS)
+        return True
+    return False
+
+
+def _is_behind(records: Records) -> bool:
+    return records.tasks.index.is_behind()
+
+
+async def pulse(store: Store, workspace: str) -> JsonObject:
+    """Its `state` differs after any change to a task, a run or the chain, by any process."""
+
+    def state(records: Records) -> str:
+        runs = records.workflows
+        marks = records.tasks.index.version(), records.chain.signed_head(store.keys.host_id)
+        return digest([*marks, runs.last_planned_at(workspace), *map(list, runs.open_versions(workspace))])
+
+    is_complete = await catch_up(store)
+    return {"state": await store.read(state), "indexing": not is_complete}

@@ -1,0 +1,26 @@
+"""Whose work a reader of the console is shown."""
+
+from dataclasses import dataclass
+
+from melra.contract.task import Task
+from melra.store.task_terms import label
+
+
+@dataclass(frozen=True)
+class Viewer:
+    workspace: str
+    # None for the operator, who sees every owner's work.
+    owner: str | None
+
+    @property
+    def is_operator(self) -> bool:
+        return self.owner is None
+
+    @property
+    def terms(self) -> list[list[str]]:
+        """Those of the tasks that it sees, for the index."""
+        whose = [] if self.owner is None else [[label("owner", self.owner)]]
+        return [[label("workspace", self.workspace)], *whose]
+
+    def sees(self, task: Task) -> bool:
+        return task.workspace == self.workspace and self.owner in (None, task.owner)
