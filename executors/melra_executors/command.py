@@ -56,6 +56,11 @@ def _serve(pipe: Pipe) -> None:
 
             line = Line(pipe, request)
             request = pipe.receive()[0] | {"line": line}
+        if request["type"] == "desktop":
+            from melra_executors.displaying import join_desktop
+
+            join_desktop(pipe, setup)
+            request = pipe.receive()[0] | {"line": request.get("line")}
         if "probe" in request:
             from melra_executors.probing import attempt
 

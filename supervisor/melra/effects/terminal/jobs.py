@@ -103,6 +103,7 @@ class Jobs:
             async with (
                 self._surroundings.pool.command(queued=False) as sandbox,
                 launch.connected(attempt, sandbox) as launch,
+                launch.on_its_desktop(attempt.owner, sandbox),
             ):
                 since = time.clock_gettime_ns(_FILE_CLOCK)
                 reply, _ = await launch.begin(attempt, sandbox, "started")

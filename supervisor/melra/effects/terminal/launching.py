@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
@@ -14,6 +14,7 @@ from melra.contract.effect import Footprint
 from melra.contract.errors import MelraError
 from melra.contract.operations import TerminalOperation
 from melra.contract.wire import Sha256, Wire
+from melra.effects.desktop.desktops import Desktops
 from melra.effects.handler import Attempt, Surroundings
 from melra.effects.terminal.hints import View, blocked
 from melra.effects.terminal.planning import working_folder
@@ -22,6 +23,7 @@ from melra.egress.gateway import Gateway, open_gateway
 from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
 from melra.workspace.surveyor import Survey
+from melra_executors import displaying
 from melra_executors.changes import ancestors, child, within
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -133,6 +135,11 @@ class Launch:
                 # However it ended, nothing is in doubt if not a byte went out.
                 attempt.escaped &= bool(self.footprint.direct) or gateway.traffic.sent_anything
 
+    def on_its_desktop(self, owner: str, sandbox: Sandbox) -> AbstractAsyncContextManager[None]:
+        if not self.footprint.display:
+            return nullcontext()
+        return self.surroundings.shared(Desktops).hosting(owner, sandbox, self.footprint)
+
     def request(self) -> JsonObject:
         surroundings, operation, footprint = self.surroundings, self.operation, self.footprint
         live = self.is_job or footprint.direct == ["."]
@@ -142,6 +149,7 @@ class Launch:
         toolchains = surroundings.toolchains
         environment = toolchains.online() if footprint.hosts else toolchains.environment
         environment = environment | (self.gateway.variables if self.gateway else {})
+        environment |= displaying.VARIABLES if footprint.display else {}
         folders = [surroundings.paths.locate(path) for path in operation.writes or () if path.endswith("/")]
         environment, cwd = (
             environment | terminal | (operation.env or {}),

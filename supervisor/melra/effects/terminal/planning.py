@@ -11,6 +11,8 @@ from melra.contract.evidence import ExitCode, Predicate, ResultEquals
 from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
 from melra.contract.wire import DAY_MS, Risk, Trait
+from melra.effects.desktop.desktops import Desktops
+from melra.effects.desktop.host import PRIVATE
 from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
 from melra.effects.terminal.programs import program_in_workspace
 from melra.effects.terminal.reaching import network_of, refuse_docker_socket
@@ -30,6 +32,7 @@ _COLLECTING_MS = 60_000
 _GIT_CONTROLS = ("**/.git/hooks", "**/.git/config")
 FIELD_USERS: dict[str, Sequence[str]] = {
     **dict.fromkeys(("pty", "writes", "reveal", "hosts", "ports", "credentials"), ("run", "start")),
+    "desktop": ("start",),
     "cursor": ("output", "stop"),
     "poll_ms": ("status", "output"),
 }
@@ -52,6 +55,9 @@ async def propose_command(
         if surroundings.pool.backend.confines and (network := network_of(surroundings, operation, owner)):
             footprint = footprint.model_copy(update=network)
         _check(surroundings, operation, must_exist=not reads)
+        if operation.desktop:
+            footprint = footprint.model_copy(update={"display": PRIVATE})
+            surroundings.shared(Desktops).require_place_for(owner, footprint)
         if footprint.is_entrusted:
             path = (surroundings.toolchains.environment | (operation.env or {})).get("PATH", "")
             cwd, workspace = working_folder(surroundings, operation), surroundings.pool.site.workspace
