@@ -102,14 +102,25 @@ def leads_here(text: str) -> bool:
 
 
 class Rules:
-    def __init__(self, hosts: Iterable[str], networks: Iterable[str], *, loopback: bool) -> None:
-        """`networks` are those that the operator has opened, though they are not public."""
+    def __init__(
+        self, hosts: Iterable[str], networks: Iterable[str], *, loopback: bool, domains: Sequence[str] = ()
+    ) -> None:
+        """`networks` are those that the operator has opened, though they are not public.
+
+        `domains` are allowed with their subdomains, but never lead to this machine. `*` is any public host.
+        """
         self._hosts = [parse(host, wildcard=True) for host in hosts]
+        listed = [parse(domain, wildcard=True) for domain in domains if domain != "*"]
+        below = [each._replace(host=f"*.{each.host.removeprefix('*.')}") for each in listed]
+        self._domains, self._any_domain = [*listed, *below], "*" in domains
         self._networks = [ipaddress.ip_network(network, strict=False) for network in networks]
         self._loopback = loopback
 
     def require_named(self, destination: Destination) -> None:
-        if not any(rule.covers(destination) for rule in self._hosts):
+        is_listed = _covered(destination, self._domains) or (
+            self._any_domain and destination.port in WEB_PORTS
+        )
+        if not (_covered(destination, self._hosts) or (is_listed and not destination.is_loopback)):
             wanted = destination._replace(port=None) if destination.port in WEB_PORTS else destination
             raise Failure(
                 "destination_not_in_footprint",
@@ -132,9 +143,13 @@ class Rules:
         address = _unwrapped(ipaddress.ip_address(text))
         is_public = (address.version == 4 or address in _PUBLIC_IPV6) and not _in_any(address, _NOT_PUBLIC)
         # Unless its address is listed, a name must say that it leads here, or an approval would mislead.
-        is_open = is_public or _in_any(address, self._networks)
+        is_named = _covered(destination, self._hosts)
+        is_listed = is_named or _covered(destination, self._domains)
+        is_open = is_public or (is_listed and _in_any(address, self._networks))
         if is_here := leads_here(text):
-            is_open = self._loopback and (is_open or (address.is_loopback and destination.is_loopback))
+            is_open = (
+                is_named and self._loopback and (is_open or (address.is_loopback and destination.is_loopback))
+            )
         if not is_open:
             key = "allowLocalhost" if is_here and not self._loopback else "allowedAddresses"
             raise Failure(
@@ -142,6 +157,10 @@ class Rules:
                 f"{destination.host} leads to an address that is not public.",
                 f"The operator can open it with `{key}` in the policy.",
             )
+
+
+def _covered(destination: Destination, rules: Iterable[Destination]) -> bool:
+    return any(rule.covers(destination) for rule in rules)
 
 
 def _in_any(address: _Address, networks: Iterable[ipaddress.IPv4Network | ipaddress.IPv6Network]) -> bool:

@@ -60,14 +60,13 @@ class _Ledger:
             }
             self._refused.setdefault((host, failure.code), first)["count"] += 1
 
-    def report(self) -> Message:
+    def report(self, *, afresh: bool) -> Message:
         with self._lock:
             hosts = [{"host": name, **counts} for name, counts in self._hosts.items()]
-            return {
-                "type": "result",
-                "hosts": hosts,
-                "refused": [dict(each) for each in self._refused.values()],
-            }
+            refused = [dict(each) for each in self._refused.values()]
+            if afresh:
+                self._hosts, self._refused = {}, {}
+            return {"type": "result", "hosts": hosts, "refused": refused}
 
 
 class _Proxy:
@@ -79,12 +78,30 @@ class _Proxy:
         self._line = line
         self._line_turn = threading.Lock()
         self._room = threading.Semaphore(MAX_CONNECTIONS)
+        # Where each client's connection leads: the destination, and its address if that is known here.
+        self._open: dict[socket.socket, tuple[Destination, list[str]]] = {}
         self._broker: Broker | None = None
         if order["credentials"]:
             # Only when needed, since it is slow to load.
             from melra_executors import brokering
 
             self._broker = brokering.Broker(order, self.ledger.refuse)
+
+    def allow(self, order: Message) -> None:
+        self._rules = Rules(
+            order["hosts"], order["networks"], loopback=order["loopback"], domains=order["domains"]
+        )
+        self._job_ports = order["jobPorts"]
+        for client in list(self._open):
+            try:
+                self._require_still_allowed(client)
+            except Failure:
+                with suppress(OSError):
+                    client.shutdown(socket.SHUT_RDWR)
+
+    def _require_still_allowed(self, client: socket.socket) -> None:
+        if found := self._open.get(client):
+            self._rules.addresses(found[0], lambda _: found[1])
 
     def open_ports(self, bridged: list[int], published: list[int]) -> None:
         fds = socket.recv_fds(self._line, 1, 1 + len(bridged))[1]
@@ -103,6 +120,7 @@ class _Proxy:
                     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     service(client)
             finally:
+                self._open.pop(client, None)
                 self._room.release()
 
         while select.select([listener], [], []) and self._room.acquire():
@@ -126,6 +144,9 @@ class _Proxy:
         destination, count = asked.destination, partial(self.ledger.count, str(asked.destination))
         server, via = dial(self._rules, self._upstream, asked)
         with server:
+            self._open[client] = destination, [] if via else [server.getpeername()[0]]
+            # The rules may have been replaced while it was being made.
+            self._require_still_allowed(client)
             self._require_its_job(destination)
             self._refuse_supervisors(destination, None if via else server)
             count("connections", 1)
@@ -226,6 +247,10 @@ def main() -> None:
             pipe.send({"type": "found"})
         except Failure as failure:
             pipe.fail(failure)
-        while pipe.receive():
-            pipe.send(proxy.ledger.report())
+        while request := pipe.receive()[0]:
+            if request["type"] == "allow":
+                proxy.allow(request)
+                pipe.send({"type": "found"})
+            else:
+                pipe.send(proxy.ledger.report(afresh=request["afresh"]))
     os._exit(0)

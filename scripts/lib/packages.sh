@@ -28,6 +28,7 @@
         "curl|curl|has_program curl"
         "cargo|cargo and rustc|cargo --version && rustc --version"
         "golang-go|Go 1.19 or newer|has_go"
+        "chromium|Chromium|has_program chromium || has_program chromium-browser || has_program google-chrome"
         "xvfb|Xvfb|has_program Xvfb"
         "xdotool|xdotool|has_program xdotool"
         "x11-xkb-utils|setxkbmap|has_program setxkbmap"

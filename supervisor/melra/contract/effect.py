@@ -41,6 +41,12 @@ class Footprint(Reach):
     reveal: list[str] | None = None
     # The ports on which a job is reached from this machine.
     published: list[int] | None = None
+    # Domains that policy lists, from which a page may load too: on the web's ports, and never this machine.
+    domains: list[str] | None = None
+    # The origin of the page that it acts on, and then those of the frames in it that it acts on.
+    origins: list[str] | None = None
+    # The desktop that it is on: `private`, or the name of a real display, such as `:0`.
+    display: str | None = None
     # What the verifiers of its evidence may reach. The effect itself may not.
     checks: Checks | None = None
     # The Git tree that a gate's command saw in place of the workspace. What it wrote there was thrown away.
@@ -62,7 +68,7 @@ class Footprint(Reach):
     @property
     def has_a_way_out(self) -> bool:
         """Whether it can change the world other than through a change set."""
-        return bool(self.direct or self.hosts or self.mesh)
+        return bool(self.direct or self.hosts or self.origins or self.mesh or self.display)
 
 
 class Effect(Record):

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from melra.contract.browser import BrowserOperation
+from melra.contract.computer import ComputerOperation
 from melra.contract.wire import DAY_MS, PathText, Sha256, Uuid, Wire
 
 # Kinds that the contract names and that have no handler here.
-UNAVAILABLE_KINDS = ("browser", "computer", "mesh")
+UNAVAILABLE_KINDS = ("mesh",)
 
 Content = Annotated[str, Field(max_length=200_000)]
 Command = Annotated[str, Field(min_length=1, max_length=512)]
@@ -87,6 +89,7 @@ class TerminalOperation(Wire):
     hosts: HostList | None = None
     ports: Ports | None = None
     credentials: Names | None = None
+    desktop: bool | None = None
     cursor: Position | None = None
     poll_ms: PollMs | None = None
 
@@ -174,6 +177,8 @@ Operation = Annotated[
     FileOperation
     | TerminalOperation
     | HttpOperation
+    | BrowserOperation
+    | ComputerOperation
     | MemoryOperation
     | HistoryOperation
     | SystemOperation

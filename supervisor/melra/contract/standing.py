@@ -14,7 +14,7 @@ _FREE_FIELDS: dict[type, set[str]] = {
     TerminalOperation: {"timeoutMs", "maxOutputChars"},
     HttpOperation: {"content", "idempotencyKey", "timeoutMs", "maxResponseBytes"},
 }
-_AUTHORITY = ("hosts", "ports", "credentials", "direct", "reveal", "published")
+_AUTHORITY = ("hosts", "ports", "credentials", "direct", "reveal", "published", "domains", "origins")
 
 
 class Standing(Record):
@@ -74,6 +74,7 @@ def _reaches_no_further(asked: Effect, shown: Effect) -> bool:
     return (
         (asked.capability, asked.effect, new.unconfined) == (shown.capability, shown.effect, old.unconfined)
         and new.program in (None, old.program)
+        and new.display in (None, old.display)
         and old.lane in (None, new.lane)
         and new.checks in (None, old.checks)
         and set(asked.traits) <= set(shown.traits)

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, TypeVar, cast, runtime_checkable
 
 import trio
 from pydantic.alias_generators import to_camel
 
+from melra.contract.browser import BrowserOperation
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem, Predicate
@@ -60,6 +61,13 @@ class Surroundings:
     after_change: Callable[[], Awaitable[None]] | None = None
     # By kind of effect.
     witnesses: Mapping[str, "Witness"] = field(default_factory=dict)
+    _shared: dict[object, object] = field(default_factory=dict, init=False)
+
+    def shared(self, kind: Callable[["Surroundings"], Kind]) -> Kind:
+        """The one of its kind, for what several handlers work on."""
+        if kind not in self._shared:
+            self._shared[kind] = kind(self)
+        return cast(Kind, self._shared[kind])
 
     def way_out(self) -> WayOut:
         site = self.pool.site
@@ -198,7 +206,7 @@ def operation_as(kind: type[Kind], request: Request) -> Kind:
 
 
 def refuse_unused_fields(
-    operation: FileOperation | TerminalOperation, users: Mapping[str, Sequence[str]]
+    operation: FileOperation | TerminalOperation | BrowserOperation, users: Mapping[str, Sequence[str]]
 ) -> None:
     """`users` gives the actions that each field is for. A precondition must never be silently dropped."""
     for name, actions in users.items():

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from melra.effects.browser.handler import BrowserHandler
+from melra.effects.desktop.handler import ComputerHandler
 from melra.effects.files.handler import FileHandler
 from melra.effects.handler import Handler, Surroundings
 from melra.effects.http.handler import HttpHandler
@@ -14,6 +16,8 @@ HANDLERS: tuple[Callable[[Surroundings], Handler], ...] = (
     FileHandler,
     TerminalHandler,
     HttpHandler,
+    BrowserHandler,
+    ComputerHandler,
     MemoryHandler,
     UndoHandler,
     lambda _: SystemHandler(),

@@ -25,6 +25,7 @@ from melra_executors.proxy import MAX_LISTED
 
 _REPORT_SECONDS = 5.0
 _FIRST_FREE_PORT = 1024
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _Text = Annotated[str, Field(max_length=1000)]
 
@@ -72,12 +73,29 @@ class Gateway:
         self._proxy = proxy
         self._turn = trio.Lock()
 
-    async def look(self) -> Traffic | None:
+    async def allow(self, policy: Policy, reach: Reach, domains: Sequence[str] = ()) -> None:
+        """For a sandbox that is kept. This replaces what it could reach, and cuts connections to the rest."""
+        ports = reach.ports or []
+        own = [f"{name}:{port}" for port in ports for name in (*_LOOPBACK_NAMES, "*.localhost")]
+        rules = {
+            "type": "allow",
+            "hosts": [*(reach.hosts or ()), *own],
+            "domains": list(domains),
+            "networks": policy.allowed_addresses,
+            "loopback": policy.allow_localhost or policy.unhinged or bool(ports),
+            "jobPorts": ports,
+        }
+        async with self._turn:
+            await self._proxy.channel.send(rules)
+            await self._proxy.channel.receive("found")
+
+    async def look(self, *, afresh: bool = False) -> Traffic | None:
+        """With `afresh`, the next look counts from this one."""
         with trio.move_on_after(_REPORT_SECONDS, shield=True) as waiting:
             async with self._turn:
                 self.traffic = None
                 with suppress(MelraError):
-                    await self._proxy.channel.send({"type": "report"})
+                    await self._proxy.channel.send({"type": "report", "afresh": afresh})
                     self.traffic, _ = await self._proxy.channel.result(Traffic)
         if waiting.cancelled_caught:
             self._proxy.kill()
@@ -115,7 +133,7 @@ async def open_gateway(
         **listen,
         "hosts": [
             *hosts,
-            *(f"{name}:{port}" for port in local for name in ("localhost", "127.0.0.1", "[::1]")),
+            *(f"{name}:{port}" for port in local for name in _LOOPBACK_NAMES),
         ],
         "networks": policy.allowed_addresses,
         # Planning has refused any other name for loopback, unless the policy allows it.

@@ -18,6 +18,7 @@ _MAX_BYTES = 16_384
 # Either half of `user:password` may be the key. Masking a name or a short word would spoil downloads.
 _MIN_KEY = 16
 _MIN_PASSWORD = 8
+_MAX_PASSWORD = 256
 _OWN_VARIABLES = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN")
 
 
@@ -29,13 +30,8 @@ def for_the_proxy(
     shown: Sequence[Path],
 ) -> JsonObject:
     """`shown` are the folders that commands can read."""
-    source, scheme = credential.source, credential.inject.scheme
-    secret = (
-        environment.get(source.env, "") if source.env else _from_file(name, source.file or "", shown)
-    ).strip()
-    if not secret:
-        code = "source_missing" if source.env else "file_empty"
-        raise _refusal(code, name, "has no secret at its source", "The operator can put it there.")
+    require_header(name, credential)
+    secret, scheme = _at_source(name, credential, environment, shown).strip(), credential.inject.scheme
     if not (secret.isascii() and secret.isprintable()) or len(secret) > _MAX_BYTES:
         raise _refusal(
             "invalid", name, "is not one line of ASCII", "Its source should hold the secret alone."
@@ -55,12 +51,46 @@ def for_the_proxy(
     }
 
 
+def for_a_field(
+    name: str, credential: Credential, environment: Mapping[str, str], shown: Sequence[Path]
+) -> str:
+    """Unlike a token, a password may start or end with a space, and be in any alphabet."""
+    secret = _at_source(name, credential, environment, shown).strip("\r\n")
+    if not secret.isprintable() or not _MIN_PASSWORD <= len(secret) <= _MAX_PASSWORD:
+        raise _refusal(
+            "invalid",
+            name,
+            f"is not one line of {_MIN_PASSWORD} to {_MAX_PASSWORD} characters",
+            "Its source should hold the password alone. Hiding a shorter one in a page would give it away.",
+        )
+    return secret
+
+
+def require_header(name: str, credential: Credential) -> None:
+    if not credential.inject.header:
+        raise _refusal("not_for_requests", name, "is a password for a page's field", "Type it in a browser.")
+
+
+def _at_source(
+    name: str, credential: Credential, environment: Mapping[str, str], shown: Sequence[Path]
+) -> str:
+    source = credential.source
+    secret = environment.get(source.env, "") if source.env else _from_file(name, source.file or "", shown)
+    if not secret.strip():
+        code = "source_missing" if source.env else "file_empty"
+        raise _refusal(code, name, "has no secret at its source", "The operator can put it there.")
+    return secret
+
+
 def held_secrets(policy: Policy, environment: Mapping[str, str]) -> list[str]:
     """Those of the policy's credentials that could be sent now, and the supervisor's own variables."""
     found = [environment.get(name, "").strip() for name in _OWN_VARIABLES]
     for name, credential in policy.credentials.items():
         with suppress(MelraError):
-            found += for_the_proxy(name, credential, (), environment, ())["secrets"]
+            if credential.inject.field:
+                found.append(for_a_field(name, credential, environment, ()))
+            else:
+                found += for_the_proxy(name, credential, (), environment, ())["secrets"]
     return [secret for secret in found if secret and secret.isascii()]
 
 

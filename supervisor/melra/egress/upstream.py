@@ -62,6 +62,11 @@ def all_authorities(environment: Mapping[str, str]) -> str:
     return "".join(dict.fromkeys([system, *certificate_bundles(environment).values()]))
 
 
+def own_authorities(environment: Mapping[str, str]) -> list[str]:
+    """Each certificate that the operator's variables or the system's bundle hold."""
+    return list(dict.fromkeys(_CERTIFICATE.findall(all_authorities(environment))))
+
+
 def _certificates(path: str) -> str:
     """Those alone: such a file can hold a private key too."""
     if os.path.isfile(path):

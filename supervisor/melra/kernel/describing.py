@@ -13,6 +13,8 @@ _USUAL: tuple[tuple[str, object], ...] = (
     *(("recursive", False), ("interactive", False), ("appendNewline", True)),
     *(("encoding", "utf8"), ("maxOutputChars", 100_000)),
     *(("confidence", 1), ("tags", []), ("includeSuperseded", False)),
+    *(("delayMs", 0), ("clearFirst", True), ("pixels", 600), ("fullPage", False), ("maxChars", 20_000)),
+    *(("settleQuietMs", 180), ("settleTimeoutMs", 1500)),
 )
 _CONFINED = {
     "jail": "in a jail",
@@ -51,6 +53,7 @@ def describe(
         "Agent": f"{task.owner} ({_CONFINED[None if task.boundary == 'none' else task.boundary]})",
         "Workspace": contract["workspace"],
         "Effect": f"{contract['capability']} ({contract['effect']}, {contract['risk']} risk)",
+        "Target": "origins" in contract["footprint"] and contract["target"],
         "Asks because": not task.hold and task.policy_decision.reason,
         "Has run" if task.hold else "Runs": argv and _inline(argv),
         "With": ", ".join(f"{name}={_inline(value)}" for name, value in operation.items()),
@@ -102,12 +105,21 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         "Writes": direct,
         "Reaches": footprint.get("hosts", "")
         and f"{_inline(footprint['hosts'])}, and can send there all that it reads",
+        "On a page of": footprint.get("origins", "") and _inline(footprint["origins"]),
+        "May load": footprint.get("domains", "") and f"from the listed {_inline(footprint['domains'])}",
+        "Desktop": _display(footprint["display"]) if "display" in footprint else "",
         "Uses": footprint.get("credentials", "") and f"the credentials {_inline(footprint['credentials'])}",
         "Serves": footprint.get("published", "") and f"on the ports {_inline(footprint['published'])}",
         "Checks": footprint.get("checks", "") and _inline(footprint["checks"]),
         "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
         "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
     }
+
+
+def _display(display: str) -> str:
+    if display == "private":
+        return "the agent's private one"
+    return f"YOUR REAL DISPLAY {display}: it acts as you, in any program there, with no sandbox and no undo"
 
 
 def _lane(lane: JsonObject) -> str:

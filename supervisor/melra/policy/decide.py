@@ -34,6 +34,8 @@ class Proposal:
     reads_outside: bool = False
     # What stands in for a person's approval, such as a controller's fence.
     authority: str | None = None
+    # Hosts of its footprint that a person has opened already, for a sandbox that is kept.
+    admitted: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,9 @@ def _why_ask(policy: Policy, proposal: Proposal) -> str | None:
         return "read_outside_workspace"
     if effect.mutates and policy.mutations == "confirm":
         return "explicit_approval_required"
-    if hosts.unlisted(policy.allowed_domains, _reached(effect, "hosts")):
+    own = [host for host in effect.footprint.hosts or () if host not in proposal.admitted]
+    checked = effect.footprint.checks and effect.footprint.checks.hosts
+    if hosts.unlisted(policy.allowed_domains, [*own, *(checked or ())]):
         return "host_not_listed"
     # Under `ci` listing a credential is the approval, and under `careful` so it is for a read.
     if (

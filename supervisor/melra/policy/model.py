@@ -103,8 +103,16 @@ class CredentialSource(Wire):
 
 
 class Injection(Wire):
-    header: Token
+    header: Token | None = None
     scheme: Token | None = None
+    # The kind of field on a page into which a browser may type it. The proxy then never sends it.
+    field: Literal["password"] | None = None
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if bool(self.header) == bool(self.field) or (self.field and self.scheme):
+            raise ValueError("needs either `header`, with any `scheme`, or `field`")
+        return self
 
 
 class Credential(Wire):
@@ -183,11 +191,9 @@ class Policy(Wire):
     jail: JailPolicy | None = None
     journal: JournalLimits = JournalLimits()
     task_retention: TaskRetention = TaskRetention()
-
-    # These govern kinds of effect that have no handler here. They are checked and kept, so that
-    # a policy written for the TypeScript MELRA loads.
     popups: Literal["block", "allow"] = "block"
     memory_retention: MemoryRetention = MemoryRetention()
+    unsafe_real_display: Annotated[str, Field(pattern=r"^:(0|[1-9][0-9]{0,4})$")] | None = None
 
     @model_validator(mode="before")
     @classmethod

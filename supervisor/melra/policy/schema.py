@@ -6,7 +6,6 @@ from melra.policy import defaults
 from melra.policy.model import Policy
 
 _PATTERNS = "in gitignore syntax. Added to the defaults; `!pattern` takes one of those away."
-_UNUSED = "Accepted for compatibility. No effect in this release uses it."
 _DESCRIPTIONS = {
     "$schema": "Where editors find this schema.",
     "preset": "Fills in defaults. `careful` asks before every change, `coding` only for what cannot be "
@@ -30,7 +29,8 @@ _DESCRIPTIONS = {
     "can be asked for; under `coding` and `ci` these need no approval.",
     "allowLocalhost": "Whether `hosts` may name this machine's own loopback.",
     "allowedAddresses": "Private addresses or networks, such as 10.1.0.0/16, that a host may lead to.",
-    "credentials": "Secrets that the proxy adds to requests, and that no effect ever holds.",
+    "credentials": "Secrets that the proxy adds to requests, and that no effect ever holds; and passwords "
+    "that a browser may type.",
     "sandbox": "What effects can see and use.",
     "sandbox.backend": "`container` adds a container around each sandbox. `none` means no sandbox at all.",
     "sandbox.container": "For the backend `container`: the engine, and an image that it already has.",
@@ -48,7 +48,9 @@ _DESCRIPTIONS = {
     "memoryRetention": "What is removed from a scope of memory when more is put in it.",
     "memoryRetention.maxAgeDays": "How long a memory is kept once it has been superseded.",
     "memoryRetention.maxPerScope": "Past this many in a scope, a caller's oldest memories go. 0 is no limit.",
-    "popups": _UNUSED,
+    "unsafeRealDisplay": "An X display of yours, such as `:0`, for `computer` effects in place of a private "
+    "desktop. An agent sees all of it, and can ask to click and type there as you.",
+    "popups": "Whether a window that a page opens stays, as a tab, or is closed at once.",
 }
 
 

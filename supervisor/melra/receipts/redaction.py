@@ -28,7 +28,7 @@ MAX_DEPTH: Final = 64
 
 _SENSITIVE_KEY: Final = re.compile(
     "authorization|proxyauthorization|constraints|content|cookies?|setcookie|env|goal|headers?|pass|secrets"
-    f"|stdout|stderr|text|values?|input|old|new|pattern|query|idempotencykey|.*{CREDENTIAL_NAME}",
+    f"|stdout|stderr|text|html|elements|values?|input|old|new|pattern|query|idempotencykey|.*{CREDENTIAL_NAME}",
     re.DOTALL,
 )
 _MAX_CACHED_KEY_CHARS: Final = 100

@@ -11,7 +11,9 @@ from melra.contract.errors import MelraError
 from melra.sandbox.profiles import Profile
 from melra.store.home import workspace_folder
 
-Kind = Literal["reader", "writer", "command", "proxy", "http", "jail", "repository", "worktree", "desktop"]
+Kind = Literal[
+    "reader", "writer", "command", "proxy", "http", "jail", "repository", "worktree", "desktop", "browser"
+]
 ENTRY: dict[Kind, str] = {
     "reader": "template",
     "writer": "template",
@@ -22,9 +24,13 @@ ENTRY: dict[Kind, str] = {
     "repository": "repository",
     "worktree": "worktrees",
     "desktop": "desktop.serving",
+    "browser": "browser.serving",
 }
 # Packages of pure Python that an executor needs besides `melra_executors`. Subpackages are listed apart.
-PACKAGES: dict[Kind, tuple[str, ...]] = {"desktop": ("melra_executors.desktop", "jeepney")}
+PACKAGES: dict[Kind, tuple[str, ...]] = {
+    "desktop": ("melra_executors.desktop", "jeepney"),
+    "browser": ("melra_executors.browser",),
+}
 PRIVATE_HOME = "/run/home"
 
 

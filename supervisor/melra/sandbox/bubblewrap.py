@@ -89,6 +89,8 @@ class Bubblewrap:
             launch.argv += ["--size", str(self._site.private_bytes), "--tmpfs", folder]
         for path in self._host_paths[profile.name]:
             self._show(launch, path)
+        for source, target, writable in profile.binds:
+            launch.argv += ["--bind" if writable else "--ro-bind", source, target]
         add_file(launch, CODE, self._code(kind))
         self._furnish(launch, kind, profile, layers)
         python = self._show_python(launch)
@@ -100,7 +102,7 @@ class Bubblewrap:
             self._for_command(launch, profile, layers)
         elif kind in ("proxy", "http"):
             launch.argv += ["--dev-bind", os.devnull, os.devnull]
-        elif kind == "desktop":
+        elif kind in ("desktop", "browser"):
             self._show_etc(launch)
             launch.setup = {"sealed": profile.sealed, "writable": ["/dev", *profile.private], "caches": []}
         else:

@@ -7,7 +7,7 @@ that cannot. Foreign code never shares a sandbox, so each command takes a whole 
 import os
 import socket
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,6 +22,7 @@ from melra.sandbox.backend import Backend, Kind, Site
 from melra.sandbox.channel import Channel, ExecutorFault
 from melra.sandbox.layers import Layers, discard
 from melra.sandbox.process import Sandbox
+from melra.sandbox.profiles import Bind
 from melra_executors import landlock
 from melra_executors.job import REPEATABLE
 
@@ -166,9 +167,14 @@ class Pool:
                 self._nursery.start_soon(self._clear_away, sandbox)
 
     @asynccontextmanager
-    async def apart(self, kind: Literal["proxy", "http", "desktop"]) -> AsyncIterator[Sandbox]:
+    async def apart(
+        self,
+        kind: Literal["proxy", "http", "desktop", "browser"],
+        setup: JsonObject | None = None,
+        binds: Sequence[Bind] = (),
+    ) -> AsyncIterator[Sandbox]:
         """A new sandbox that has nothing of the workspace."""
-        sandbox = Sandbox(self.backend, kind, self._layers.folder, {})
+        sandbox = Sandbox(self.backend, kind, self._layers.folder, setup or {}, binds)
         try:
             await sandbox.ready()
             yield sandbox

@@ -7,7 +7,9 @@ import select
 import signal
 import socket
 import subprocess
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +21,7 @@ from melra.contract.errors import MelraError
 from melra.contract.wire import Wire
 from melra.sandbox.backend import Backend, Kind, Launch, SandboxUnavailable, start_failed
 from melra.sandbox.channel import Channel, ExecutorFault
-from melra.sandbox.profiles import load_profile
+from melra.sandbox.profiles import Bind, load_profile
 
 _STDERR_BYTES = 16384
 _GRACE_SECONDS = 2.0
@@ -37,8 +39,10 @@ class Sandbox:
     supervisor is killed finds its pipe closed, with no request in it, and exits.
     """
 
-    def __init__(self, backend: Backend, kind: Kind, layers: Path, setup: JsonObject) -> None:
-        self.profile = load_profile(kind)
+    def __init__(
+        self, backend: Backend, kind: Kind, layers: Path, setup: JsonObject, binds: Sequence[Bind] = ()
+    ) -> None:
+        self.profile = replace(load_profile(kind), binds=binds)
         self.layers = layers
         self.landlock: int | None = None
         self._backend = backend

@@ -1,11 +1,19 @@
 """Sandbox profiles, read from `melra_profiles`."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 from melra.contract.canonical import JsonObject, digest
+
+
+class Bind(NamedTuple):
+    source: str
+    target: str
+    writable: bool = False
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,8 @@ class Profile:
     # Mounts that the executor makes read-only before any request.
     sealed: list[str]
     syscalls: list[JsonObject]
+    # What one sandbox is given besides, such as a program that the operator has named.
+    binds: Sequence[Bind] = ()
 
 
 def read_data(name: str) -> JsonObject:

@@ -15,6 +15,7 @@ from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
 from melra.kernel.lanes import rules_in_words
 from melra.kernel.settings import is_on
+from melra.serve.browser_tools import BROWSER_TOOLS
 from melra.serve.eliciting import Eliciting, InputRequired, OpenQuestions
 from melra.serve.harness import AWAIT_OPERATOR, HARNESS_TOOLS
 from melra.serve.images import images_of
@@ -63,7 +64,10 @@ _KERNEL_TOOLS = (*TASK_TOOLS, *WORKFLOW_TOOLS)
 
 
 def offered_tools(*, harness_tools: bool) -> dict[str, Tool]:
-    return {tool.name: tool for tool in (*_KERNEL_TOOLS, *(HARNESS_TOOLS if harness_tools else ()))}
+    return {
+        tool.name: tool
+        for tool in (*_KERNEL_TOOLS, *((*HARNESS_TOOLS, *BROWSER_TOOLS) if harness_tools else ()))
+    }
 
 
 def build_server(kernel: Kernel, caller: Caller, *, harness_tools: bool) -> Server[Any]:

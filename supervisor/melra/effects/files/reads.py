@@ -112,7 +112,15 @@ async def _answer(channel: Channel, operation: FileOperation, limit: int) -> Jso
     return (await channel.result(_REPLIES[operation.action]))[0].to_json()
 
 
-async def _read(channel: Channel, operation: FileOperation, limit: int) -> JsonObject:
+async def read_whole(surroundings: Surroundings, path: str) -> bytes:
+    """For another kind of effect, whose footprint names the file."""
+    limit = surroundings.policy.max_file_bytes
+    request = {"type": "read", "path": path, "maxBytes": limit}
+    with await surroundings.pool.ask("reader", parent(path), request) as executor:
+        return (await _content(executor.channel, limit))[1]
+
+
+async def _content(channel: Channel, limit: int) -> tuple[_Content, bytes]:
     received = bytearray()
     while True:
         kind, message, blob = await channel.receive("data", "result")
@@ -124,6 +132,11 @@ async def _read(channel: Channel, operation: FileOperation, limit: int) -> JsonO
     claimed, data = channel.checked(_Content, message), bytes(received)
     if (claimed.size, claimed.sha256) != (len(data), hashlib.sha256(data).hexdigest()):
         raise channel.garbage("content that is not what it says")
+    return claimed, data
+
+
+async def _read(channel: Channel, operation: FileOperation, limit: int) -> JsonObject:
+    claimed, data = await _content(channel, limit)
     # The size and the hash are always the whole file's, so that `expectedSha256` can use them.
     found = {"encoding": operation.encoding, "size": claimed.size, "sha256": claimed.sha256}
     found |= {**claimed.whole.to_json(), "offset": operation.offset or 0} if claimed.whole else {}

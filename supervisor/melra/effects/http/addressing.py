@@ -76,7 +76,7 @@ def reach_of(surroundings: Surroundings, url: Url, method: str, owner: str) -> R
     own = {
         name: (each.capability, each.inject.header)
         for name, each in surroundings.policy.credentials.items()
-        if hosts_of(each.hosts, [url.authority])
+        if each.inject.header and hosts_of(each.hosts, [url.authority])
     }
     try:
         names = covering(own, asked)

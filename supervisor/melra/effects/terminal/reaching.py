@@ -6,7 +6,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.operations import TerminalOperation
 from melra.effects.handler import Surroundings
-from melra.egress.secrets import unknown_credential
+from melra.egress.secrets import require_header, unknown_credential
 from melra.policy.hosts import destinations, hosts_of, surely_private
 from melra.policy.model import Policy
 from melra_executors.destinations import Destination
@@ -64,6 +64,7 @@ def network_of(surroundings: Surroundings, operation: TerminalOperation, owner: 
     for name in credentials:
         if (credential := surroundings.policy.credentials.get(name)) is None:
             raise unknown_credential(name, surroundings.policy)
+        require_header(name, credential)
         if not hosts_of(credential.hosts, hosts):
             raise MelraError(
                 f"credential_host_not_named:{name}",

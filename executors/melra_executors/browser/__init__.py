@@ -1,0 +1,1 @@
+"""The executor that holds a browser. Nothing else imports Playwright."""

@@ -1,0 +1,103 @@
+"""Write an accessibility tree as few lines. Pure.
+
+heading "Sign in"
+textbox "Name" [e1] = ann
+link "Help" [e2] /help
+one cell | another | button "Delete" [e3]
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from melra_executors.browser.veiling import Veil
+
+Node = dict[str, Any]
+
+MAX_NAME_CHARS = 200
+_MAX_URL_CHARS = 200
+_MAX_DEPTH = 200
+_FIELDS = {"textbox", "searchbox", "spinbutton", "slider", "combobox"}
+_ACTIVE = {
+    *_FIELDS,
+    *("button", "link", "checkbox", "radio", "switch", "listbox", "option", "tab", "treeitem"),
+    *("menuitem", "menuitemcheckbox", "menuitemradio"),
+}
+# With no name, these say nothing that their content does not.
+_PLAIN = {
+    *("generic", "paragraph", "list", "listitem", "table", "rowgroup", "group", "region", "text", "img"),
+    *("strong", "emphasis", "code", "superscript", "subscript", "time", "term", "definition", "figure"),
+    *("separator", "article", "document", "presentation", "none", "caption", "insertion", "mark"),
+}
+_CELLS = {"cell", "gridcell", "columnheader", "rowheader"}
+# What these hold goes on one line.
+_INLINE = {"paragraph", "heading", "link", "button", "option", *_CELLS}
+_FLAGS = ("checked", "selected", "pressed", "expanded", "disabled", "invalid", "required")
+
+
+def squeezed(text: str) -> str:
+    return " ".join(text.split())
+
+
+@dataclass
+class Outliner:
+    veil: Veil
+    # Gives a node its reference. The second argument is the frame element that it lies in, if any.
+    refer: Callable[[Node, Node | None], str]
+    # The values of password fields.
+    passwords: Collection[str] = ()
+    # Playwright's references of nodes that get one of ours, though they are not for acting on.
+    wanted: Collection[str] = field(default_factory=set)
+
+    def text(self, nodes: list[Node | str]) -> str:
+        return self.veil.over("\n".join(line for node in nodes for line in self._lines(node, None, 0)))
+
+    def _lines(self, node: Node | str, frame: Node | None, depth: int) -> Iterator[str]:
+        if isinstance(node, str):
+            yield from filter(None, [squeezed(node)])
+            return
+        if depth > _MAX_DEPTH:
+            yield "(nested too deeply)"
+            return
+        role, own = node["role"], squeezed(node.get("text", ""))
+        head = self._head(node, frame)
+        within = node if role == "iframe" else frame
+        parts = [list(self._lines(each, within, depth + 1)) for each in node.get("children", ())]
+        if role in _FIELDS and own:
+            head, own = f"{head} = {'••••' if own in self.passwords else own}", ""
+        below = [*filter(None, [own]), *(line for part in parts for line in part)]
+        if role in _CELLS and not head and not below:
+            below = [*filter(None, [node.get("name", "")])]
+        if role == "row" and not any(len(part) > 1 for part in parts):
+            below = [" | ".join("".join(part) for part in parts) or own]
+        if role in _INLINE or (head and len(below) == 1):
+            yield from filter(None, [" ".join(filter(None, [head, *below]))])
+        elif head:
+            yield head
+            yield from (f" {line}" for line in below)
+        else:
+            yield from below
+
+    def _head(self, node: Node, frame: Node | None) -> str:
+        role, name = node["role"], node.get("name", "")
+        acts = role in _ACTIVE or node.get("cursor") == "pointer" or node.get("ref") in self.wanted
+        ref = f"[{self.refer(node, frame)}]" if acts and "ref" in node else ""
+        flags = [each if node[each] is True else f"{each}={node[each]}" for each in _FLAGS if node.get(each)]
+        if role in ("row", *_CELLS):
+            name = "" if not ref or node.get("children") else name
+        if role in (*_PLAIN, "row", *_CELLS) and not (name or flags):
+            return ref
+        words = [
+            role,
+            name and json.dumps(self.veil.over(name, MAX_NAME_CHARS), ensure_ascii=False),
+            ref,
+            *flags,
+        ]
+        if placeholder := node.get("placeholder"):
+            words.append(f"({self.veil.over(squeezed(placeholder), MAX_NAME_CHARS)})")
+        if (url := node.get("url")) not in (None, "#"):
+            words.append(self.veil.over(squeezed(url), _MAX_URL_CHARS))
+        return " ".join(filter(None, words))

@@ -1,0 +1,1 @@
+"""Effects in a browser that is kept for each client."""
