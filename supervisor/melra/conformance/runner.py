@@ -9,10 +9,11 @@ from mcp import Client
 from mcp_types import Implementation
 
 import melra
+from melra.client.transports import Clues
 from melra.conformance.approving import Operator
 from melra.conformance.checks import CHECKS
 from melra.conformance.peer import Failed, Peer, quoted
-from melra.conformance.targets import Clues, Target
+from melra.conformance.targets import Target
 from melra.conformance.trial import Trial
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError

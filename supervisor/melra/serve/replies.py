@@ -37,9 +37,12 @@ async def reporting_progress(context: ServerRequestContext[Any]) -> AsyncIterato
 
 
 def refusal(error: MelraError) -> types.CallToolResult:
-    if error.code == INVALID_ARGUMENTS:
-        return text_result([f"MCP error {types.INVALID_PARAMS}: {error}"], is_error=True)
-    return text_result([error.code, error.advice], is_error=True)
+    is_invalid = error.code == INVALID_ARGUMENTS
+    blocks = [f"MCP error {types.INVALID_PARAMS}: {error}"] if is_invalid else [error.code, error.advice]
+    result = text_result(blocks, is_error=True)
+    # For programs, which need the parts apart.
+    result.meta = {"melra/error": {"code": error.code, "cause": error.cause, "fix": error.fix}}
+    return result
 
 
 def text_result(blocks: list[str], *, is_error: bool = False) -> types.CallToolResult:
