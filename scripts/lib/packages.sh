@@ -37,7 +37,9 @@
         "tesseract-ocr|tesseract, with English|tesseract --list-langs | grep -x eng"
         "fonts-dejavu-core|the DejaVu fonts|find /usr/share/fonts -name DejaVuSans.ttf | grep ."
         "python3-gi|PyGObject|/usr/bin/python3 -c 'import gi'"
-        "gir1.2-gtk-3.0|GTK 3 for PyGObject|has_gtk"
+        "gir1.2-gtk-3.0|GTK 3 for PyGObject|has_gtk 3.0"
+        "gir1.2-gtk-4.0|GTK 4 for PyGObject|has_gtk 4.0"
+        "jwm|the window manager JWM|has_program jwm"
         "podman|podman|has_program podman"
         "runc|runc|with_sbin has_program runc"
         "catatonit|catatonit|has_program catatonit"
@@ -87,7 +89,7 @@ has_atspi_registry() {
     [[ -x /usr/libexec/at-spi2-registryd || -x /usr/lib/at-spi2-registryd || -x /usr/lib/at-spi2-core/at-spi2-registryd ]]
 }
 
-has_gtk() { /usr/bin/python3 -c 'import gi; gi.require_version("Gtk", "3.0")'; }
+has_gtk() { /usr/bin/python3 -c 'import gi, sys; gi.require_version("Gtk", sys.argv[1])' "$1"; }
 
 has_c_headers() { gcc -E -include stdio.h -x c /dev/null; }
 
