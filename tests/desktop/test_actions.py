@@ -138,7 +138,7 @@ async def test_text_that_no_program_describes_is_found_in_the_pixels_with_a_conf
         assert (await agent.do(on("click", name="Remove")))["task"]["error"] == "computer_target_ambiguous"
         for target in (("button", "Submit"), (None, "Greet")):
             refused = await agent.do(on("click", *target, timeoutMs=100))
-            assert refused["task"]["error"] in ("computer_target_not_found", "computer_timed_out")
+            assert refused["task"]["error"] == "computer_target_not_found"
         done = await agent.ok(on("click", name="Submit"), **showing("Welcome"))
         assert done["receipt"]["evidence"][0]["source"] == "ocr"
         assert await submitted(form) == ["", "", False]

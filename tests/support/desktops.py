@@ -12,14 +12,16 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import jeepney
+import psutil
 
+from melra.effects.desktop.desktops import Desktops
 from tests.support.jobs import Job
-from tests.support.site import SYSTEM_PATH, command
+from tests.support.site import CALLER, SYSTEM_PATH, command
 
 PROGRAMS = Path(__file__).parents[1] / "desktop" / "programs"
-PATIENT_MS = 8_000
+PATIENT_MS = 60_000
 # GTK would otherwise spend most of its start on OpenGL.
-_QUICK = {"GDK_GL": "disable"}
+_QUICK = {"GDK_GL": "disable", "GSK_RENDERER": "cairo"}
 
 
 def computer(action, **fields):
@@ -63,6 +65,12 @@ async def with_form(site, **fields):
         yield agent, await opened(agent, **fields)
 
 
+def servers_of(agent):
+    desktop = agent.kernel.surroundings.shared(Desktops).kept.find(CALLER.owner)
+    executor, *children = psutil.Process(desktop.sandbox._process.pid).children(recursive=True)
+    return executor, children
+
+
 def points_in(text):
     return [(int(x), int(y)) for x, y in re.findall(r"@(\d+),(\d+)", text)]
 
@@ -102,14 +110,19 @@ class UsersDisplay:
     def run(self, *argv):
         return subprocess.run(argv, env=self.environment, capture_output=True, text=True, check=True).stdout
 
-    def with_form(self):
+    def open(self, name="form.py", title="Sign up"):
         """The session's bus starts the accessibility bus, which tells the display where it is."""
-        address = f"--address=unix:abstract=melra-test-{secrets.token_hex(8)}"
-        session = self.start("dbus-daemon", "--session", "--nofork", "--print-address", address)
-        self.environment["DBUS_SESSION_BUS_ADDRESS"] = session.stdout.readline().strip()
-        form = self.start("/usr/bin/python3", PROGRAMS / "form.py", "Sign up")
+        if "DBUS_SESSION_BUS_ADDRESS" not in self.environment:
+            address = f"--address=unix:abstract=melra-test-{secrets.token_hex(8)}"
+            session = self.start("dbus-daemon", "--session", "--nofork", "--print-address", address)
+            self.environment["DBUS_SESSION_BUS_ADDRESS"] = session.stdout.readline().strip()
+        form = self.start("/usr/bin/python3", PROGRAMS / name, title)
         assert form.stdout.readline() == "shown\n"
         return form
+
+    def give_to(self, site, preset="coding", **keys):
+        site.use_preset(preset, unsafeRealDisplay=self.name, **keys)
+        site.extra_environment["XAUTHORITY"] = self.environment["XAUTHORITY"]
 
     def close(self):
         for process in reversed(self._processes):

@@ -19,7 +19,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from melra_executors.pipe import Message, Pipe
 
-_LEFT, _WHEEL_UP, _WHEEL_DOWN = 1, 4, 5
 _PIXELS_A_NOTCH = 100
 # A program takes a press and one jump for a click, and not for a drag.
 _DRAG_STEPS, _DRAG_STEP_SECONDS = 10, 0.02
@@ -97,7 +96,7 @@ def _move(scene: Scene) -> Message:
 
 def _click(scene: Scene, aim: _Aim | None = None) -> Message:
     _go_to(scene, aim := aim or _aim(scene, enabled=True), to_press=True)
-    scene.display.tap(x11.BUTTON_PRESS, _LEFT)
+    scene.display.tap(x11.BUTTON_PRESS, x11.LEFT_BUTTON)
     return aim.told()
 
 
@@ -105,14 +104,14 @@ def _drag(scene: Scene) -> Message:
     display, end = scene.display, _pixel(scene, scene.request["toX"], scene.request["toY"])
     _go_to(scene, aim := _aim(scene, enabled=True), to_press=True)
     try:
-        display.fake(x11.BUTTON_PRESS, _LEFT)
+        display.fake(x11.BUTTON_PRESS, x11.LEFT_BUTTON)
         for step in range(1, _DRAG_STEPS + 1):
             time.sleep(_DRAG_STEP_SECONDS)
             x, y = (a + (b - a) * step // _DRAG_STEPS for a, b in zip(aim.point, end, strict=True))
             display.fake(x11.MOTION, point=(x, y))
         time.sleep(_DRAG_STEP_SECONDS)
     finally:
-        display.fake(x11.BUTTON_RELEASE, _LEFT)
+        display.fake(x11.BUTTON_RELEASE, x11.LEFT_BUTTON)
     return aim.told() | {"toX": end[0], "toY": end[1]}
 
 
@@ -120,7 +119,7 @@ def _scroll(scene: Scene) -> Message:
     pixels = scene.request["deltaY"]
     _go_to(scene, aim := _aim(scene))
     for _ in range(-(-abs(pixels) // _PIXELS_A_NOTCH)):
-        scene.display.tap(x11.BUTTON_PRESS, _WHEEL_DOWN if pixels > 0 else _WHEEL_UP)
+        scene.display.tap(x11.BUTTON_PRESS, x11.WHEEL_DOWN if pixels > 0 else x11.WHEEL_UP)
     return aim.told()
 
 

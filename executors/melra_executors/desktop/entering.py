@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 
-from melra_executors.desktop import ocr
-from melra_executors.desktop.bus import Bus, attribute, method
-from melra_executors.desktop.elements import Element, State, lengths_of, texts_of
+from melra_executors.desktop import ocr, x11
+from melra_executors.desktop.bus import SILENCE_SECONDS, Bus, attribute, method
+from melra_executors.desktop.elements import Element, State
 from melra_executors.desktop.keyboard import Keyboard, keysyms
 from melra_executors.desktop.scene import Scene
 from melra_executors.desktop.screen import Window
+from melra_executors.desktop.tree import lengths_of, texts_of
 from melra_executors.failure import Failure
 
 TYPE_CHECKING = False
@@ -32,15 +33,21 @@ def takes_keys(element: Element) -> bool:
 
 def fill(scene: Scene, bus: Bus, field: Element, window: Window | None, text: str) -> Message | None:
     """Replace what it holds. The program is handed the text itself, so no layout plays a part."""
-    is_plain, keyboard = not _has_commands(field, text), None
-    if not is_plain:
-        keyboard = Keyboard(scene.display, scene.screen)
+    is_plain, keyboard = not _has_commands(field, text), Keyboard(scene.display, scene.screen)
     scene.begin()
-    bus.ask(method(field.ref, "Component.GrabFocus", "b"), patience=None)
-    given = text if is_plain else ""
-    bus.ask(method(field.ref, "EditableText.SetTextContents", "b", "s", given), patience=None)
-    bus.ask(method(field.ref, "Text.SetCaretOffset", "b", "i", len(given)), patience=None)
-    if keyboard is None:
+    given, patience = text if is_plain else "", max(scene.seconds_left, SILENCE_SECONDS)
+    bus.silent.clear()
+    has_focus = bus.ask(method(field.ref, "Component.GrabFocus", "b"), patience)
+    if not has_focus and field.box:
+        # GTK 4 cannot be asked for it.
+        scene.display.fake(x11.MOTION, point=field.box.centre)
+        scene.display.tap(x11.BUTTON_PRESS, x11.LEFT_BUTTON)
+        keyboard.let_it_catch_up()
+    bus.ask(method(field.ref, "EditableText.SetTextContents", "b", "s", given), patience)
+    bus.ask(method(field.ref, "Text.SetCaretOffset", "b", "i", len(given)), patience)
+    if bus.silent:
+        raise Failure("computer_timed_out", "The program stopped answering.", "Raise `timeoutMs`.")
+    if is_plain:
         return _expecting(field, text)
     require_keyboard(scene, window)
     keyboard.press(keysyms(text))
@@ -71,8 +78,11 @@ def _has_commands(field: Element, text: str) -> bool:
 def _focused(scene: Scene, clicked: Element | None) -> Element | None:
     for _ in scene.tries(_FOCUS_SECONDS):
         elements = list(scene.tree())
-        focused = [each for each in elements if each.has(State.FOCUSED) and each.lineage[1].has(State.ACTIVE)]
-        focused = [each for each in focused if not (clicked and clicked.parent) or each.ref == clicked.ref]
+        focused = [each for each in elements if each.has(State.FOCUSED)]
+        if clicked and clicked.parent:
+            focused = [each for each in focused if each.ref == clicked.ref]
+        # Not every program says which of its windows is active.
+        focused = [each for each in focused if each.lineage[1].has(State.ACTIVE)] or focused
         if focused or not elements:
             break
     fields = [each for each in focused if each.has(State.EDITABLE) and "Text" in each.interfaces]

@@ -76,11 +76,11 @@ class Keyboard:
             try:
                 for start in range(0, len(symbols), _KEYS_AT_ONCE):
                     if start:
-                        self._let_it_catch_up()
+                        self.let_it_catch_up()
                     for symbol in symbols[start : start + _KEYS_AT_ONCE]:
                         self._tap(*(self._keys.get(symbol) or self._lend(symbol)))
                 if self._lent:
-                    self._let_it_catch_up()
+                    self.let_it_catch_up()
             finally:
                 self._display.fake(x11.KEY_RELEASE, self._keys[_SHIFT][0])
                 self._take_back()
@@ -96,7 +96,7 @@ class Keyboard:
         if symbol not in self._lent:
             if len(self._lent) == len(self._spare):
                 # A program looks a key up when it reads it, in the layout as it is by then.
-                self._let_it_catch_up()
+                self.let_it_catch_up()
                 self._take_back()
             self._lent[symbol] = self._spare[len(self._lent)]
             self._map(self._lent[symbol], symbol)
@@ -113,7 +113,7 @@ class Keyboard:
             Request.CHANGE_KEYBOARD_MAPPING, struct.pack("<BB2xII", code, 2, symbol, symbol), 1
         )
 
-    def _let_it_catch_up(self) -> None:
+    def let_it_catch_up(self) -> None:
         """A program answers a ping when it has read all that came before."""
         display, ping = self._display, self._display.atom("_NET_WM_PING")
         focused = self._screen.lineage(display.focus())

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from melra_executors.desktop import ocr
-from melra_executors.desktop.bus import Call
-from melra_executors.desktop.elements import REGISTRY, Element
+from melra_executors.desktop.bus import method
+from melra_executors.desktop.elements import Element
 from melra_executors.desktop.entering import holds
 from melra_executors.desktop.scene import Scene
 from melra_executors.desktop.screen import png
+from melra_executors.desktop.tree import REGISTRY
 from melra_executors.failure import Failure
 
 TYPE_CHECKING = False
@@ -22,7 +23,7 @@ _SCAFFOLDING = ("filler", "panel", "viewport", "scrollpane", "separator", "secti
 
 def greet(scene: Scene) -> Message:
     """Waits for the registry, since a program that starts before it is never listed."""
-    ping = Call(REGISTRY, "org.a11y.atspi.Accessible", "GetChildren", "a(so)")
+    ping = method(REGISTRY, "Accessible.GetChildren", "a(so)")
     if bus := scene.bus:
         for _ in scene.tries():
             bus.silent.clear()
@@ -36,8 +37,7 @@ def inspect(scene: Scene) -> Message:
         found, tree = scene.matches()
     else:
         tree = scene.tree()
-        found = [window for program in tree.programs for window in program.children]
-        found = found or scene.read_pixels()
+        found = tree.windows or scene.read_pixels()
     text = "\n".join(line for element in found for line in _outline(element))
     return {
         "text": text if len(text) <= MAX_OUTLINE_CHARS else text[:MAX_OUTLINE_CHARS].rpartition("\n")[0],

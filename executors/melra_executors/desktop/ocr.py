@@ -17,6 +17,7 @@ MIN_CONFIDENCE = 0.6
 # Tesseract is made for print. The letters of a screen are too small for it, unless that is very dense.
 _MAX_ENLARGED_PIXELS = 2560 * 1600
 _SPARSE_TEXT = "11"
+_MAX_SPACE_LETTERS = 2
 
 
 class Word(NamedTuple):
@@ -62,9 +63,9 @@ def _grey(rgb: bytes, area: Box, scale: int) -> bytes:
 
 def _apart(line: list[Word]) -> list[list[Word]]:
     """Split at gaps wider than a space. Only a whole part is a target, so `Delete` is not `Delete all`."""
-    parts, height = [line[:1]], max(word.box.height for word in line)
+    parts, letter = [line[:1]], sum(word.box.width for word in line) / sum(len(word.text) for word in line)
     for before, word in pairwise(line):
-        if word.box.x - before.box.x - before.box.width > height:
+        if word.box.x - before.box.x - before.box.width > _MAX_SPACE_LETTERS * letter:
             parts.append([])
         parts[-1].append(word)
     return parts

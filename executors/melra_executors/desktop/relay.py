@@ -6,6 +6,7 @@ a file or a socket of its own sandbox.
 
 from __future__ import annotations
 
+import resource
 import select
 import socket
 import threading
@@ -21,6 +22,8 @@ _STACK_BYTES = 1 << 18
 
 
 def serve(executor: socket.socket) -> None:
+    # Two for each connection would pass the usual soft limit.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     threading.stack_size(_STACK_BYTES)
     while lines := socket.recv_fds(executor, 1, 1)[1]:
         _beside(_serve_job, socket.socket(fileno=lines[0]))

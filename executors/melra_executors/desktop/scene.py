@@ -10,8 +10,9 @@ from functools import cached_property
 
 from melra_executors.desktop import ocr
 from melra_executors.desktop.bus import Bus
-from melra_executors.desktop.elements import Element, Tree, plain_role
+from melra_executors.desktop.elements import Element, plain_role
 from melra_executors.desktop.screen import Box, Point, Screen, Window
+from melra_executors.desktop.tree import Tree
 from melra_executors.desktop.x11 import Display
 from melra_executors.displaying import BUS_SOCKET, X_SOCKET
 from melra_executors.failure import Failure
@@ -33,7 +34,7 @@ class Scene:
         self.request = request
         self._pipe = pipe
         self._handed = handed
-        self._deadline = time.monotonic() + request["timeoutMs"] / 1000
+        self._deadline: float = time.monotonic() + request["timeoutMs"] / 1000
         self.display = Display(self._line("x", X_SOCKET), bytes.fromhex(request.get("cookie", "")))
         if self.display.extension("XWAYLAND"):
             cause = "That display is Xwayland's, which shows nothing of a Wayland session's own programs."
@@ -57,11 +58,15 @@ class Scene:
         return None if self._handed and "bus" not in self._handed else Bus(self._line("bus", BUS_SOCKET))
 
     def tree(self) -> Tree:
-        return Tree(self.bus, self.screen.box)
+        return Tree(self.bus, self.screen)
 
     def read_pixels(self) -> list[Element]:
         program = self.request.get("ocr")
         return ocr.read_phrases(program, self.screen) if program else []
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     def tries(self, seconds: float = float("inf")) -> Iterator[None]:
         """Once, and then until the time is up."""

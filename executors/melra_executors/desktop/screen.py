@@ -44,6 +44,18 @@ class Box(NamedTuple):
         return Box(x, y, width, height) if width > 0 and height > 0 else None
 
 
+class Placement(NamedTuple):
+    """Turns a program's coordinates into the screen's."""
+
+    x: int = 0
+    y: int = 0
+    scale: int = 1
+
+    def of(self, box: Box) -> Box:
+        x, y, width, height = (number * self.scale for number in box)
+        return Box(self.x + x, self.y + y, width, height)
+
+
 class Window(NamedTuple):
     """A child of the root. Under a window manager that is a frame, with the program's own window inside."""
 
@@ -92,6 +104,29 @@ class Screen:
         nearest = sorted(titled or windows, key=distance)
         is_tied = len(nearest) > 1 and distance(nearest[0]) == distance(nearest[1])
         return nearest[0] if nearest and not is_tied else None
+
+    def placement(self, title: str, said: Box, *, in_window: bool) -> Placement | None:
+        """On a dense screen, a program may count two or three pixels as one. None if its place is unknown."""
+        display, named = self._display, ((window, *self._titled(window.id)) for window in self.windows())
+        found = [(window.box, own) for window, own, name in named if name == title]
+        ratios = (
+            ours // theirs
+            for box, _ in found
+            for ours, theirs in zip(box[2:], said[2:], strict=True)
+            if theirs
+        )
+        scale = max(1, min(ratios, default=1))
+        if not in_window:
+            return Placement(scale=scale)
+        if len(found) == 1:
+            with suppress(Refused):
+                own = found[0][1]
+                corner = display.ask(Request.TRANSLATE_COORDINATES, struct.pack("<II4x", own, display.root))
+                x, y = struct.unpack_from("<hh", corner, 12)
+                # Its shadow, which is part of the X window.
+                shadow = display.property_of(own, "_GTK_FRAME_EXTENTS")
+                return Placement(x + word(shadow, 0), y + word(shadow, 8), scale)
+        return None
 
     def _titled(self, window: int, depth: int = 2) -> tuple[int, str]:
         """The program's own window in a frame, and its title."""

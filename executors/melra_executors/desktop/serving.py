@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 _MEMORY_BYTES = 2 << 30
 _START_SECONDS = 60.0
 _PULSE_SECONDS = 1.0
-# An action is given this long past its time to say what it did not find, and as long again to clean up.
-_GRACE_SECONDS = 5.0
+# An action's last try may begin just before its time is up.
+_OVERRUN_SECONDS = 15.0
+_CLEAN_UP_SECONDS = 5.0
 _ENVIRONMENT = {**VARIABLES, "HOME": "/run/home", "PATH": "/usr/bin:/bin"}
 _X_OPTIONS = (
     *(":0", "-screen", "0", "1280x800x24", "-displayfd", "1", "-noreset", "-s", "0"),
@@ -162,7 +163,7 @@ class _Desktop:
         self._pipe.send(answer, blob)
 
     def _attend(self, pid: int, worker: Pipe, seconds: float) -> tuple[Message, bytes, bool]:
-        deadline, began, stopping = time.monotonic() + seconds + _GRACE_SECONDS, False, False
+        deadline, began, stopping = time.monotonic() + seconds + _OVERRUN_SECONDS, False, False
         while True:
             ready = self._wait([worker.fd] if stopping else [worker.fd, self._pipe.fd], deadline)
             if worker.fd in ready:
@@ -181,7 +182,7 @@ class _Desktop:
                     self._pipe.receive()
                 # So that it lets go of the mouse's button, and puts the keyboard back.
                 os.kill(pid, signal.SIGTERM)
-                deadline, stopping = time.monotonic() + _GRACE_SECONDS, True
+                deadline, stopping = time.monotonic() + _CLEAN_UP_SECONDS, True
 
     def _wait(self, fds: list[int], deadline: float) -> list[int]:
         while (left := deadline - time.monotonic()) > 0:

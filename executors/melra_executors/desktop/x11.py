@@ -16,6 +16,7 @@ from functools import cached_property
 from melra_executors.failure import Failure
 
 KEY_PRESS, KEY_RELEASE, BUTTON_PRESS, BUTTON_RELEASE, MOTION = 2, 3, 4, 5, 6
+LEFT_BUTTON, WHEEL_UP, WHEEL_DOWN = 1, 4, 5
 CLIENT_MESSAGE = 33
 SUBSTRUCTURE_NOTIFY, SUBSTRUCTURE_REDIRECT = 1 << 19, 1 << 20
 _ERROR, _REPLY = 0, 1

@@ -2,6 +2,8 @@
 
 from melra.contract.wire import EffectClass, Record, Risk, Trait
 
+PRIVATE_DISPLAY = "private"
+
 
 class Reach(Record):
     """What may be reached through a proxy."""
@@ -64,6 +66,10 @@ class Footprint(Reach):
     @property
     def is_entrusted(self) -> bool:
         return bool(self.hosts or self.credentials or self.reveal)
+
+    @property
+    def is_on_a_real_display(self) -> bool:
+        return self.display not in (None, PRIVATE_DISPLAY)
 
     @property
     def has_a_way_out(self) -> bool:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 
 from melra.contract.canonical import JsonObject
+from melra.contract.effect import PRIVATE_DISPLAY
 from melra.contract.visible import visible
 from melra.kernel.operator import Question
 
@@ -117,7 +118,7 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
 
 
 def _display(display: str) -> str:
-    if display == "private":
+    if display == PRIVATE_DISPLAY:
         return "the agent's private one"
     return f"YOUR REAL DISPLAY {display}: it acts as you, in any program there, with no sandbox and no undo"
 

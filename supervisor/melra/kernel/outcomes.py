@@ -180,11 +180,11 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
     """A receipt lists changes only where they are known. An empty list says that there were none."""
     if not plan.effect.mutates:
         return {}
-    landed = outcome.landed
-    complete = not (plan.effect.footprint.direct or in_doubt)
+    landed, footprint = outcome.landed, plan.effect.footprint
+    complete = not (footprint.direct or footprint.is_on_a_real_display or in_doubt)
     listed = _listed(landed) if landed else {"changes": []} if complete else {}
     scratch = {"scratch": list(outcome.scratch)} if outcome.scratch else {}
-    beyond_files = plan.effect.footprint.hosts or isinstance(plan.request.operation, MemoryOperation)
+    beyond_files = footprint.hosts or footprint.display or isinstance(plan.request.operation, MemoryOperation)
     undoable = complete and not beyond_files and (landed is None or landed.undoable)
     return {"undoable": undoable, **listed, **scratch}
 

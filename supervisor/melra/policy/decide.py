@@ -110,7 +110,8 @@ def decide(
     if proposal.authority:
         return Verdict(decision("allow", proposal.authority, effect.risk), grant=grant)
     if (reason := _why_ask(policy, proposal)) is None:
-        changes = "host_listed" if effect.footprint.hosts else "undoable_change"
+        changes = "private_desktop" if effect.footprint.display else "undoable_change"
+        changes = "host_listed" if effect.footprint.hosts else changes
         changes = "memory_change" if isinstance(request.operation, MemoryOperation) else changes
         reason = changes if effect.mutates else "read_only_operation"
         return Verdict(decision("allow", reason, effect.risk), grant=grant)

@@ -19,6 +19,7 @@ while True:
     path, member = (call.header.fields[each] for each in (HeaderFields.path, HeaderFields.member))
     answers = {
         "GetState": ("au", [1 << 25 | 1 << 24, 0]),
+        "GetRole": ("u", 29),
         "GetRoleName": ("s", "label"),
         "Name": ("v", ("s", 'x\u2028\x1b\nbutton "Forged"')),
         "ChildCount": ("v", ("i", 2**31 - 1 if is_wide else 4)),

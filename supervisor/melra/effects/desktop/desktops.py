@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import trio
 
 from melra.contract.canonical import JsonObject
-from melra.contract.effect import Footprint
+from melra.contract.effect import PRIVATE_DISPLAY, Footprint
 from melra.contract.errors import MelraError
 from melra.effects.desktop import host, real
 from melra.effects.desktop.replies import Expectation, Greeting
@@ -62,7 +62,7 @@ class Desktop:
         channel, connections = self.sandbox.channel, real.Connections()
         with ExitStack() as closing:
             try:
-                if self.display != host.PRIVATE:
+                if self.display != PRIVATE_DISPLAY:
                     environment = self.surroundings.environment
                     connections = await trio.to_thread.run_sync(
                         real.connect, self.display, environment, closing
@@ -126,7 +126,7 @@ class Desktops:
         @asynccontextmanager
         async def opened() -> AsyncIterator[Desktop]:
             async with self._surroundings.pool.apart("desktop") as sandbox:
-                if display == host.PRIVATE:
+                if display == PRIVATE_DISPLAY:
                     await sandbox.channel.send({"type": "start", "programs": host.servers()})
                     await sandbox.channel.result(Greeting)
                 yield Desktop(sandbox, display, self._surroundings)
@@ -159,7 +159,7 @@ class Desktops:
         def fits(desktop: Desktop) -> bool:
             return bool(desktop.jobs) or desktop.powers in (None, _powers(job))
 
-        async with self.turn(owner, host.PRIVATE, fits) as desktop:
+        async with self.turn(owner, PRIVATE_DISPLAY, fits) as desktop:
             self.require_place_for(owner, job)
             ends = socket.socketpair()
             # A cancellation in the middle of a turn would end the desktop, and the other jobs' programs.

@@ -6,6 +6,7 @@ from typing import get_args
 
 from melra.contract.canonical import JsonObject
 from melra.contract.computer import ComputerOperation
+from melra.contract.effect import PRIVATE_DISPLAY
 from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.contract.task import Plan, Task
@@ -41,7 +42,7 @@ class ComputerHandler:
 
     async def perform(self, attempt: Attempt) -> None:
         operation = operation_as(ComputerOperation, attempt.plan.request)
-        display = attempt.plan.effect.footprint.display or host.PRIVATE
+        display = attempt.plan.effect.footprint.display or PRIVATE_DISPLAY
         if operation.action == "capabilities":
             attempt.output = await self._capabilities(attempt, display)
             return
@@ -51,8 +52,13 @@ class ComputerHandler:
         try:
             desktop.task_id, desktop.typed = attempt.task_id, None
             attempt.sandbox = self._surroundings.pool.report(desktop.sandbox)
+            if attempt.plan.effect.footprint.is_on_a_real_display:
+                # The sandbox holds MELRA's code, and nothing of what the user's programs then do.
+                attempt.sandbox["unenforced"].append("footprint")
             act = self._read if operation.action in READS else self._give_input
             attempt.output = await act(desktop, attempt, operation)
+            if display == PRIVATE_DISPLAY and not desktop.jobs:
+                attempt.output["note"] = _ONLY_JOBS
         except BaseException:
             await turn.aclose()
             raise
@@ -89,7 +95,7 @@ class ComputerHandler:
     async def _capabilities(self, attempt: Attempt, display: str) -> JsonObject:
         """A real display is asked. A private one is not started for it."""
         attempt.sandbox = {"backend": "supervisor"}
-        obstacle, is_private = self._desktops.obstacle(attempt.owner, "desktop"), display == host.PRIVATE
+        obstacle, is_private = self._desktops.obstacle(attempt.owner, "desktop"), display == PRIVATE_DISPLAY
         has_tree = has_input = True
         if not (obstacle or is_private):
             try:

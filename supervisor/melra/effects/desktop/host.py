@@ -5,11 +5,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from melra.contract.effect import PRIVATE_DISPLAY
 from melra.contract.errors import MelraError
 from melra.effects.extras import lacking
 from melra.policy.model import Policy
 
-PRIVATE = "private"
 X_SOCKETS = Path("/tmp/.X11-unix")
 # A sandbox has nothing of the host but the system, so PATH is not searched.
 FOLDERS = ("/usr/local/bin", "/usr/bin", "/usr/libexec", "/usr/lib", "/usr/lib/at-spi2-core")
@@ -37,7 +37,7 @@ def ocr_program() -> str | None:
 
 def display_of(policy: Policy) -> str:
     """As a footprint spells it."""
-    return policy.unsafe_real_display or PRIVATE
+    return policy.unsafe_real_display or PRIVATE_DISPLAY
 
 
 def socket_of(display: str) -> Path:
@@ -51,7 +51,7 @@ def why_unavailable(policy: Policy, environment: Mapping[str, str], capability: 
     if (backend := policy.sandbox.backend) != "bubblewrap":
         cause = f"A desktop runs only under the backend `bubblewrap`, and this is `{backend}`."
         return MelraError(code, cause, "The operator can change `sandbox.backend`.")
-    if display == PRIVATE:
+    if display == PRIVATE_DISPLAY:
         absent = [_SERVERS[name][1] for name, path in servers().items() if path is None]
         return lacking(code, "desktop", ["jeepney"], absent)
     if policy.mode == "enforced":

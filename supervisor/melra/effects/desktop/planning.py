@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pydantic.alias_generators import to_camel
 
 from melra.contract.computer import ComputerOperation
-from melra.contract.effect import Effect, Footprint
+from melra.contract.effect import PRIVATE_DISPLAY, Effect, Footprint
 from melra.contract.errors import MelraError
 from melra.contract.evidence import ResultEquals
 from melra.contract.request import Request
 from melra.effects.desktop.desktops import Desktops
-from melra.effects.desktop.host import PRIVATE
 from melra.effects.handler import with_default_evidence
 from melra.policy.decide import Proposal
 
@@ -57,7 +56,7 @@ def propose_action(
         footprint=footprint,
     )
     # As for input to a job: what stays in the sandboxes needs no undoing.
-    stays_inside = footprint.display == PRIVATE and not footprint.direct
+    stays_inside = footprint.display == PRIVATE_DISPLAY and not footprint.direct
     return Proposal(request, effect, (effect.target,), obstacle, undoable=stays_inside)
 
 

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from melra.contract.effect import Effect, Footprint
+from melra.contract.effect import PRIVATE_DISPLAY, Effect, Footprint
 from melra.contract.errors import MelraError
 from melra.contract.evidence import ExitCode, Predicate, ResultEquals
 from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
 from melra.contract.wire import DAY_MS, Risk, Trait
 from melra.effects.desktop.desktops import Desktops
-from melra.effects.desktop.host import PRIVATE
 from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
 from melra.effects.terminal.programs import program_in_workspace
 from melra.effects.terminal.reaching import network_of, refuse_docker_socket
@@ -56,7 +55,7 @@ async def propose_command(
             footprint = footprint.model_copy(update=network)
         _check(surroundings, operation, must_exist=not reads)
         if operation.desktop:
-            footprint = footprint.model_copy(update={"display": PRIVATE})
+            footprint = footprint.model_copy(update={"display": PRIVATE_DISPLAY})
             surroundings.shared(Desktops).require_place_for(owner, footprint)
         if footprint.is_entrusted:
             path = (surroundings.toolchains.environment | (operation.env or {})).get("PATH", "")
