@@ -6,7 +6,7 @@ each. So a query reads a row for each term and block at most, however common or 
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from melra.store.database import Connection, damaged
@@ -60,12 +60,13 @@ class TaskIndex:
         sql = "DELETE FROM task_numbers WHERE task_id = ? RETURNING number, entries"
         self._move([(row[0], _listed(row[1])) for each in task_ids for row in self._sql(sql, (each,))], [])
 
-    def having(self, *terms: str) -> Matches:
-        """The tasks that have any of them."""
+    def having(self, *terms: str, blocks: Collection[int] = ()) -> Matches:
+        """The tasks that have any of them: in those blocks, if some are named."""
         found: Matches = {}
+        sql = "SELECT block, lowest, bits FROM task_terms WHERE term = ?"
+        sql += f" AND block IN ({', '.join('?' * len(blocks))})" if blocks else ""
         for term in terms:
-            sql = "SELECT block, lowest, bits FROM task_terms WHERE term = ?"
-            for block, lowest, bits in self._sql(sql, (term,)):
+            for block, lowest, bits in self._sql(sql, (term, *blocks)):
                 found[block] = found.get(block, 0) | _unpacked(lowest, bits)
         return found
 
@@ -73,7 +74,7 @@ class TaskIndex:
         """The tasks that have a term of each list. It ends early once there are none."""
         found = self.having(*terms[0])
         for alternatives in terms[1:]:
-            found = found and both(found, self.having(*alternatives))
+            found = found and both(found, self.having(*alternatives, blocks=found))
         return found
 
     def newest(self, matches: Matches, limit: int, before: int | None = None) -> list[tuple[int, str]]:

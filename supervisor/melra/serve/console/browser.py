@@ -23,7 +23,8 @@ def open_browser(link: str, settings: Settings) -> None:
         for name, value in settings.environment.items()
         if not name.startswith("MELRA_") and name not in (*secrets, "NOTIFY_SOCKET")
     }
-    for command in (*environment.get("BROWSER", "").split(":"), *_OPENERS):
+    # Taken out, or `xdg-open` would fall back on a program that was refused here.
+    for command in (*environment.pop("BROWSER", "").split(":"), *_OPENERS):
         with suppress(ValueError, OSError):
             name, *arguments = shlex.split(command)
             program = shutil.which(name, path=path)

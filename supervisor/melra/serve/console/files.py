@@ -1,5 +1,6 @@
 """The files of a span of changes, each with as much of its diff as may be shown."""
 
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -21,6 +22,8 @@ from melra_executors.tree import Tree
 MAX_LINES = 600
 _MAX_CHARS = 100_000
 _MAX_FILE_BYTES = 2 << 20
+# Of Git's own files, those that say where branches and tags are.
+_REF = re.compile(r"(?<!/logs)/refs/.|(?<!/logs)/HEAD\Z|/packed-refs\Z")
 
 
 class File(NamedTuple):
@@ -31,10 +34,10 @@ class File(NamedTuple):
 
 
 def files_of(span: Span) -> tuple[list[File], int]:
-    """Protected ones first. Also how many of Git's own files are left out."""
+    """Protected ones first. Also how many paths of Git's bookkeeping are left out."""
     protected, changes = set(span.change_set.protected), span.net_changes
     implied = {parent(change.path) for change in changes}
-    of_git = {c.path for c in changes if in_git_folder(f"{c.path}/") and c.path not in protected}
+    of_git = {c.path for c in changes if _is_gits(c.path) and not _REF.search(c.path)} - protected
     listed = [
         change
         for change in changes
@@ -49,7 +52,11 @@ def files_of(span: Span) -> tuple[list[File], int]:
         for change in listed
         if change.path not in moved
     ]
-    return sorted(files, key=lambda file: not file.is_protected), len(of_git)
+    return sorted(files, key=lambda file: (not file.is_protected, _is_gits(file.change.path))), len(of_git)
+
+
+def _is_gits(path: str) -> bool:
+    return in_git_folder(f"{path}/")
 
 
 def _is_implied(change: Change, parents: set[str]) -> bool:

@@ -86,8 +86,8 @@ class Console:
             case ["about"]:
                 return self._about(viewer)
             case ["overview"]:
-                await catch_up(store)
-                return await store.read(lambda records: overview(records, viewer)) | self._about(viewer)
+                known = self._about(viewer) | {"indexing": not await catch_up(store)}
+                return await store.read(lambda records: overview(records, viewer)) | known
             case ["tasks"]:
                 indexing = {"indexing": not await catch_up(store)}
                 return await store.read(lambda records: task_list(records, viewer, query)) | indexing

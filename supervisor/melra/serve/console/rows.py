@@ -1,5 +1,7 @@
 """A task as a line of a list."""
 
+import re
+import shlex
 from contextlib import suppress
 
 from melra.contract.canonical import JsonObject
@@ -14,6 +16,8 @@ from melra.serve.console.viewer import Viewer
 from melra.store.store import Records
 
 _MAX_CHARS = 240
+# Between double quotes.
+_SPECIAL = re.compile(r'["$`]|\\(?=["$`\\\n]|\Z)')
 
 
 def rows(records: Records, viewer: Viewer, task_ids: list[str]) -> list[JsonObject]:
@@ -39,7 +43,7 @@ def row(records: Records, task: Task, max_chars: int = _MAX_CHARS) -> JsonObject
         "capability": task.capability,
         "owner": task.owner,
         "createdAt": task.created_at,
-        "subject": cut(subject({"request": task.request, "target": task.target}), max_chars),
+        "subject": cut(subject({"request": task.request, "target": task.target}, _quoted), max_chars),
         "goal": goal and cut(goal, max_chars),
         **_waiting(records, task),
     }
@@ -54,6 +58,11 @@ def goal_of(records: Records, task: Task) -> str | None:
 
 def cut(text: str, max_chars: int) -> str:
     return text if len(text) <= max_chars else f"{text[:max_chars]}…"
+
+
+def _quoted(word: str) -> str:
+    """As a shell would take it, without the thicket that `shlex` makes of an apostrophe."""
+    return '"{}"'.format(_SPECIAL.sub(r"\\\g<0>", word)) if "'" in word else shlex.quote(word)
 
 
 def _waiting(records: Records, task: Task) -> JsonObject:

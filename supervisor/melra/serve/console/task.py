@@ -33,6 +33,11 @@ def find_task(records: Records, viewer: Viewer, task_id: str) -> Task:
 
 def task_page(records: Records, viewer: Viewer, trusted: TrustedKeys, task_id: str) -> JsonObject:
     task = find_task(records, viewer, task_id)
+    footprint = None
+    # The plan is sealed, and so cannot have been altered as the task's own copy of the request can.
+    with suppress(MelraError):
+        plan = redact(records.tasks.plan(task).to_json())[0]
+        task, footprint = task.model_copy(update={"request": plan["request"]}), plan["effect"]["footprint"]
     stored, place = task.to_json(), records.workflows.place_of(task.id)
     approval = (task.hold and task.hold.approved_by) or task.approved_by
     record, signature = _proof(records, trusted, task)
@@ -42,7 +47,7 @@ def task_page(records: Records, viewer: Viewer, trusted: TrustedKeys, task_id: s
         "approvedBy": approval and _only(approval.to_json(), _OF_APPROVAL),
         "hold": task.hold and {"reason": task.hold.reason, "paths": task.hold.paths},
         "step": place and {"runId": place[0], "nodeId": place[1]},
-        "footprint": record.get("footprint") or _planned_footprint(records, task),
+        "footprint": record.get("footprint") or footprint,
         "request": _as_text(task.request.get("operation")),
         "output": _as_text(record.get("observedEffect")),
         "record": _only(record, _OF_RECORD),
@@ -69,12 +74,6 @@ def _proof(records: Records, trusted: TrustedKeys, task: Task) -> tuple[JsonObje
     signature = signatures.checked(records, trusted, task, entry)
     # What nobody signed is not shown as evidence.
     return entry if signature["valid"] else {}, signature
-
-
-def _planned_footprint(records: Records, task: Task) -> JsonObject | None:
-    with suppress(MelraError):
-        return dict(redact(records.tasks.plan(task).effect.footprint.to_json())[0])
-    return None
 
 
 def _only(whole: JsonObject, names: tuple[str, ...]) -> JsonObject:

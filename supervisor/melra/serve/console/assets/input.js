@@ -37,6 +37,8 @@ function step(by) {
 export function listen({ draw, load, signIn, signOut }) {
   let typing;
   const filter = (field) => {
+    // Half a date is no filter yet.
+    if (field.validity.badInput) return;
     const isTime = field.type === "datetime-local" && field.value;
     const value = isTime ? new Date(field.value).toISOString() : field.value;
     history.replaceState(null, "", here({ [field.name]: value, before: "", from: "" }));

@@ -1,7 +1,7 @@
 // Places a workflow's nodes in columns, each to the right of all that it waits for.
 
 export const NODE = { width: 176, height: 56 };
-const GAP = { x: 36, y: 24 };
+const GAP = { x: 60, y: 24 };
 const MARGIN = 20;
 
 const sourcesOf = (node) => (node.undoes ? [...node.after, node.undoes] : node.after);

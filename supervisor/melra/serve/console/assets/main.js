@@ -38,7 +38,7 @@ const VIEWS = new Map([
 ]);
 
 const app = document.getElementById("app");
-const state = { about: null, isLive: true, refusal: null, pulse: null, page: null, turn: 0 };
+const state = { about: null, outage: null, refusal: null, pulse: null, page: null, turn: 0 };
 
 const viewOf = ({ section, id }) => VIEWS.get(section)?.[id ? 1 : 0] ?? missing;
 
@@ -85,7 +85,7 @@ async function load() {
   if (page.error?.code === "unauthorized") return ended();
   const isSamePage = state.page?.route.path === route.path;
   if (page.error?.code === "unreachable") {
-    Object.assign(state, { isLive: false, pulse: null });
+    Object.assign(state, { outage: page.error, pulse: null });
     if (isSamePage) return draw();
   }
   const hasMoved = state.page && !isSamePage;
@@ -100,20 +100,20 @@ async function load() {
 }
 
 async function feel() {
-  const { page, isLive } = state;
+  const { page, outage } = state;
   try {
     const pulse = await read("pulse", {}, PULSE_PATIENCE_MS);
-    state.isLive = true;
+    state.outage = null;
     const now = performance.now();
     const isDue = pulse.state !== state.pulse || now > page?.agesAt;
-    if (!isLive || (isDue && !(now < page?.restsUntil))) {
+    if (outage || (isDue && !(now < page?.restsUntil))) {
       state.pulse = pulse.state;
       await load();
     }
   } catch (error) {
     if (error.code === "unauthorized") return ended();
-    state.isLive = false;
-    if (isLive) draw();
+    state.outage = error;
+    if (outage?.code !== error.code) draw();
   }
 }
 

@@ -13,6 +13,7 @@ export function morph(parent, wanted) {
   let at = parent.firstChild;
   for (const fresh of wanted) {
     const old = keyOf(fresh) ? keyed.get(keyOf(fresh)) : at;
+    keyed.delete(keyOf(fresh));
     const kept = old && isAlike(old, fresh) ? update(old, fresh) : fresh;
     if (kept === at) at = at.nextSibling;
     else parent.insertBefore(kept, at);

@@ -18,12 +18,15 @@ function timeField(name, label, stamp) {
 }
 
 function filters(query) {
-  const isChosen = (span) => (query.since ?? USUAL) === span && !query.until;
+  const since = query.since ?? USUAL;
+  const isPreset = Object.hasOwn(SPANS, since) && !query.until;
+  const presets = Object.entries(SPANS).map(([span, name]) =>
+    [name, here({ since: span, until: "", from: "" }), isPreset && since === span]);
+  const midnight = new Date(new Date().setHours(0, 0, 0, 0)).toISOString();
   return h("div.filters", { "data-key": "filters", "data-top": true, role: "search" },
     searchField("path", query.path, "Filter by path"),
-    tabs("Span of time", Object.entries(SPANS).map(([span, name]) =>
-      [name, here({ since: span, until: "", from: "" }), isChosen(span)])),
-    h("div.times", {}, timeField("since", "From", query.since), timeField("until", "To", query.until)));
+    tabs("Span of time", [...presets, ["Custom", here({ since: midnight, until: "", from: "" }), !isPreset]]),
+    !isPreset && h("div.times", {}, timeField("since", "From", query.since), timeField("until", "To", query.until)));
 }
 
 function review(data, query) {

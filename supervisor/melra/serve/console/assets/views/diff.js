@@ -71,7 +71,7 @@ export function fileList(changes, query, whole, { withTasks = false } = {}) {
     gap(wroteDirectly, "Some changes were not recorded", "wrote directly, which no diff shows."),
     gap(inDoubt, "Some changes may not have landed", "had not finished applying."),
     files.map((file) => section(file, whole, withTasks)),
-    ofGit > 0 && !query.path && h("p.small", {}, `${counted(ofGit, "path")} of Git's own changed too.`),
+    ofGit > 0 && !query.path && h("p.small", {}, `${counted(ofGit, "path")} of Git's objects, logs and index changed too.`),
     (from > 0 || matching > files.length) && pager(
       `Files ${number(Math.min(from + 1, matching))} to ${number(Math.min(from + pageSize, matching))} of ${number(matching)}`,
       ["Previous", from > 0 && here({ from: Math.max(0, from - pageSize) })],

@@ -19,7 +19,7 @@ function tool(action, picture, label) {
   return h("button.plain", { type: "button", "data-action": action, "aria-label": label, title: label }, icon(picture));
 }
 
-export function frame({ about, isLive }, route, content) {
+export function frame({ about, outage }, route, content) {
   const theme = document.documentElement.dataset.theme;
   const sections = SECTIONS.filter(([path]) => path !== "lanes" || !about?.owner);
   return h("div.frame", { "data-key": "frame" },
@@ -32,12 +32,12 @@ export function frame({ about, isLive }, route, content) {
       h("nav.sections", { "aria-label": "Sections" }, sections.map(([path, name, picture]) =>
         h("a", { href: link(path), "aria-current": path === route.section && "page" }, icon(picture), name))),
       h("div.side-foot", {},
-        h("span.live", { "data-tone": isLive ? "good" : "bad" }, isLive ? "Live" : "Offline"),
+        h("span.live", { "data-tone": outage ? "bad" : "good" }, outage ? "Offline" : "Live"),
         tool("theme", theme, `Theme: ${theme}`),
         tool("signOut", "leave", "Sign out"))),
     h("main", {},
-      h("div.alerts", { role: "alert" }, !isLive && notice("bad", "alert", "The supervisor does not answer",
-        "What you see may be out of date. This page keeps trying.")),
+      h("div.alerts", { role: "alert" }, outage && notice("bad", "alert", "This page may be out of date",
+        [prose(outage.message), " The page keeps trying."])),
       h("div.page", { "data-key": route.path || "overview" }, content)));
 }
 

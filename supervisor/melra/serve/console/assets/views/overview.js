@@ -6,7 +6,7 @@ import { link } from "../route.js";
 import { GROUPS, counted, number, sentence, sum } from "../words.js";
 import { failure } from "./frame.js";
 import {
-  badge, card, command, commands, empty, facts, heading, mono, notice, prose, tag, taskRows, waitingRows,
+  badge, card, command, commands, empty, facts, heading, indexing, mono, notice, prose, tag, taskRows, waitingRows,
 } from "./parts.js";
 
 const LISTED = 6;
@@ -18,23 +18,24 @@ function tiles(data, waiting) {
     tile(GROUPS[status].name, data.counts[status], GROUPS[status].tone, link("tasks", { status }), note);
   return h("div.tiles", { "data-key": "tiles" },
     of("verified", `of ${counted(sum(data.counts), "task")}`),
-    tile("Needs you", waiting, "warn", link("tasks", { status: "waiting" }), "approvals and questions"),
+    tile("Needs you", waiting, "warn", link("tasks", { status: "waiting" }), "to decide or answer"),
     of("failed", "or not verified"),
     of("blocked", "by policy"));
 }
 
 function activity(hours) {
-  const most = Math.max(1, ...hours.map((each) => sum(each.counts)));
-  const clock = (hour) => new Date(hour).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
+  const most = Math.max(...hours.map((each) => sum(each.counts)));
+  const clock = (hour) => new Date(hour).toLocaleTimeString([], { timeStyle: "short" });
   const totals = Object.keys(GROUPS).map((group) => [group, sum(hours.map((each) => each.counts[group]))]);
-  return h("div.chart", {},
-    h("div.bars", { role: "img", "aria-label": `Tasks by the hour. The busiest had ${counted(most, "task")}.` },
+  const chart = h("div.chart", {},
+    h("div.bars", { role: "img", "aria-label": "Tasks by the hour" },
       hours.map(({ hour, counts }) => h("div.bar", { title: `${clock(hour)}: ${counted(sum(counts), "task")}` },
         Object.entries(GROUPS).map(([group, { tone }]) => counts[group] > 0
           && h("span", { "data-tone": tone, style: { height: `${(100 * counts[group]) / most}%` } }))))),
     h("div.axis", { "aria-hidden": "true" }, [0, 6, 12, 18].map((at) => h("span", {}, clock(hours[at].hour)))),
     h("ul.legend", {}, totals.map(([group, total]) => total > 0
       && h("li", { "data-tone": GROUPS[group].tone }, GROUPS[group].name, h("b", {}, number(total))))));
+  return card("Last 24 hours", chart, most > 0 && `Up to ${counted(most, "task")} an hour`);
 }
 
 function questionRows(questions) {
@@ -77,13 +78,14 @@ export const overview = {
     return [
       heading("Overview", { below: "What agents have done in this workspace, and what waits for you." }),
       warnings(data),
+      data.indexing && indexing(),
       tiles(data, asking),
       asking > 0 && card("Needs you",
         [waiting.length > 0 && waitingRows(waiting.slice(0, LISTED)),
           questions.length > 0 && questionRows(questions.slice(0, LISTED))],
         more ? ["See them all with ", mono("melra approve")] : "Decide in your terminal"),
       h("div.split", { "data-key": "split" },
-        card("Last 24 hours", activity(data.activity)),
+        activity(data.activity),
         card("Supervisor", supervisor(data))),
       card("Latest tasks",
         latest.length ? taskRows(latest) : empty("tasks", "No tasks yet",

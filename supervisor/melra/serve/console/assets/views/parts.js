@@ -52,6 +52,9 @@ export function notice(tone, picture, title, ...more) {
     h("div", {}, h("strong", {}, title), more.map((each) => each && h("div", {}, each))));
 }
 
+export const indexing = () =>
+  notice("busy", "spinner", "Some tasks have not been indexed yet", "Lists and counts leave them out until they are.");
+
 export function empty(picture, title, ...more) {
   return h("div.empty", {}, h("span.empty-icon", {}, icon(picture)), h("strong", {}, title),
     more.map((each) => each && h("div", {}, each)));

@@ -2,10 +2,11 @@
 
 import { read } from "../api.js";
 import { h } from "../dom.js";
+import { icon } from "../icons.js";
 import { here, link } from "../route.js";
 import { GROUPS, counted, sentence } from "../words.js";
 import { fault } from "./frame.js";
-import { command, empty, heading, mono, notice, pager, searchField, tabs, taskRows } from "./parts.js";
+import { command, empty, heading, indexing, mono, pager, searchField, tabs, taskRows } from "./parts.js";
 
 const KINDS = ["file", "terminal", "http", "browser", "computer", "memory", "history", "mesh", "system"];
 
@@ -14,8 +15,10 @@ function filters(query) {
   const status = (value, name) => [name, here({ status: value, before: "" }), (query.status ?? "") === value];
   return h("div.filters", { "data-key": "filters", "data-top": true, role: "search" },
     searchField("q", query.q, "Search commands, paths, errors and ids"),
-    h("select", { name: "kind", "aria-label": "Kind of effect", "data-filter": true },
-      kind("", "All effects"), KINDS.map((each) => kind(each, each === "http" ? "HTTP" : sentence(each)))),
+    h("span.select", {},
+      h("select", { name: "kind", "aria-label": "Kind of effect", "data-filter": true },
+        kind("", "All effects"), KINDS.map((each) => kind(each, each === "http" ? "HTTP" : sentence(each)))),
+      icon("chevron")),
     tabs("Status", [status("", "All"), ...Object.entries(GROUPS).map(([group, { name }]) => status(group, name))]),
     query.owner && h("a.button", { href: here({ owner: "", before: "" }) }, "Not only ", mono(query.owner)));
 }
@@ -31,7 +34,7 @@ function nothing(query) {
 
 function list(data, query) {
   return [
-    data.indexing && notice("busy", "spinner", "Older tasks are still being indexed", "More may show in a moment."),
+    data.indexing && indexing(),
     h("div.card", { "data-key": "list" }, data.tasks.length ? taskRows(data.tasks) : nothing(query)),
     pager(counted(data.total, "task"),
       ["Newest", query.before && here({ before: "" })], ["Older", data.next && here({ before: data.next })]),

@@ -20,11 +20,12 @@ const kindOf = (node) => KINDS[node.type] ?? sentence(node.type);
 
 function box({ node, x, y }, chosen) {
   const { name, tone, icon: picture } = statusOf(node.status);
+  const caption = node.type === "operation" || tone === "warn" ? name : `${kindOf(node)} · ${name}`;
   const style = { left: `${x}px`, top: `${y}px`, width: `${NODE.width}px`, height: `${NODE.height}px` };
   return h("a.node", {
     href: here({ node: node.id }), style, title: node.id, "aria-current": node.id === chosen && "true",
     "data-key": node.id, "data-tone": tone, "data-status": node.status, "data-stop": true,
-  }, icon(picture), h("span", {}, h("strong", {}, node.id), h("span", {}, `${kindOf(node)} · ${name}`)));
+  }, icon(picture), h("span", {}, h("strong", {}, node.id), h("span", {}, caption)));
 }
 
 function graph(nodes, chosen) {
