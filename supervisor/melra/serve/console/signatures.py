@@ -43,7 +43,7 @@ def _require_link(records: Records, trusted: TrustedKeys, entry: JsonObject) -> 
         signed = records.chain.signed_head(here.chain_id)
         vouched = read_head(signed, trusted) if signed else here.start(here.chain_id)
     if vouched != here:
-        raise MelraError("chain_broken", "What follows it in the chain does not link to it.", DISTRUST)
+        raise MelraError("chain_link_broken", "What follows it in the chain does not link to it.", DISTRUST)
 
 
 def _fault(error: MelraError) -> JsonObject:
