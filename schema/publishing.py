@@ -20,6 +20,7 @@ _RENAMED = {
     "Input": "WorkflowInput",
     "Custom": "CustomPredicate",
     "Target": "BrowserTarget",
+    "Element": "DesktopTarget",
     "Status": "TaskStatus",
     "Image": "ResultImage",
 }

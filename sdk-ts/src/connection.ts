@@ -1,13 +1,16 @@
 // One MCP session. A call is sent once, and whatever goes wrong with it is a `MelraError`.
 
 import { createRequire } from "node:module";
+import { setTimeout } from "node:timers/promises";
 import { Client, ProtocolError, SdkError, SdkErrorCode } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { MelraError, MelraNoAnswerError, MelraUnavailableError } from "./errors.js";
 import { reasonOf } from "./http.js";
 import type { ConnectOptions } from "./options.js";
 import { ASK_FIRST, isObject, lost, refusalIn, resultOf, unavailable, unreadable } from "./replies.js";
 import { type Route, routeOf } from "./routes.js";
 
+const GRACE_MS = 30_000;
 const MAX_ARGUMENT_BYTES = 4_000_000;
 // A timer that is set for longer fires at once.
 const MAX_TIMER_MS = 2 ** 31 - 1;
@@ -70,7 +73,16 @@ export class Connection {
   }
 
   close(): Promise<void> {
-    return (this.#closing ??= this.#client.close());
+    return (this.#closing ??= this.#letSupervisorEnd().then(() => this.#client.close()));
+  }
+
+  /** It first lands what has begun to land, and records how its tasks ended. The MCP SDK would kill it in 4 s. */
+  async #letSupervisorEnd(): Promise<void> {
+    const { transport } = this.#route;
+    const pid = transport instanceof StdioClientTransport ? transport.pid : null;
+    const deadline = performance.now() + GRACE_MS;
+    if (!pid || !signalled(pid, "SIGTERM")) return;
+    while (signalled(pid, 0) && performance.now() < deadline) await setTimeout(10);
   }
 
   get #lastWords(): string {
@@ -115,6 +127,14 @@ export class Connection {
       clean(error.cause),
       clean(error.fix),
     );
+  }
+}
+
+function signalled(pid: number, signal: "SIGTERM" | 0): boolean {
+  try {
+    return process.kill(pid, signal);
+  } catch {
+    return false;
   }
 }
 

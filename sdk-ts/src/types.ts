@@ -108,10 +108,11 @@ export type BrowserOperation = {
   credential?: string;
   path?: string;
   offset?: number;
+  maxElements?: number;
   accept?: boolean;
 };
 
-export type Element = {
+export type DesktopTarget = {
   role?: string;
   name?: string;
 };
@@ -127,7 +128,7 @@ export type ComputerOperation = {
   text?: string;
   key?: "ENTER" | "TAB" | "SPACE" | "BACKSPACE" | "ESCAPE" | "LEFT" | "RIGHT" | "DOWN" | "UP" | "HOME" | "END" | "PAGEUP" | "PAGEDOWN" | "DELETE";
   deltaY?: number;
-  target?: Element;
+  target?: DesktopTarget;
   timeoutMs?: number;
 };
 

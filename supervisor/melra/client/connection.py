@@ -11,7 +11,14 @@ import httpx2
 import trio
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp_types import CallToolRequest, CallToolRequestParams, CallToolResult, Implementation
+from mcp_types import (
+    CallToolRequest,
+    CallToolRequestParams,
+    CallToolResult,
+    DiscoverRequest,
+    DiscoverResult,
+    Implementation,
+)
 from pydantic_core import from_json
 
 import melra
@@ -54,10 +61,13 @@ async def connected(route: Route, timeout_ms: int) -> AsyncIterator[Connection]:
     failure = errors.unavailable(f"it gave no answer in {timeout_ms:,} ms")
     me = Implementation(name="melra-python", version=melra.__version__)
     # Over HTTP the stateless protocol holds no session, so a client outlives its supervisor's restart.
-    client = Client(route.connect(clues), mode="legacy" if route.is_stdio else "auto", client_info=me)
+    client = Client(route.connect(clues), mode="legacy" if route.is_stdio else "2026-07-28", client_info=me)
     try:
         with trio.move_on_after(timeout_ms / 1000) as opening:
             async with client:
+                if not route.is_stdio:
+                    # It has no handshake, and a wrong address or token should show now.
+                    await client.session.send_request(DiscoverRequest(), DiscoverResult)
                 opening.deadline = float("inf")
                 _pass_on_stderr(clues)
                 yield (connection := Connection(client, route, clues, timeout_ms))

@@ -21,6 +21,8 @@ from melra.client.transports import (
 from melra.contract.errors import MelraError
 
 StrPath = str | os.PathLike[str]
+# A supervisor that is closed first lands what has begun to land, and records how its tasks ended.
+_GRACE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def by_command(
         # This package's own, in an environment that has not been activated.
         program = shutil.which(program, path=sysconfig.get_path("scripts")) or program
     argv = [program, *(["serve"] if args is None else args)]
-    return Route(program, partial(over_stdio, argv, whole), is_stdio=True)
+    return Route(program, partial(over_stdio, argv, whole, grace_s=_GRACE_SECONDS), is_stdio=True)
 
 
 def by_socket(path: StrPath, token: str | None) -> Route:

@@ -132,7 +132,10 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 @asynccontextmanager
-async def over_stdio(argv: Sequence[str], environment: Mapping[str, str], clues: Clues) -> AsyncIterator[Any]:
+async def over_stdio(
+    argv: Sequence[str], environment: Mapping[str, str], clues: Clues, *, grace_s: float = _EXIT_WAIT_S
+) -> AsyncIterator[Any]:
+    """`grace_s` is how long the server has between SIGTERM and SIGKILL."""
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
     all_overheard = trio.Event()
@@ -160,7 +163,10 @@ async def over_stdio(argv: Sequence[str], environment: Mapping[str, str], clues:
         all_overheard.set()
 
     with incoming, outgoing, from_client:
-        async with _started(argv, environment) as (stdin, stdout, stderr), trio.open_nursery() as nursery:
+        async with (
+            _started(argv, environment, grace_s) as (stdin, stdout, stderr),
+            trio.open_nursery() as nursery,
+        ):
             nursery.start_soon(read, stdout)
             nursery.start_soon(write, stdin)
             nursery.start_soon(overhear, stderr)
@@ -189,7 +195,9 @@ async def _messages(stdout: trio.abc.ReceiveStream, clues: Clues) -> AsyncGenera
 
 
 @asynccontextmanager
-async def _started(argv: Sequence[str], environment: Mapping[str, str]) -> AsyncIterator[tuple[Any, ...]]:
+async def _started(
+    argv: Sequence[str], environment: Mapping[str, str], grace_s: float
+) -> AsyncIterator[tuple[Any, ...]]:
     pipe = subprocess.PIPE
     # In a session of its own it has no terminal, and outlasts Ctrl-C for long enough to clean up.
     process = await trio.lowlevel.open_process(
@@ -201,8 +209,8 @@ async def _started(argv: Sequence[str], environment: Mapping[str, str]) -> Async
     finally:
         with trio.CancelScope(shield=True):
             await pipes[0].aclose()
-            for ending in (signal.SIGTERM, signal.SIGKILL):
-                with trio.move_on_after(_EXIT_WAIT_S):
+            for seconds, ending in ((_EXIT_WAIT_S, signal.SIGTERM), (grace_s, signal.SIGKILL)):
+                with trio.move_on_after(seconds):
                     await process.wait()
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, ending)

@@ -132,10 +132,11 @@ class BrowserOperation(TypedDict):
     credential: NotRequired[str]
     path: NotRequired[str]
     offset: NotRequired[int]
+    maxElements: NotRequired[int]
     accept: NotRequired[bool]
 
 
-class Element(TypedDict):
+class DesktopTarget(TypedDict):
     role: NotRequired[str]
     name: NotRequired[str]
 
@@ -168,7 +169,7 @@ class ComputerOperation(TypedDict):
         ]
     ]
     deltaY: NotRequired[int]
-    target: NotRequired[Element]
+    target: NotRequired[DesktopTarget]
     timeoutMs: NotRequired[int]
 
 
