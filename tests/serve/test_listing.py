@@ -18,6 +18,7 @@ HARNESS_TOOLS = {
     *("read_file", "list_files", "write_file", "move_file", "delete_file", "run_command", "approve"),
     *("edit_file", "search_files", "start_command", "command_output", "send_input", "stop_command", "undo"),
     *("http_request", "remember", "recall"),
+    *("browse", "browser_read", "browser_click", "browser_type"),
 }
 # The most that some clients keep of instructions, and of a description.
 KEPT_CHARACTERS = 2000
@@ -60,9 +61,9 @@ def test_every_tool_is_listed_with_a_description_that_clients_keep(mcp):
     assert all(0 < len(tool.description) <= KEPT_CHARACTERS for tool in tools.values())
 
 
-def test_the_whole_listing_is_under_30_kb(mcp):
+def test_the_whole_listing_is_under_34_kb(mcp):
     listed = [tool.model_dump_json(by_alias=True, exclude_none=True) for tool in mcp.tools().values()]
-    assert len(",".join(listed).encode()) < 30_000
+    assert len(",".join(listed).encode()) < 34_000
 
 
 def test_schemas_are_plain_objects_that_every_client_accepts(mcp):
@@ -85,15 +86,16 @@ def test_the_schema_of_a_plan_admits_real_requests_and_no_unknown_field(mcp):
 
 def test_annotations_say_what_each_tool_can_do(mcp):
     reads = {"melra_capabilities", "melra_task_status", "melra_receipt", "read_file", "list_files"}
-    reads |= {"search_files", "command_output", "recall"}
+    reads |= {"search_files", "command_output", "recall", "browser_read"}
     reads |= {"melra_workflow_status"}
-    adds = {"melra_plan", "melra_workflow_plan", "melra_workflow_control", "remember"}
+    adds = {"melra_plan", "melra_workflow_plan", "melra_workflow_control", "remember", "browse"}
     assert hinted(mcp, "read_only_hint") == reads
     assert hinted(mcp, "destructive_hint") == (KERNEL_TOOLS | HARNESS_TOOLS) - reads - adds
     assert hinted(mcp, "idempotent_hint") == set()
     # Left out, this hint means true.
     assert {tool.annotations.open_world_hint for tool in mcp.tools().values()} == {False, True}
     open_world = {"melra_execute", "run_command", "start_command", "send_input", "approve", "http_request"}
+    open_world |= {"browse", "browser_read", "browser_click", "browser_type"}
     assert hinted(mcp, "open_world_hint") == open_world | {"melra_workflow_advance"}
 
 

@@ -2,11 +2,15 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
+import psutil
+
+from melra.effects.browser.settings import load_browser_settings
 from tests.support.served import approving, served
-from tests.support.site import Site
+from tests.support.site import SYSTEM_PATH, Site
 from tests.support.web import serving
 
 # Quicker than the default, for pages that have nothing to wait for.
@@ -15,6 +19,23 @@ BRISK = {"settleQuietMs": 25}
 
 def browser(action, **fields):
     return {"kind": "browser", "action": action, **fields}
+
+
+def chromium():
+    """The program that MELRA would run."""
+    return str(load_browser_settings({"PATH": SYSTEM_PATH}, Path("/nonexistent"), []).program)
+
+
+def chromium_processes(kind=None):
+    """Below this process: those of a kind such as `renderer`, or else the browsers themselves."""
+    found = []
+    for each in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            line = " ".join(each.cmdline())
+            is_first = "--remote-debugging-pipe" in line and each.name() != each.parent().name()
+            if f"--type={kind}" in line if kind else is_first and "--type=" not in line:
+                found.append(each)
+    return found
 
 
 class _Routes(BaseHTTPRequestHandler):

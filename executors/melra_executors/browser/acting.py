@@ -23,7 +23,9 @@ from melra_executors.browser.tabs import discard
 if TYPE_CHECKING:
     from melra_executors.pipe import Message
 
-_HINDRANCE = re.compile(r"- (element is (?:not|outside) [a-z ]+|.* intercepts pointer events)")
+_MADE = re.compile(r"- click action done\s+- waiting for scheduled navigations to finish")
+# Not what is in the way: Playwright quotes that cut short, which could leave the start of a password.
+_HINDRANCE = re.compile(r"element is (?:not (?:enabled|visible|stable)|outside of the viewport)|intercepts")
 # None of these changes a field, or copies from it.
 _LEAVING_KEYS = ("Enter", "Tab", "Shift+Tab", "Escape")
 
@@ -40,10 +42,14 @@ async def click_on(step: Step, found: Found) -> Frame:
         await found.locator.click(timeout=step.finder.left_ms)
     except TimedOut as error:
         # Playwright's log says how far it got.
+        if _MADE.search(error.message):
+            # Only the page that it leads to is slow.
+            return found.frame
         if "performing click action" in error.message:
             raise
         step.finder.require_origin()
         why = (_HINDRANCE.findall(error.message) or ["it has gone"])[-1]
+        why = "another element is in the way" if why == "intercepts" else why
         fix = "Inspect the page, and clear what is in the way."
         raise Refusal("target_not_clickable", f"No click was made: {why}.", fix) from None
     except Error:

@@ -51,6 +51,8 @@ _ACTIONS: dict[str, Callable[[Step], Awaitable[Message]]] = {
 # These still work on a tab whose process has died.
 _AFTER_A_CRASH = ("navigate", "tabs", "tab_new", "tab_switch", "close")
 _FRESH_LOOK_SECONDS = 20
+# Most are from a page that has tampered with what our scripts return. Any other error ends the executor.
+_OF_THE_PAGE = (Error, TimeoutError, TypeError, ValueError, LookupError, AttributeError, RecursionError)
 
 
 def drive(pipe: Pipe, setup: Message) -> None:
@@ -136,8 +138,7 @@ class _Driver:
                 raise Refusal("page_crashed", "The page has crashed.", "Navigate to it again.")
             async with asyncio.timeout(request["seconds"]):
                 found = await _ACTIONS[operation["action"]](step)
-        # The last three are from a page that has tampered with what our scripts return.
-        except (Failure, Error, TimeoutError, TypeError, KeyError, AttributeError) as error:
+        except (Failure, *_OF_THE_PAGE) as error:
             found, step.content = error.found if isinstance(error, Refusal) else {}, b""
             reply["failure"] = self._failure(error) | {
                 "unsure": step.has_begun and not isinstance(error, Refusal)
@@ -166,7 +167,7 @@ class _Driver:
     async def look(self, texts: list[str]) -> Message:
         """Facts about the page as it is now. Whether they satisfy a predicate is the supervisor's to say."""
         if (step := self._last) and (page := self._tabs.current):
-            with suppress(Error, TimeoutError, TypeError, KeyError):
+            with suppress(*_OF_THE_PAGE):
                 async with asyncio.timeout(_FRESH_LOOK_SECONDS):
                     held = [await check() for check in step.checks]
                     shown = await reading.shows(step, texts)

@@ -34,6 +34,8 @@ _TOO_LARGE = "(This page is too large for references. Name targets by selector, 
 # A frame that is slower than this is left out.
 _FRAME_SECONDS = 3
 _TRIES = 4
+# A snapshot cannot be called off, so that of a larger page is not taken on the chance that it will do.
+_MAX_EARLY_ELEMENTS = 2000
 
 
 class Referent(NamedTuple):
@@ -71,10 +73,12 @@ class Looker:
         waits = asyncio.gather(*(_quiet(each, quiet_ms, operation["settleTimeoutMs"]) for each in frames))
         # Most pages stay as they are, so a snapshot is timed to end with the wait, and is kept if they do.
         early = None
-        if (lead := quiet_ms / 1000 - 1.25 * self._took_seconds) > quiet_ms / 2000:
+        if (lead := quiet_ms / 1000 - 1.5 * self._took_seconds) > quiet_ms / 2000:
             await asyncio.wait([waits], timeout=lead)
             with suppress(Error, TimeoutError):
-                early = await asyncio.wait_for(self._take(page, ()), _FRAME_SECONDS)
+                async with asyncio.timeout(_FRAME_SECONDS):
+                    if _size(surveys := await _surveys(page)) <= _MAX_EARLY_ELEMENTS:
+                        early = await self._take(page, surveys, ())
         found = await waits
         settle = {"quiet": all(each.quiet for each in found), "ms": round((time.monotonic() - began) * 1000)}
         if early and page is self._tabs.current and not any(each.changed for each in found):
@@ -88,7 +92,8 @@ class Looker:
         while True:
             page = await self._tabs.page()
             try:
-                self.latest = await asyncio.wait_for(self._take(page, wanted), LOOK_SECONDS)
+                async with asyncio.timeout(LOOK_SECONDS):
+                    self.latest = await self._take(page, await _surveys(page), wanted)
             except TimeoutError:
                 cause = f"The page did not say what it shows within {LOOK_SECONDS} s."
                 raise Failure("browser_page_unresponsive", cause, "Close its tab.") from None
@@ -124,11 +129,10 @@ class Looker:
             raise texts[0]
         return "\n".join(each for each in texts if isinstance(each, str))[:MAX_PAGE_CHARS]
 
-    async def _take(self, page: Page, wanted: Collection[str]) -> Snapshot:
+    async def _take(self, page: Page, surveys: dict[Frame, Message], wanted: Collection[str]) -> Snapshot:
         began = time.monotonic()
-        surveys = await _surveys(page)
         snapshot = Snapshot(page, self._veil.over(str(surveys[page.main_frame]["title"]), MAX_TEXT_CHARS))
-        if sum(each["size"] for each in surveys.values()) > MAX_OUTLINED_ELEMENTS:
+        if _size(surveys) > MAX_OUTLINED_ELEMENTS:
             snapshot.text = _TOO_LARGE + self._veil.over(await self.visible_text(page))
             return snapshot
         tree = await page.aria_snapshot_json(mode="ai", timeout=0)
@@ -204,6 +208,10 @@ async def _surveys(page: Page) -> dict[Frame, Message]:
     return {page.main_frame: own} | {
         frame: found for frame, found in zip(frames, rest, strict=True) if isinstance(found, dict)
     }
+
+
+def _size(surveys: dict[Frame, Message]) -> int:
+    return sum(int(each["size"]) for each in surveys.values())
 
 
 def _frame_elements(tree: list[Node | str]) -> Iterator[Node]:

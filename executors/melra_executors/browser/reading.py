@@ -53,7 +53,9 @@ async def _load(step: Step, going: Callable[..., Awaitable[Response | None]]) ->
         if "Download is starting" in error.message:
             fix = "Use `download` on a link to it, or an http request."
             raise Refusal("navigation_failed", "That is a file to download, and no page.", fix) from None
-        raise Refusal("navigation_failed", in_short(error), "Check the URL, or raise `timeoutMs`.") from None
+        # A cause is stored, and a query may hold a token.
+        cause = re.sub(r"[?#]\S*", "", in_short(error))
+        raise Refusal("navigation_failed", cause, "Check the URL, or raise `timeoutMs`.") from None
     found = await step.looker.after(step.operation)
     if step.operation["action"] in ("back", "forward"):
         found["moved"] = response is not None or step.page.url != before

@@ -9,6 +9,7 @@ from melra.clients.states import ClientState, client_states
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.doctor.boundary import check_boundary
+from melra.doctor.browser import check_browser
 from melra.doctor.check import Check
 from melra.doctor.clients import check_clients, described
 from melra.doctor.desktop import check_desktop
@@ -76,7 +77,7 @@ async def examine(environment: Mapping[str, str], load_settings: Callable[[], Se
         found.checks += [*found.trial.checks, *await check_boundary(settings)]
         found.checks += [_check_policy(settings), check_workspace(settings)]
         found.checks += [check_hidden(settings, found.trial.survey)] if found.trial.survey else []
-        found.checks += check_desktop(settings)
+        found.checks += [*check_browser(settings), *check_desktop(settings)]
     found.checks += await check_home(find_home(environment), environment)
     found.clients = client_states(environment, found.settings.workspace if found.settings else Path())
     found.checks += [*_check_permissions(found, environment), *check_clients(found.clients)]

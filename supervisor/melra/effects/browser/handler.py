@@ -44,11 +44,13 @@ class BrowserHandler:
 
     async def perform(self, attempt: Attempt) -> None:
         operation, owner = operation_as(BrowserOperation, attempt.plan.request), attempt.owner
+        # The one that it was decided under, which may be replaced while it waits its turn.
+        policy = self._surroundings.policy
         # The turn lasts until the outcome is verified, so that the fresh look is at this action's page.
         session = await attempt.resources.enter_async_context(self._turn(attempt))
         attempt.sandbox = self._report(session, attempt)
         try:
-            await act(self._surroundings, attempt, operation, session)
+            await act(self._surroundings, attempt, operation, session, policy)
         except ExecutorFault:
             session.is_in_step = False
             raise

@@ -14,6 +14,7 @@ from melra.effects.browser.session import Session
 from melra.effects.handler import Attempt, Surroundings
 from melra.egress.gateway import Traffic
 from melra.egress.secrets import for_a_field, unknown_credential
+from melra.policy.model import Policy
 from melra.store.pictures import MAX_PICTURE_BYTES
 from melra_executors.browser.limits import LOOK_SECONDS
 
@@ -25,9 +26,13 @@ _GRACE_SECONDS = 15
 
 
 async def act(
-    surroundings: Surroundings, attempt: Attempt, operation: BrowserOperation, session: Session
+    surroundings: Surroundings,
+    attempt: Attempt,
+    operation: BrowserOperation,
+    session: Session,
+    policy: Policy,
 ) -> None:
-    policy, footprint = surroundings.policy, attempt.plan.effect.footprint
+    footprint = attempt.plan.effect.footprint
     # Another action may have had its turn since this one was decided on.
     if footprint.origins and footprint.origins[0] != session.origin:
         cause = f"The page is now {session.origin or 'blank'}, and not what the plan was made for."
