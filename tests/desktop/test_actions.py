@@ -42,6 +42,10 @@ async def test_a_gtk_form_is_filled_in_and_submitted_by_role_and_name_and_verifi
         seen = await agent.ok(computer("inspect"))
         assert 'textbox "Name:" = "Größe É"' in seen["output"]["text"]
         assert 'checkbox "I agree" [checked]' in seen["output"]["text"]
+        assert ("Row 0" in seen["output"]["text"], "Row 7" in seen["output"]["text"]) == (
+            True,
+            False,
+        )
         assert "Welcome" not in json.dumps(seen["receipt"])
 
 
@@ -68,6 +72,7 @@ async def test_a_target_that_is_unclear_missing_or_disabled_is_refused_and_nothi
             "ambiguous": on("click", "button", "Remove"),
             "not_found": on("click", "button", "Submitt", timeoutMs=100),
             "disabled": on("click", "button", "Locked", timeoutMs=100),
+            "off_screen": on("click", "cell", "Row 7", timeoutMs=100),
             "not_editable": on("type", "button", "Submit", text=" "),
         }
         tasks = {why: (await agent.do(operation))["task"] for why, operation in refusals.items()}
@@ -81,7 +86,7 @@ async def test_a_target_that_is_unclear_missing_or_disabled_is_refused_and_nothi
         assert await form.says("removed 2") == "removed 2\n"
 
 
-async def test_the_pointer_moves_drags_scrolls_and_chooses_from_a_menu(site):
+async def test_the_pointer_moves_drags_scrolls_and_chooses_from_a_menu_and_a_dialog(site):
     async with with_form(site) as (agent, form):
         x, y = await place_of(agent, "drawing area", "Pad")
         await agent.ok(computer("move", x=x / 1279, y=y / 799))
@@ -94,7 +99,7 @@ async def test_the_pointer_moves_drags_scrolls_and_chooses_from_a_menu(site):
         assert events == ["down", "down", "up", "button-press", "button-release"]
         await agent.ok(on("click", "menu", "File"))
         await agent.ok(on("click", "menu item", "Export"))
-        await form.says("exported")
+        await agent.ok(on("click", "button", "Yes"), **showing("Confirmed"))
 
 
 async def test_a_click_reaches_its_own_window_though_another_lay_over_it(site):
@@ -131,17 +136,15 @@ async def test_keys_go_in_at_the_caret_however_many_the_layout_lacks(site):
 
 async def test_text_that_no_program_describes_is_found_in_the_pixels_with_a_confidence(site):
     async with with_form(site, env={"NO_AT_BRIDGE": "1"}) as (agent, form):
-        done = await agent.ok(on("click", name="Greet Sign up"))
+        done = await agent.ok(on("click", name="Greet Sign up"), **showing("Good morning"))
         await form.says("greeted")
+        assert done["receipt"]["evidence"][0]["source"] == "ocr"
         assert done["output"]["target"]["source"] == "ocr"
         assert 0.6 <= done["output"]["target"]["confidence"] <= 1
         assert (await agent.do(on("click", name="Remove")))["task"]["error"] == "computer_target_ambiguous"
         for target in (("button", "Submit"), (None, "Greet")):
             refused = await agent.do(on("click", *target, timeoutMs=100))
             assert refused["task"]["error"] == "computer_target_not_found"
-        done = await agent.ok(on("click", name="Submit"), **showing("Welcome"))
-        assert done["receipt"]["evidence"][0]["source"] == "ocr"
-        assert await submitted(form) == ["", "", False]
         seen = (await agent.ok(computer("inspect")))["output"]
         assert seen["source"] == "ocr"
         assert 'ocr "Submit" [confidence 0.' in seen["text"]

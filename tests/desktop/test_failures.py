@@ -73,7 +73,7 @@ async def test_a_supervisor_killed_in_an_action_leaves_recovery_required(site):
     async with site.kernel() as agent:
         task = await agent.plan(at("click", 5, 5))
     with open_supervisors() as supervisors:
-        supervisors.run(site, task=task["id"], at="sent act")
+        supervisors.run(site, task=task, at="sent act")
     async with site.kernel() as agent:
         assert (await agent.kernel.current(task["id"], CALLER)).status == "recovery_required"
 

@@ -48,7 +48,9 @@ def inspect(scene: Scene) -> Message:
 
 
 def _outline(element: Element, depth: int = 0) -> list[str]:
-    is_shown = depth == 0 or bool(element.name or element.value) or element.role not in _SCAFFOLDING
+    says_anything = bool(element.name or element.value) or element.role not in _SCAFFOLDING
+    is_out_of_sight = element.placement is not None and element.box is None
+    is_shown = depth == 0 or (says_anything and not is_out_of_sight)
     below = [line for child in element.children for line in _outline(child, depth + is_shown)]
     return [" " * depth + str(element), *below] if is_shown else below
 

@@ -45,6 +45,17 @@ def draw(_, event):
     )
 
 
+def greet():
+    say("greeted")
+    status.set_text("Good morning")
+
+
+def confirm():
+    dialog = Gtk.MessageDialog(parent=window, modal=True, text="Sure?", buttons=Gtk.ButtonsType.YES_NO)
+    status.set_text("Confirmed" if dialog.run() == Gtk.ResponseType.YES else "Declined")
+    dialog.destroy()
+
+
 def freeze(_):
     say("frozen")
     os.kill(os.getpid(), signal.SIGSTOP)
@@ -55,7 +66,7 @@ window, column = Gtk.Window(title=title), Gtk.Box(orientation="vertical")
 window.set_default_size(400, 0)
 window.add(column)
 item = Gtk.MenuItem(label="Export")
-item.connect("activate", lambda _: say("exported"))
+item.connect("activate", lambda _: confirm())
 menu = Gtk.MenuItem(label="File", submenu=Gtk.Menu())
 menu.get_submenu().append(item)
 add(Gtk.MenuBar()).append(menu)
@@ -67,7 +78,7 @@ field("Trap", Gtk.Entry()).connect("changed", freeze)
 field("Notes", Gtk.TextView(wrap_mode="char"))
 agree = add(Gtk.CheckButton(label="I agree"))
 button("Submit", submit)
-button(f"Greet {title}", lambda: say("greeted"))
+button(f"Greet {title}", greet)
 for number in (1, 2):
     button("Remove", lambda number=number: say("removed", number))
 button("Locked", lambda: say("unlocked")).set_sensitive(False)
@@ -79,6 +90,12 @@ pad.add_events(
 for event in ("button-press", "button-release", "scroll", "enter-notify"):
     pad.connect(f"{event}-event", draw)
 status = add(Gtk.Label(label="Nobody yet"))
+rows = Gtk.ListStore(str)
+for number in range(8):
+    rows.append([f"Row {number}"])
+table = Gtk.TreeView(model=rows, headers_visible=False)
+table.append_column(Gtk.TreeViewColumn("Rows", Gtk.CellRendererText(), text=0))
+add(Gtk.ScrolledWindow(height_request=60)).add(table)
 window.connect("map-event", lambda *_: say("shown"))
 window.show_all()
 Gtk.main()
