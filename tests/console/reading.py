@@ -7,13 +7,13 @@ from tests.console.showcase import do
 from tests.support.site import CALLER
 
 
-def ask(listener, path, authorization=None, **query):
+def ask(listener, path, authorization=None, /, **query):
     """With the listener's token, unless another `authorization` is given."""
     headers = {"Authorization": authorization} if authorization else {}
     return listener.get(f"/console/api/{path}", params=query, headers=headers)
 
 
-def read(listener, path, authorization=None, **query):
+def read(listener, path, authorization=None, /, **query):
     """Once the index has every task."""
     while True:
         answer = ask(listener, path, authorization, **query)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.console.reading import ask, done, read, refusal
+from tests.console.reading import ask, done, found, read, refusal
 from tests.support.records import sql
 from tests.support.site import command, file, sh
 
@@ -64,6 +64,11 @@ def test_a_damaged_task_does_not_hide_the_others(bench):
     rows = read(bench, "tasks")["tasks"][:2]
     assert [(row["id"], row["status"]) for row in rows] == [(bad, "damaged"), (good, "verified_success")]
     assert ask(bench, f"tasks/{bad}").json()["error"] == "store_corrupt"
+
+    undecodable, later = done(bench.site, file("list", "."), command("echo", "afterwards"))
+    sql(bench.site, "UPDATE tasks SET document = CAST(x'ff' AS TEXT) WHERE id = ?", undecodable)
+    assert found(bench, q="afterwards") == [later]
+    sql(bench.site, "UPDATE tasks SET document = '{' WHERE id = ?", undecodable)
 
 
 def test_a_span_is_the_net_of_its_tasks_and_owns_up_to_its_gaps(bench):

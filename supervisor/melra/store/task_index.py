@@ -91,13 +91,14 @@ class TaskIndex:
         return [(row[0], row[1]) for number in numbers for row in self._sql(sql, (number,))]
 
     def _entries(self, task_id: str) -> list[str]:
-        sql = "SELECT workspace, owner, status, created_at, document FROM tasks WHERE id = ?"
+        sql = "SELECT workspace, owner, status, created_at FROM tasks WHERE id = ?"
         if (row := self._sql(sql, (task_id,)).fetchone()) is None:
             return []
         entries = list(map(label, ("workspace", "owner", "status", "hour"), (*row[:3], hour_of(row[3]))))
-        # A damaged task is still listed, and does not stop the others from being found.
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            task, receipt = json.loads(row[4]), None
+        # A damaged task, even one that the driver cannot decode, must not stop the others from being found.
+        with suppress(Exception):
+            [document] = self._sql("SELECT document FROM tasks WHERE id = ?", (task_id,)).fetchone()
+            task, receipt = json.loads(document), None
             if task["receiptIds"] and task["policyDecision"]["effect"] != "read":
                 sql = "SELECT line FROM chain_entries WHERE receipt_id = ?"
                 receipt = self._sql(sql, (task["receiptIds"][-1],)).fetchone()

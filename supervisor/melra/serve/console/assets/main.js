@@ -42,6 +42,16 @@ const state = { about: null, outage: null, refusal: null, pulse: null, page: nul
 
 const viewOf = ({ section, id }) => VIEWS.get(section)?.[id ? 1 : 0] ?? missing;
 
+/** A record that a view cannot make sense of spoils only its own page. */
+function shown(view, { data, route, error }) {
+  try {
+    return view.show(data, route, error);
+  } catch (fault) {
+    reportError(fault);
+    return failure(fault, view.title);
+  }
+}
+
 function draw() {
   const route = current();
   if (!hasKey()) {
@@ -53,7 +63,7 @@ function draw() {
   }
   const page = state.page?.route.path === route.path ? state.page : null;
   const view = viewOf(route);
-  const content = page ? view.show(page.data, page.route, page.error) : loading();
+  const content = page ? shown(view, page) : loading();
   document.title = spelt(`${page?.data && view.titleOf ? view.titleOf(page.data) : view.title} · MELRA`);
   morph(app, [frame(state, route, content)]);
 }

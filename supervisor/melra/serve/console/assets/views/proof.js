@@ -35,17 +35,21 @@ export function footprint({ footprint: may, record, status }) {
   if (!may || status === "policy_blocked") return null;
   const { sandbox, network, spend } = record;
   const traffic = (each) => `${each.host}: ${bytes(each.sentBytes)} out, ${bytes(each.receivedBytes)} in`;
-  const isOffline = !(may.ports || may.published || may.unconfined);
+  const isOnRealDisplay = may.display && may.display !== "private";
+  const isOffline = !(may.ports || may.published || may.domains || may.origins || may.unconfined || isOnRealDisplay);
   return card("Footprint", facts([
     ["Sandbox", may.unconfined ? tag("None, so nothing holds it to this", "bad") : sandbox?.backend],
     ["Not enforced", chips(sandbox?.unenforced)],
     ["May read", paths(may.read)],
-    ["May change", paths(may.write) || "No file"],
+    ["May change", paths(may.write) || (!may.direct?.length && !isOnRealDisplay && "No file")],
     ["Writes directly", paths(may.direct)],
     ["Scratch", chips(may.scratch ?? record.scratch)],
     ["Lane's scopes", chips(may.lane?.writable)],
     ["Sees hidden", chips(may.reveal)],
     ["May reach", chips(may.hosts) || (isOffline && "No network")],
+    ["Loads from", chips(may.domains)],
+    ["Acts on", chips(may.origins)],
+    ["Display", isOnRealDisplay ? tag(`${may.display}, a real one`, "warn") : may.display],
     ["Ports", chips([...(may.ports ?? []), ...(may.published ?? [])])],
     ["Credentials", chips(may.credentials)],
     ["Agents", chips(may.mesh)],

@@ -15,5 +15,5 @@ export function signInPage(refusal) {
       h("input", { id: "token", type: "password", autocomplete: "off", "aria-describedby": "refusal" }),
       h("p.refusal", { id: "refusal", role: "alert" }, refusal && prose(refusal)),
       h("button.button.primary", {}, "Sign in"),
-      h("p.small", {}, "The console only reads. With ", mono("--open"), " it signs you in itself.")));
+      h("p.small", {}, "Or start it with ", mono("--open"), ", which signs you in.")));
 }
