@@ -53,8 +53,8 @@ def order_food(page):
 def book_flight(page):
     wish, *places = page.asks("Book the (.+) one-way flight from: (.+) to: (.+) on ")
     for name, place in zip(("From:", "To:"), places, strict=True):
-        page.type(page.the("textbox", name), place)
-        pick_suggestion(page, rf"(?:{re.escape(place)}.*|.*\({re.escape(place)}\))")
+        town_or_code = rf"{re.escape(place)}.*|.*\({re.escape(place)}\)"
+        pick_suggestion(page, page.the("textbox", name), place, town_or_code)
     pick_date(page, page.after("Departure Date"))
     page.submit(button="Search")
     page.click(best_offer(page, wish))

@@ -60,10 +60,10 @@ def read_table_2(page):
 
 
 def copy_paste(page):
-    source, field = page.all("textbox")
-    page.press("Control+a", source)
+    [source], [field] = page.read(r"\[(e\d+)\] = "), page.read(r"^textbox \[(e\d+)\]$")
+    page.press("Control+a", {"ref": source})
     page.press("Control+c")
-    page.press("Control+v", field)
+    page.press("Control+v", {"ref": field})
     page.submit()
 
 

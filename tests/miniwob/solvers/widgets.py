@@ -52,12 +52,14 @@ def navigate_tree(page):
 
 def use_autocomplete(page):
     start, end = page.asks('starts with "(.+?)"(?: and ends with "(.+)")?')
-    page.type(page.the("textbox"), start)
-    pick_suggestion(page, f"{re.escape(start)}.*(?<={re.escape(end or '')})")
+    pick_suggestion(page, page.the("textbox"), start, f"{re.escape(start)}.*(?<={re.escape(end or '')})")
     page.submit()
 
 
-def pick_suggestion(page, pattern):
+def pick_suggestion(page, field, words, pattern):
+    # If the list opened under the pointer, jQuery would choose that item, wherever a click then jumped to.
+    page.click(field)
+    page.type(field, words)
     page.wait_for({"role": "list"})
     page.click(page.labelled(pattern))
 
