@@ -47,8 +47,8 @@ def _terms(query: Mapping[str, str]) -> list[list[str]]:
         raise _invalid(f"The search is over {_MAX_QUERY_CHARS:,} characters long.", "Use a few words.")
     if group and group not in GROUPS:
         raise _invalid("There is no such status.", f"Use one of: {', '.join(GROUPS)}.")
-    # Signs alone, such as `--`, are no word and match nothing.
-    words = [[word] for word in words_of(text)] or [[]] * bool(text.strip())
+    # The longest word is likely the rarest, and spares most reading. Signs alone, like `--`, match nothing.
+    words = [[word] for word in sorted(words_of(text), key=len, reverse=True)] or [[]] * bool(text.strip())
     labels = [[label(name, query[name])] for name in ("kind", "owner") if query.get(name)]
     return [*words, *labels, *([terms_of_group(group)] if group else [])]
 
