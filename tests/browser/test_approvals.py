@@ -3,7 +3,10 @@
 import threading
 
 import pytest
+import trio
 
+from melra.kernel.describing import describe
+from tests.approvals.helpers import office
 from tests.support.browsing import browsing, browsing_site, chromium_processes, ref, shows
 from tests.support.served import approving
 from tests.support.supervisors import wait_until
@@ -26,6 +29,11 @@ def leaving(web, release, to):
     return f"<script>fetch('{gate}').then(() => {{ location = '{to}' }})</script>"
 
 
+async def as_shown(site, task_id):
+    async with office(site) as here:
+        return describe(await here.operator.question(task_id), 200)
+
+
 def test_a_new_host_asks_once_for_each_browser_and_every_click_on_it_asks(agent, web):
     url = web.add(BUTTON)
     first = agent.plan("navigate", url=url)
@@ -39,8 +47,8 @@ def test_a_new_host_asks_once_for_each_browser_and_every_click_on_it_asks(agent,
 
     click = agent.plan("click", target=ref(page, "Pay"))
     assert click["policyDecision"]["reason"] == "changes_cannot_be_undone"
-    shown = agent.site.cli("approve", click["id"], stdin="n\n")
-    assert all(each in shown.stdout + shown.stderr for each in (web.origin, 'button "Pay"')), shown
+    shown = trio.run(as_shown, agent.site, click["id"])
+    assert f'On a page of: ["{web.origin}"]' in shown and 'Target:       button "Pay"' in shown
 
     assert agent.ok("close")["tabs"] == []
     assert agent.plan("navigate", url=url)["status"] == "awaiting_approval"
@@ -67,7 +75,7 @@ def test_it_lapses_too_while_the_click_waits_for_its_target(agent, web, other):
     html = "<button disabled>Pay</button>"
     release = threading.Event()
     agent.ok("navigate", url=web.add(html + leaving(web, release, elsewhere)), hosts=[other.host])
-    task = agent.plan("click", target={"text": "Pay"}, timeoutMs=8000)
+    task = agent.plan("click", target={"text": "Pay"}, timeoutMs=12_000)
     assert agent.mcp.execute(task, waitMs=1000)["task"]["status"] == "running"
     release.set()
     assert (
@@ -117,3 +125,11 @@ def test_a_click_that_is_cut_short_is_unknown_and_never_made_again(agent, web, e
     assert ref(agent.ok("navigate", [shows("Pay")], url=url), "Pay") != old
     assert (chromium_processes() == [browser]) == (ending in ("renderer", "none"))
     assert len(web.asked_for(charge.removeprefix(web.origin))) == 1
+
+
+def test_a_page_that_hangs_in_a_click_can_be_closed(agent, web):
+    agent.ok("navigate", url=web.add('<button onclick="for (;;);">Spin</button>'))
+    assert (
+        agent.do("click", target={"text": "Spin"}, timeoutMs=10_000)["task"]["status"] == "recovery_required"
+    )
+    assert agent.ok("close")["tabs"] == []

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from tests.support.browsing import ref, shows
+from tests.support.supervisors import wait_until
 
 FORM = """<form method=post action=/sent><label>Name <input name=name value=old></label>
 <select name=size aria-label=Size><option value=s>Small<option value=l>Large</select>
@@ -172,6 +173,7 @@ def test_frames_and_shadow_trees_are_read_and_acted_on(agent, web):
         agent,
         web,
         f"<iframe src={inner}></iframe><div id=h></div>"
+        f"<iframe loading=lazy style=margin-top:20000px src={web.add('Never loaded')}></iframe>"
         f"<script>h.attachShadow({{mode: 'open'}}).innerHTML = {shadow}</script>",
     )
     page = agent.ok("wait", [shows("In shadow")], value="Framed")
@@ -233,7 +235,8 @@ def test_waiting_scrolling_and_history(agent, web):
     agent.ok("scroll", direction="down", pixels=300)
     assert agent.ok("wait", target={"text": "Loading"}, state="hidden")["title"] == "300"
     assert agent.ok("wait", target={"text": "Loading"}, state="attached", urlContains=first)["waited"]
-    assert int(agent.ok("scroll", target={"selector": "#end"}, settleQuietMs=500)["title"]) > 4000
+    agent.ok("scroll", target={"selector": "#end"})
+    wait_until(lambda: int(agent.ok("inspect")["title"]) > 4000)
     second = visit(agent, web, "Second")["url"]
     assert [agent.ok(action)["url"] for action in ("back", "forward", "reload")] == [first, second, second]
     assert len(web.asked_for(second.removeprefix(web.origin))) >= 2
@@ -258,7 +261,7 @@ def test_a_click_that_was_never_made_simply_fails(agent, web):
         "<button disabled>Off</button><button>Under</button><div style='position:fixed;inset:0'></div>",
     )
     for name in ("Off", "Under"):
-        assert agent.refusal("click", target={"text": name}, timeoutMs=3000) == "browser_target_not_clickable"
+        assert agent.refusal("click", target={"text": name}, timeoutMs=8000) == "browser_target_not_clickable"
     assert agent.refusal("click", target={"text": "Absent"}, timeoutMs=100) == "browser_target_not_found"
     assert agent.refusal("click", target={"selector": "a[["}) == "browser_selector_invalid"
 
@@ -359,7 +362,7 @@ def test_a_download_that_may_not_land_leaves_nothing(agent, web):
     assert agent.refusal("download", target={"text": "Large"}) == "browser_download_too_large"
     # Under `ci` there is nobody to show a protected change to.
     assert agent.refusal("download", target={"text": "Tool"}) == "approval_unavailable:protected_path_changed"
-    assert agent.refusal("download", target={"text": "Text"}, timeoutMs=5000) == "browser_download_failed"
+    assert agent.refusal("download", target={"text": "Text"}, timeoutMs=10_000) == "browser_download_failed"
     for path, code in {
         ".env": "path_hidden",
         "../x": "path_outside_workspace",

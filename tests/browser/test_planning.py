@@ -106,7 +106,7 @@ async def test_enforced_mode_refuses_to_attach(site):
 
 async def test_a_lane_has_no_browser(site):
     async with open_kernel(load_settings(site.environment, lane=REVIEWER), rehearsal=True) as kernel:
-        assert (await Agent(kernel).plan(GO))["policyDecision"]["reason"] == "lane_operation_refused"
+        assert (await Agent(kernel).plan(GO))["policyDecision"]["reason"] == "lane_operation_refused:browser"
 
 
 async def test_other_backends_are_refused_at_plan_time(site):

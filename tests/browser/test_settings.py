@@ -136,9 +136,7 @@ def test_what_takes_over_chromium_reaches_neither_its_executor_nor_the_host(site
 
 def test_a_browser_is_held_to_the_policys_limits(tmp_path, web):
     with browsing(browsing_site(tmp_path, sandbox={"limits": {"memoryBytes": 1 << 30}})) as agent:
-        greedy = (
-            "window.all = []; setInterval(() => all.length < 20 && all.push(new Uint8Array(1 << 26).fill(1)))"
-        )
+        greedy = "window.kept = Array.from(Array(20), () => new Uint8Array(1 << 26).fill(1))"
         url = web.add(f'<button onclick="{greedy}">Go</button>')
         agent.ok("navigate", url=url)
         assert agent.ok("wait", value="Go", settleQuietMs=1500)["url"] == url

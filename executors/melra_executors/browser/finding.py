@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from playwright.async_api import Error, Frame, Locator, Page
 
 from melra_executors.browser import scripts
-from melra_executors.browser.limits import MAX_CANDIDATES, MAX_FRAMES
+from melra_executors.browser.limits import FRAME_SECONDS, MAX_CANDIDATES, MAX_FRAMES
 from melra_executors.browser.looking import Looker
 from melra_executors.browser.outline import MAX_NAME_CHARS, squeezed
 from melra_executors.browser.refusals import Refusal, guards_password, in_short, origin_changed
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from melra_executors.pipe import Message
 
 POLL_SECONDS = 0.05
-_FRAME_SECONDS = 3
 # Some pages copy a field's value to its attribute, where these could guess it a letter at a time.
 _MATCHES_A_PART = re.compile(r">>|\[.*[\^$*|~].*=", re.DOTALL)
 
@@ -161,11 +160,13 @@ class Finder:
         return locator.filter(visible=True) if shown else locator
 
     async def _count(self, frame: Frame, locator: Locator) -> Match:
-        seconds = _FRAME_SECONDS if frame.parent_frame else max(_FRAME_SECONDS, self.left_ms / 1000)
+        seconds = FRAME_SECONDS if frame.parent_frame else max(FRAME_SECONDS, self.left_ms / 1000)
         try:
             return Match(frame, locator, await asyncio.wait_for(locator.count(), seconds))
         except TimeoutError:
-            pass
+            # A page that says nothing has not said that the element is absent.
+            if frame.parent_frame is None:
+                raise
         except Error as error:
             if re.search("selector|Unknown engine|XPath|InvalidSelector", in_short(error)):
                 raise Refusal("selector_invalid", in_short(error), "Correct it, or use a `ref`.") from None
@@ -176,7 +177,7 @@ class Finder:
         for match in found:
             with suppress(Error, TimeoutError):
                 room = MAX_CANDIDATES - len(listed)
-                listed += await asyncio.wait_for(self._candidates(match, room), 10 * _FRAME_SECONDS)
+                listed += await asyncio.wait_for(self._candidates(match, room), 3 * FRAME_SECONDS)
         # Looking at a part has made Playwright forget the rest.
         snapshot = await self._looker.look({aria_ref for _, aria_ref in listed if aria_ref})
         refs = {each.aria_ref: ref for ref, each in snapshot.referents.items()}

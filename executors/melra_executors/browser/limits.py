@@ -18,3 +18,5 @@ MAX_UPLOAD_BYTES = 49 << 20
 MAX_RECORDING_BYTES = 256 << 20
 # For a page to say what it shows.
 LOOK_SECONDS = 60
+# A frame that is slower than this is left out.
+FRAME_SECONDS = 10

@@ -11,16 +11,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from playwright.async_api import Error, Frame, Page
+from playwright.async_api import TimeoutError as TimedOut
 
 from melra_executors.browser import scripts
 from melra_executors.browser.limits import (
+    FRAME_SECONDS,
     LOOK_SECONDS,
     MAX_FRAMES,
     MAX_OUTLINED_ELEMENTS,
     MAX_PAGE_CHARS,
     MAX_TEXT_CHARS,
 )
-from melra_executors.browser.outline import MAX_NAME_CHARS, Node, Outliner, squeezed
+from melra_executors.browser.outline import MAX_NAME_CHARS, Node, Outliner, label_of, squeezed
 from melra_executors.browser.tabs import Tabs, origin_of
 from melra_executors.browser.veiling import Veil
 from melra_executors.failure import Failure
@@ -30,9 +32,7 @@ if TYPE_CHECKING:
 
 _REF = re.compile(r"\[(e[0-9]+)\]")
 _CAPTCHA = re.compile(r"/recaptcha/|hcaptcha\.com/|challenges\.cloudflare\.com/")
-_TOO_LARGE = "(This page is too large for references. Name targets by selector, role or text.)\n"
-# A frame that is slower than this is left out.
-_FRAME_SECONDS = 3
+_ONLY_TEXT = "(This page is too large or too slow for references. Name targets by selector, role or text.)\n"
 _TRIES = 4
 # A snapshot cannot be called off, so that of a larger page is not taken on the chance that it will do.
 _MAX_EARLY_ELEMENTS = 2000
@@ -76,7 +76,7 @@ class Looker:
         if (lead := quiet_ms / 1000 - 1.5 * self._took_seconds) > quiet_ms / 2000:
             await asyncio.wait([waits], timeout=lead)
             with suppress(Error, TimeoutError):
-                async with asyncio.timeout(_FRAME_SECONDS):
+                async with asyncio.timeout(FRAME_SECONDS):
                     if _size(surveys := await _surveys(page)) <= _MAX_EARLY_ELEMENTS:
                         early = await self._take(page, surveys, ())
         found = await waits
@@ -123,7 +123,7 @@ class Looker:
                 return ""
             return str(await frame.evaluate(scripts.VISIBLE_TEXT, [MAX_PAGE_CHARS, with_fields]))
 
-        others = (asyncio.wait_for(of(frame), _FRAME_SECONDS) for frame in page.frames[1:MAX_FRAMES])
+        others = (asyncio.wait_for(of(frame), FRAME_SECONDS) for frame in _inner_frames(page))
         texts = await asyncio.gather(of(page.main_frame), *others, return_exceptions=True)
         if isinstance(texts[0], BaseException):
             raise texts[0]
@@ -132,10 +132,9 @@ class Looker:
     async def _take(self, page: Page, surveys: dict[Frame, Message], wanted: Collection[str]) -> Snapshot:
         began = time.monotonic()
         snapshot = Snapshot(page, self._veil.over(str(surveys[page.main_frame]["title"]), MAX_TEXT_CHARS))
-        if _size(surveys) > MAX_OUTLINED_ELEMENTS:
-            snapshot.text = _TOO_LARGE + self._veil.over(await self.visible_text(page))
+        if (tree := await _tree(page, surveys)) is None:
+            snapshot.text = _ONLY_TEXT + self._veil.over(await self.visible_text(page))
             return snapshot
-        tree = await page.aria_snapshot_json(mode="ai", timeout=0)
         holders = list(_frame_elements(tree))[:MAX_FRAMES] if len(page.frames) > 1 else []
         found = await asyncio.gather(*(_frame_in(page, each) for each in holders))
         frames = {id(holder): frame for holder, frame in zip(holders, found, strict=True)}
@@ -154,11 +153,10 @@ class Looker:
             if (ref := earlier.get(referent)) is None:
                 ref, self._next_ref = f"e{self._next_ref}", self._next_ref + 1
             snapshot.referents[ref] = referent
-            label = referent.name or ("" if referent.role != "generic" else node.get("text", ""))
             snapshot.described[ref] = {
                 "ref": ref,
                 "role": referent.role,
-                "name": self._veil.over(label, MAX_NAME_CHARS),
+                "name": self._veil.over(label_of(node), MAX_NAME_CHARS),
                 "origin": self._veil.over(origin_of(frame) or ""),
             }
             return ref
@@ -189,7 +187,7 @@ async def _quiet(frame: Frame, quiet_ms: int, limit_ms: int) -> _Waited:
             if replaced:
                 await frame.wait_for_load_state("domcontentloaded", timeout=left * 1000)
             asking = frame.evaluate(scripts.QUIET, [quiet_ms, (deadline - time.monotonic()) * 1000])
-            found = await asyncio.wait_for(asking, left + _FRAME_SECONDS)
+            found = await asyncio.wait_for(asking, left + FRAME_SECONDS)
             return _Waited(found["quiet"] is True, replaced or found["changed"] is not False)
         except Error:
             replaced = True
@@ -199,15 +197,31 @@ async def _quiet(frame: Frame, quiet_ms: int, limit_ms: int) -> _Waited:
     return _Waited(quiet=False)
 
 
+def _inner_frames(page: Page) -> list[Frame]:
+    """Those that have loaded something."""
+    return [frame for frame in page.frames[1:MAX_FRAMES] if frame.url]
+
+
 async def _surveys(page: Page) -> dict[Frame, Message]:
-    frames = [frame for frame in page.frames[1:MAX_FRAMES] if frame.url]
-    others = (asyncio.wait_for(frame.evaluate(scripts.SURVEY), _FRAME_SECONDS) for frame in frames)
+    frames = _inner_frames(page)
+    others = (asyncio.wait_for(frame.evaluate(scripts.SURVEY), FRAME_SECONDS) for frame in frames)
     own, *rest = await asyncio.gather(page.evaluate(scripts.SURVEY), *others, return_exceptions=True)
     if isinstance(own, BaseException):
         raise own
     return {page.main_frame: own} | {
         frame: found for frame, found in zip(frames, rest, strict=True) if isinstance(found, dict)
     }
+
+
+async def _tree(page: Page, surveys: dict[Frame, Message]) -> list[Node | str] | None:
+    if _size(surveys) > MAX_OUTLINED_ELEMENTS:
+        return None
+    # Playwright would wait for ever for a frame that hangs.
+    has_silent_frame = any(frame not in surveys for frame in page.frames)
+    try:
+        return list(await page.aria_snapshot_json(mode="ai", timeout=FRAME_SECONDS * 1000 * has_silent_frame))
+    except TimedOut:
+        return None
 
 
 def _size(surveys: dict[Frame, Message]) -> int:
@@ -225,9 +239,7 @@ def _frame_elements(tree: list[Node | str]) -> Iterator[Node]:
 
 async def _frame_in(page: Page, holder: Node) -> Frame | None:
     with suppress(Error):
-        element = await page.locator(f"aria-ref={holder['ref']}").element_handle(
-            timeout=_FRAME_SECONDS * 1000
-        )
+        element = await page.locator(f"aria-ref={holder['ref']}").element_handle(timeout=FRAME_SECONDS * 1000)
         frame = await element.content_frame()
         await element.dispose()
         return frame

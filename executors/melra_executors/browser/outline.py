@@ -42,6 +42,19 @@ def squeezed(text: str) -> str:
     return " ".join(text.split())
 
 
+def label_of(node: Node) -> str:
+    """Its name, or else the first words that it shows. Never what a field or a frame holds."""
+    words, left = "", list[Node | str]([node])
+    while left and len(words) < MAX_NAME_CHARS:
+        if isinstance(each := left.pop(), str):
+            words += f" {each}"
+        elif name := each.get("name"):
+            words += f" {name}"
+        elif each["role"] not in (*_FIELDS, "listbox", "iframe"):
+            left += [*reversed(each.get("children", ())), each.get("text", "")]
+    return squeezed(words)
+
+
 @dataclass
 class Outliner:
     veil: Veil

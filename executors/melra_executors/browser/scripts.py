@@ -28,7 +28,10 @@ _ROOTS = """
   const all = selector => roots.flatMap(root => [...root.querySelectorAll(selector)]);
 """
 
+# A frame that has loaded nothing, such as a lazy one, has no scripts until its window is touched, and
+# Playwright's snapshot would wait for them.
 SURVEY = f"""() => {{ {_ROOTS}
+  for (const each of all('iframe, frame').slice(0, 1000)) try {{ each.contentWindow.document }} catch {{}}
   const passwords = all('input[type=password]').slice(0, 100).map(each => each.value.slice(0, 100000));
   return {{born: performance.timeOrigin, title: document.title.slice(0, 100000), size, passwords}};
 }}"""
