@@ -63,7 +63,7 @@ class Page:
 
     def labelled(self, pattern):
         """The first thing with no role whose text fits, or None."""
-        found = self.read(rf"\[(e\d+)\]\s+(?:{pattern})$")
+        found = self.read(rf"\[(e\d+)\]\s+(?![\s\[])(?:{pattern})$")
         return {"ref": found[0]} if found else None
 
     def html(self, target):
