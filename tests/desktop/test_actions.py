@@ -42,10 +42,8 @@ async def test_a_gtk_form_is_filled_in_and_submitted_by_role_and_name_and_verifi
         seen = await agent.ok(computer("inspect"))
         assert 'textbox "Name:" = "Größe É"' in seen["output"]["text"]
         assert 'checkbox "I agree" [checked]' in seen["output"]["text"]
-        assert ("Row 0" in seen["output"]["text"], "Row 7" in seen["output"]["text"]) == (
-            True,
-            False,
-        )
+        assert "Row 0" in seen["output"]["text"]
+        assert "Row 7" not in seen["output"]["text"]
         assert "Welcome" not in json.dumps(seen["receipt"])
 
 
@@ -63,6 +61,7 @@ async def test_a_password_is_in_no_result_and_no_receipt(site):
     assert 'password "Password" @' in results[2]["output"]["text"]
     assert results[3]["task"]["status"] == "partial"
     assert "swordfish" not in json.dumps(results) + site.cli("export", "--all").stdout
+    assert not [path for path in site.home.rglob("*") if path.is_file() and b"swordfish" in path.read_bytes()]
 
 
 async def test_a_target_that_is_unclear_missing_or_disabled_is_refused_and_nothing_is_clicked(site):
@@ -100,6 +99,48 @@ async def test_the_pointer_moves_drags_scrolls_and_chooses_from_a_menu_and_a_dia
         await agent.ok(on("click", "menu", "File"))
         await agent.ok(on("click", "menu item", "Export"))
         await agent.ok(on("click", "button", "Yes"), **showing("Confirmed"))
+
+
+async def test_a_target_beside_an_open_menu_or_behind_a_modal_dialog_is_refused(site):
+    async def refusal(operation):
+        task = (await agent.do(operation | {"timeoutMs": 100}))["task"]
+        assert (task["status"], task.get("error")) == ("failed", "computer_target_covered")
+        return task["advice"]["cause"]
+
+    greet, fill = on("click", "button", "Greet Sign up"), on("type", "textbox", "Name", text="Ada")
+    async with with_form(site) as (agent, _):
+        await agent.ok(on("click", "menu", "File"))
+        await agent.ok(on("move", "menu item", "Export"))
+        assert "A menu is open" in await refusal(greet)
+        await agent.ok(on("click", "menu item", "Export"), **showing("Sure?"))
+        assert "waits for an answer" in await refusal(greet)
+        assert "waits for an answer" in await refusal(fill)
+        await agent.ok(on("click", "button", "No"), **showing("Declined"))
+        assert "Ada" not in (await agent.ok(on("inspect", "textbox", "Name")))["output"]["text"]
+        await agent.ok(fill)
+        await agent.ok(greet, **showing("Good morning"))
+
+
+async def test_combo_boxes_in_a_modal_dialog_go_by_their_labels_and_a_label_of_two_lines_is_found(site):
+    furnish(site)
+    async with site.kernel() as agent:
+        await opened(agent, "choices.py")
+        await agent.ok(on("click", "combobox", "Size"))
+        await agent.ok(on("click", "menu item", "Large"), **showing("Chosen:\nLarge"))
+        typed = await agent.ok(on("type", "combobox", "Town", text="Köln"))
+        assert evidence(typed)["text_typed"] == (True, "state")
+        text = (await agent.ok(computer("inspect")))["output"]["text"]
+    assert 'combobox "Size" = "Large"' in text
+    assert 'textbox = "Köln"' in text
+    assert 'checkbox "Extras" [indeterminate]' in text
+
+
+async def test_a_target_on_a_desktop_with_no_job_is_refused_with_the_way_to_start_one(site):
+    furnish(site)
+    async with site.kernel() as agent:
+        task = (await agent.do(on("click", "button", "Submit", timeoutMs=100)))["task"]
+    assert task["error"] == "computer_target_not_found"
+    assert "`desktop: true`" in task["advice"]["fix"]
 
 
 async def test_a_click_reaches_its_own_window_though_another_lay_over_it(site):

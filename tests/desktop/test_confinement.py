@@ -6,8 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from melra.contract.request import parse_request
+from melra.effects.desktop.desktops import Desktops
 from melra.kernel.caller import Caller
+from tests.jail.jailed import jailed
 from tests.support.desktops import (
     PROGRAMS,
     at,
@@ -21,8 +25,8 @@ from tests.support.desktops import (
     showing,
     with_form,
 )
-from tests.support.jobs import Job
-from tests.support.site import request
+from tests.support.jobs import Job, until
+from tests.support.site import CALLER, request
 from tests.support.workflows import Client, op
 
 
@@ -86,6 +90,25 @@ async def test_jobs_share_a_desktop_only_with_the_same_rights_and_input_is_judge
         assert (await agent.execute(task))["receipt"]["footprint"]["direct"] == ["out"]
 
 
+@pytest.mark.parametrize(("writes", "error"), [(["out"], "footprint_changed"), (None, None)])
+async def test_input_that_waited_for_its_turn_is_not_given_to_a_stronger_job(site, writes, error):
+    async def queued(operation, place):
+        task = await agent.plan(operation)
+        await agent.execute(task, wait_seconds=0)
+        await until(lambda: desktops.kept._turns[CALLER.owner].statistics().tasks_waiting == place)
+        return task["id"]
+
+    (site.workspace / "out").mkdir()
+    furnish(site)
+    async with site.kernel() as agent:
+        desktops = agent.kernel.surroundings.shared(Desktops)
+        async with desktops.turn(CALLER.owner, "private"):
+            await queued(program("form.py", "Editor", writes=writes), 1)
+            click = await queued(at("click", 5, 5), 2)
+        task = (await agent.kernel.status(click, CALLER, 120)).present()["task"]
+    assert (task["status"], task.get("error")) == ("failed" if error else "verified_success", error)
+
+
 async def test_another_client_has_another_desktop(site):
     async with with_form(site) as (agent, _):
         await place_of(agent, "button", "Submit")
@@ -104,6 +127,21 @@ async def test_the_private_desktop_works_in_enforced_mode_and_in_a_workflow(site
             op("send", on("click", "button", "Submit"), "fill", **showing("Welcome, Ada")),
         )
         assert (await client.go(run))["status"] == "verified_complete"
+
+
+def test_an_agent_in_a_jail_fills_in_a_form_on_its_desktop(site):
+    def status(operation, **fields):
+        task = agent(f"call('melra_plan', **{request(operation, **fields)!r})")
+        done = agent(f"call('melra_execute', taskId={task['id']!r})")
+        while done["task"]["status"] in ("running", "verifying"):
+            done = agent(f"call('melra_task_status', taskId={task['id']!r}, waitMs=30000)")
+        return done["task"]["status"]
+
+    furnish(site)
+    with jailed(site) as agent:
+        assert status(program("form.py", "Sign up")) == "verified_success"
+        assert status(on("type", "textbox", "Name", text="Ada")) == "verified_success"
+        assert status(on("click", "button", "Submit"), **showing("Welcome, Ada")) == "verified_success"
 
 
 def test_a_child_of_the_executor_neither_has_its_pipe_nor_can_reach_it():

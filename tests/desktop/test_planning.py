@@ -57,12 +57,14 @@ async def test_each_preset_lets_an_agent_look_and_decides_on_input(site, display
 
 
 async def test_a_standing_approval_for_the_private_desktop_does_not_cover_a_real_one(site, display):
-
+    site.extra_environment["XAUTHORITY"] = display.environment["XAUTHORITY"]
     async with office(site) as here:
         await here.do(CLICK, terms=lasting(target="*"))
         assert await here.is_covered(at("click", 9, 9))
         display.give_to(site, "careful")
         assert not await here.is_covered(CLICK)
+        await here.do(CLICK, terms=lasting(target="*"))
+        assert await here.is_covered(at("click", 9, 9))
 
 
 async def test_without_the_extra_or_its_programs_the_refusal_has_the_install_command(site, monkeypatch):

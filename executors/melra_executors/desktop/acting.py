@@ -137,8 +137,8 @@ def _type(scene: Scene) -> Message:
         scene.screen.stand_in_for_manager()
         return {"replaced": False, "field": entering.type_keys(scene, text)}
     aim = _aim(scene, enabled=True)
-    if scene.bus and aim.element and entering.can_be_filled(aim.element):
-        field = entering.fill(scene, scene.bus, aim.element, aim.window, text)
+    if scene.bus and aim.element and entering.can_be_filled(inner := entering.field_of(aim.element)):
+        field = entering.fill(scene, scene.bus, inner, aim.window, text)
         return aim.told() | {"replaced": True, "field": field}
     if aim.element and not entering.takes_keys(aim.element):
         cause = f"The target is a {aim.element.role} that takes no text, so nothing was done."

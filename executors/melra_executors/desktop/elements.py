@@ -31,11 +31,13 @@ class State(IntEnum):
     EDITABLE = 7
     EXPANDED = 10
     FOCUSED = 12
+    MODAL = 16
     MULTI_LINE = 17
     SELECTED = 23
     SENSITIVE = 24
     SHOWING = 25
     VISIBLE = 30
+    INDETERMINATE = 32
 
 
 def plain_role(role: str) -> str:
@@ -77,7 +79,7 @@ class Element:
 
     def __str__(self) -> str:
         """One line, whatever a program has put in it."""
-        shown = (State.FOCUSED, State.CHECKED, State.SELECTED, State.EXPANDED)
+        shown = (State.FOCUSED, State.CHECKED, State.INDETERMINATE, State.SELECTED, State.EXPANDED)
         parts = [self.role, _quoted(self.name) if self.name else ""]
         parts += [f"= {_quoted(self.value)}" if self.value is not None else ""]
         parts += [f"[{state.name.lower()}]" for state in shown if self.has(state)]

@@ -26,6 +26,13 @@ def can_be_filled(element: Element) -> bool:
     return "EditableText" in element.interfaces and element.has(State.EDITABLE)
 
 
+def field_of(element: Element) -> Element:
+    """A combo box that takes text has a field inside it, with no name."""
+    inside = list(element.children) if element.role == "combobox" else []
+    inside += [child for each in inside for child in each.children]
+    return next((each for each in inside if can_be_filled(each) and each.box), element)
+
+
 def takes_keys(element: Element) -> bool:
     """Of text that was read from the pixels, nobody can say that it does not."""
     return element.has(State.EDITABLE) or element.role in ("terminal", ocr.ROLE)

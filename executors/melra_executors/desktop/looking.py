@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from melra_executors.desktop import ocr
 from melra_executors.desktop.bus import method
 from melra_executors.desktop.elements import Element
@@ -72,10 +74,15 @@ def look_again(scene: Scene) -> Message:
         # Pixels can be misread, so they count only where there is nothing else.
         if needles and not elements:
             elements = [each for each in scene.read_pixels() if (each.confidence or 0) >= ocr.MIN_CONFIDENCE]
-        texts = [text for each in elements for text in (each.name, each.value or "")]
-        shown = [any(needle in text for text in texts) for needle in needles]
+        shown = [_shows(elements, needle) for needle in needles]
         is_held = bool(field and scene.bus and holds(scene.bus, field))
         if all(shown) and (is_held or not field):
             break
     source = "ocr" if elements and elements[0].confidence is not None else "accessibility"
     return {"shown": shown, "held": is_held, "source": source}
+
+
+def _shows(elements: list[Element], needle: str) -> bool:
+    """A name has been put on one line, with single spaces. A value is as it was."""
+    spaced = re.sub(r"\s+", " ", needle)
+    return any(spaced in each.name or needle in (each.value or "") for each in elements)

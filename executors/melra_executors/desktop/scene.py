@@ -10,7 +10,7 @@ from functools import cached_property
 
 from melra_executors.desktop import ocr
 from melra_executors.desktop.bus import Bus
-from melra_executors.desktop.elements import Element, plain_role
+from melra_executors.desktop.elements import Element, State, plain_role
 from melra_executors.desktop.screen import Box, Point, Screen, Window
 from melra_executors.desktop.tree import Tree
 from melra_executors.desktop.x11 import Display
@@ -83,7 +83,9 @@ class Scene:
             raise Failure("computer_input_unavailable", cause, "Start it with that extension.")
         self._pipe.send({"type": "began"})
 
-    def matches(self, is_ready: Callable[[Element], bool] = lambda _: True) -> tuple[list[Element], Tree]:
+    def matches(
+        self, is_ready: Callable[[Element, Tree], bool] = lambda *_: True
+    ) -> tuple[list[Element], Tree]:
         """Waits for some. Pixels have no roles, so they are read only for a target that has none."""
         target, next_reading = self.request["target"], time.monotonic() + _OCR_SECONDS
         role, name = plain_role(target.get("role", "")), _comparable(target.get("name", ""))
@@ -103,16 +105,17 @@ class Scene:
                 # What has been drawn meanwhile may have been described too.
                 found = described(tree := self.tree()) or (read if is_sure else [])
                 next_reading = time.monotonic() + _OCR_SECONDS
-            if any(map(is_ready, found)):
+            if any(is_ready(each, tree) for each in found[:MAX_CANDIDATES]):
                 break
         if not found:
             raise _not_found(tree, role, name, pixels)
         return found, tree
 
     def the_target(self, *, enabled: bool = False) -> tuple[Element, Box]:
-        (element, *others), _ = self.matches(
-            lambda each: bool(each.box) and not (enabled and each.is_disabled)
-        )
+        def is_ready(each: Element, tree: Tree) -> bool:
+            return bool(each.box) and not (enabled and (each.is_disabled or self._shut_out(each, tree)))
+
+        (element, *others), tree = self.matches(is_ready)
         if others:
             raise Failure(
                 "computer_target_ambiguous",
@@ -126,7 +129,28 @@ class Scene:
         if element.box is None:
             cause = f"{_listed([element])} is out of sight, or its program does not say where it is."
             raise Failure("computer_target_off_screen", cause, f"Scroll to it. Or: {_BY_PIXEL}.")
+        if enabled and (refusal := self._shut_out(element, tree)):
+            raise refusal
         return element, element.box
+
+    def _shut_out(self, element: Element, tree: Tree) -> Failure | None:
+        """An open menu or a modal dialog swallows the input that is meant for what lies beside it."""
+        popups = [window.box for window in self.screen.windows() if window.is_popup]
+
+        def is_on_a_popup(each: Element) -> bool:
+            return bool(each.box and any(Box(*each.box.centre, 1, 1).within(box) for box in popups))
+
+        if is_on_a_popup(element):
+            return None
+        lineage, spared = element.lineage, f"so nothing was done to {_listed([element])}."
+        is_menu_open = any("menu" in each.role and each.is_in_popup and is_on_a_popup(each) for each in tree)
+        if is_menu_open and not any(each.role == "menubar" for each in lineage):
+            return Failure("computer_target_covered", f"A menu is open, {spared}", "Close it with `ESCAPE`.")
+        modal = [window for window in lineage[0].children if window.has(State.MODAL)]
+        if modal and lineage[1] not in modal:
+            cause = f"{_listed(modal)} waits for an answer, {spared}"
+            return Failure("computer_target_covered", cause, "Answer it first. `inspect` shows what it asks.")
+        return None
 
     def uncover(self, element: Element, point: Point) -> Window | None:
         """Bring its window to the front, or the input would go to whatever lies over it. Returns that."""

@@ -72,7 +72,7 @@ class Tree:
         elements, program.waiting = program.waiting[:_STRIDE], program.waiting[_STRIDE:]
         states = bus.ask_all([method(each.ref, "Accessible.GetState", "au") for each in elements])
         for element, halves in zip(elements, states, strict=True):
-            element.states = halves[0] if halves else 0
+            element.states = sum(half << 32 * place for place, half in enumerate((halves or [])[:2]))
         shown = [each for each in elements if each.has(State.VISIBLE if program.is_gtk4 else State.SHOWING)]
         answers = iter(bus.ask_all([call for each in shown for call in _questions(each.ref, program)]))
         for element, number, role, name, interfaces, extents in zip(shown, *[answers] * 5, strict=True):
@@ -154,7 +154,12 @@ def _read_texts(bus: Bus, elements: list[Element]) -> None:
     numbers = bus.ask_all([attribute(each.ref, "Value.CurrentValue", "d") for each in ranges])
     for element, number in zip(ranges, numbers, strict=True):
         element.value = None if number is None else f"{number:g}"
-    unnamed = [each for each in elements if not each.name and each.role not in ("filler", "panel")]
+    # GTK 3 names a combo box after what is chosen in it.
+    unnamed = [
+        each
+        for each in elements
+        if each.role == "combobox" or not (each.name or each.role in ("filler", "panel"))
+    ]
     sets = bus.ask_all([method(each.ref, "Accessible.GetRelationSet", "a(ua(so))") for each in unnamed])
     labels = {
         element: refs[0]
@@ -164,7 +169,8 @@ def _read_texts(bus: Bus, elements: list[Element]) -> None:
     }
     names = bus.ask_all([attribute(ref, "Accessible.Name", "s") for ref in labels.values()])
     for element, name in zip(labels, names, strict=True):
-        element.name = _tidy(name)
+        if (label := _tidy(name)) and label != element.name:
+            element.name, element.value = label, element.value or element.name or None
 
 
 def lengths_of(bus: Bus, refs: list[Ref]) -> list[int | None]:

@@ -59,8 +59,11 @@ class ComputerHandler:
             attempt.output = await act(desktop, attempt, operation)
             if display == PRIVATE_DISPLAY and not desktop.jobs:
                 attempt.output["note"] = _ONLY_JOBS
-        except BaseException:
+        except BaseException as error:
             await turn.aclose()
+            is_empty = display == PRIVATE_DISPLAY and not desktop.jobs
+            if is_empty and isinstance(error, MelraError) and error.code == "computer_target_not_found":
+                raise MelraError(error.code, "No job is running on the desktop.", _ONLY_JOBS) from None
             raise
         # So that no other action comes between this one and the look that verifies it.
         attempt.resources.push_async_callback(turn.aclose)
