@@ -28,6 +28,7 @@ _MADE = re.compile(r"- click action done\s+- waiting for scheduled navigations t
 _HINDRANCE = re.compile(r"element is (?:not (?:enabled|visible|stable)|outside of the viewport)|intercepts")
 # None of these changes a field, or copies from it.
 _LEAVING_KEYS = ("Enter", "Tab", "Shift+Tab", "Escape")
+_HOVERS = 20
 
 
 async def click(step: Step) -> Message:
@@ -39,6 +40,7 @@ async def click_on(step: Step, found: Found) -> Frame:
     await step.finder.refuse_other_frames(found)
     await step.begin()
     try:
+        await _rest_on_icon(step, found)
         await found.locator.click(timeout=step.finder.left_ms)
     except TimedOut as error:
         # Playwright's log says how far it got.
@@ -57,6 +59,17 @@ async def click_on(step: Step, found: Found) -> Frame:
         if not (found.frame.page.is_closed() and step.tabs.pages):
             raise
     return found.frame
+
+
+async def _rest_on_icon(step: Step, found: Found) -> None:
+    """One that swaps its picture under the pointer has no size until that has come, and a click misses it."""
+    if not await found.locator.locator("melra-wordless=now").count():
+        return
+    for _ in range(_HOVERS):
+        await found.locator.hover(timeout=step.finder.left_ms)
+        await asyncio.sleep(POLL_SECONDS)
+        if await found.locator.locator("melra-hovered=now").count() or step.finder.is_late:
+            return
 
 
 async def press(step: Step) -> Message:

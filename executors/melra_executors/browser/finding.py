@@ -188,8 +188,10 @@ class Finder:
 
     async def _candidates(self, match: Match, most: int) -> list[tuple[Message, str | None]]:
         listed = []
-        for index, each in enumerate((await match.locator.evaluate_all(scripts.CANDIDATES, most))[:most]):
-            tree = await match.locator.nth(index).aria_snapshot_json(mode="ai", depth=1, timeout=self.left_ms)
+        # Not by `evaluate_all`, which searches in the page's world, where there are no hints.
+        for locator in map(match.locator.nth, range(min(match.size, most))):
+            each = await locator.evaluate(scripts.CANDIDATE, timeout=FRAME_SECONDS * 1000)
+            tree = await locator.aria_snapshot_json(mode="ai", depth=1, timeout=FRAME_SECONDS * 1000)
             candidate = {
                 "selector": self._veil.over(str(each["selector"]), 2000),
                 "text": self._veil.over(squeezed(str(each["text"])), MAX_NAME_CHARS),

@@ -36,6 +36,7 @@ _ONLY_TEXT = "(This page is too large or too slow for references. Name targets b
 _TRIES = 4
 # A snapshot cannot be called off, so that of a larger page is not taken on the chance that it will do.
 _MAX_EARLY_ELEMENTS = 2000
+_SURVEY_SECONDS = 0.015
 
 
 class Referent(NamedTuple):
@@ -73,8 +74,9 @@ class Looker:
         waits = asyncio.gather(*(_quiet(each, quiet_ms, operation["settleTimeoutMs"]) for each in frames))
         # Most pages stay as they are, so a snapshot is timed to end with the wait, and is kept if they do.
         early = None
-        if (lead := quiet_ms / 1000 - 1.5 * self._took_seconds) > quiet_ms / 2000:
-            await asyncio.wait([waits], timeout=lead)
+        lead = max(quiet_ms / 2000, quiet_ms / 1000 - 1.5 * self._took_seconds - _SURVEY_SECONDS)
+        # A change in a frame that is not watched would be missed.
+        if frames >= set(page.frames) and not (await asyncio.wait([waits], timeout=lead))[0]:
             with suppress(Error, TimeoutError):
                 async with asyncio.timeout(FRAME_SECONDS):
                     if _size(surveys := await _surveys(page)) <= _MAX_EARLY_ELEMENTS:
@@ -202,10 +204,16 @@ def _inner_frames(page: Page) -> list[Frame]:
     return [frame for frame in page.frames[1:MAX_FRAMES] if frame.url]
 
 
+async def _survey(frame: Frame) -> Message:
+    await frame.locator("melra-hints=on").count()
+    found: Message = await frame.evaluate(scripts.SURVEY)
+    return found
+
+
 async def _surveys(page: Page) -> dict[Frame, Message]:
     frames = _inner_frames(page)
-    others = (asyncio.wait_for(frame.evaluate(scripts.SURVEY), FRAME_SECONDS) for frame in frames)
-    own, *rest = await asyncio.gather(page.evaluate(scripts.SURVEY), *others, return_exceptions=True)
+    others = (asyncio.wait_for(_survey(frame), FRAME_SECONDS) for frame in frames)
+    own, *rest = await asyncio.gather(_survey(page.main_frame), *others, return_exceptions=True)
     if isinstance(own, BaseException):
         raise own
     return {page.main_frame: own} | {

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from melra_executors.browser.hints import EDITOR_TEXT
 from melra_executors.browser.veiling import Veil
 
 Node = dict[str, Any]
@@ -32,6 +33,7 @@ _PLAIN = {
     *("strong", "emphasis", "code", "superscript", "subscript", "time", "term", "definition", "figure"),
     *("separator", "article", "document", "presentation", "none", "caption", "insertion", "mark"),
 }
+_TICKED = {"checkbox", "radio", "switch"}
 _CELLS = {"cell", "gridcell", "columnheader", "rowheader"}
 # What these hold goes on one line.
 _INLINE = {"paragraph", "heading", "link", "button", "option", *_CELLS}
@@ -66,7 +68,19 @@ class Outliner:
     wanted: Collection[str] = field(default_factory=set)
 
     def text(self, nodes: list[Node | str]) -> str:
-        return self.veil.over("\n".join(line for node in nodes for line in self._lines(node, None, 0)))
+        return self.veil.over("\n".join(line for part in self._parts(nodes, None, 0) for line in part))
+
+    def _parts(self, nodes: list[Node | str], frame: Node | None, depth: int) -> list[list[str]]:
+        """The lines of each. A label beside a box to tick is left out, since it is that box's name."""
+        parts = [list(self._lines(each, frame, depth)) for each in nodes]
+        for at, each in enumerate(nodes):
+            if isinstance(each, dict) and each["role"] in _TICKED:
+                name = each.get("name", "")
+                for beside in (at + 1, at - 1):
+                    if len(name) <= MAX_NAME_CHARS and parts[beside : beside + 1] == [[name]]:
+                        parts[beside] = []
+                        break
+        return parts
 
     def _lines(self, node: Node | str, frame: Node | None, depth: int) -> Iterator[str]:
         if isinstance(node, str):
@@ -76,11 +90,15 @@ class Outliner:
             yield "(nested too deeply)"
             return
         role, own = node["role"], squeezed(node.get("text", ""))
+        if (placeholder := node.get("placeholder", "")).startswith(EDITOR_TEXT):
+            node, own = node | {"placeholder": "", "children": []}, squeezed(placeholder[1:])
         head = self._head(node, frame)
         within = node if role == "iframe" else frame
-        parts = [list(self._lines(each, within, depth + 1)) for each in node.get("children", ())]
+        parts = self._parts(node.get("children", []), within, depth + 1)
         if role in _FIELDS and own:
             head, own = f"{head} = {'••••' if own in self.passwords else own}", ""
+        elif role == "textbox" and any(parts):
+            head += " ="
         below = [*filter(None, [own]), *(line for part in parts for line in part)]
         if role in _CELLS and not head and not below:
             below = [*filter(None, [node.get("name", "")])]
@@ -99,6 +117,7 @@ class Outliner:
         acts = role in _ACTIVE or node.get("cursor") == "pointer" or node.get("ref") in self.wanted
         ref = f"[{self.refer(node, frame)}]" if acts and "ref" in node else ""
         flags = [each if node[each] is True else f"{each}={node[each]}" for each in _FLAGS if node.get(each)]
+        flags += ["focused"] * (role in _ACTIVE and "active" in node)
         if role in ("row", *_CELLS):
             name = "" if not ref or node.get("children") else name
         if role in (*_PLAIN, "row", *_CELLS) and not (name or flags):

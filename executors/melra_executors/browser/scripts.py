@@ -1,5 +1,7 @@
 """The JavaScript that runs in pages. A page can tamper with all but the engines, and so lie about itself."""
 
+from melra_executors.browser import hints
+
 # Selector engines run in a world of their own, which no page can reach.
 _ENGINE = "({{ query(root, body) {{ return this.queryAll(root, body)[0] }}, queryAll(root, body) {{ {} }} }})"
 ENGINES = {
@@ -14,6 +16,16 @@ ENGINES = {
         " while (found?.shadowRoot?.activeElement) found = found.shadowRoot.activeElement;"
         " return [found ?? document.documentElement]"
     ),
+    # Only what has no words to give it a size, and so may lose that while it loads another picture.
+    "melra-wordless": _ENGINE.format(
+        "return root.textContent.trim() || root.isContentEditable"
+        " || root.matches('input:not([type=image]), textarea, select') ? [] : [root]"
+    ),
+    "melra-hovered": _ENGINE.format(
+        "const box = root.getBoundingClientRect();"
+        " return box.width && box.height && root.matches(':is(*):hover') ? [root] : []"
+    ),
+    "melra-hints": hints.ENGINE,
 }
 
 # The document and its open shadow trees, and how many elements they hold.
@@ -51,6 +63,10 @@ VISIBLE_TEXT = f"""([most, withFields]) => {{ {_ROOTS}
 QUIET = f"""([quietMs, limitMs]) => new Promise(done => {{ {_ROOTS}
   const start = performance.now();
   let last = start;
+  // These change with no mutation.
+  const fields = all('input, textarea, select');
+  const state = () => [document.activeElement, ...fields.flatMap(each => [each.value, each.checked])];
+  const before = state();
   const observer = new MutationObserver(() => {{ last = performance.now() }});
   for (const root of roots)
     observer.observe(root, {{subtree: true, childList: true, attributes: true, characterData: true}});
@@ -58,7 +74,8 @@ QUIET = f"""([quietMs, limitMs]) => new Promise(done => {{ {_ROOTS}
     const now = performance.now(), left = Math.min(last + quietMs, start + limitMs) - now;
     if (left > 0) return setTimeout(check, Math.ceil(left));
     observer.disconnect();
-    done({{quiet: now - last >= quietMs, changed: last > start}});
+    const changed = last > start || state().some((each, at) => each !== before[at]);
+    done({{quiet: now - last >= quietMs, changed}});
   }};
   check();
 }})"""
@@ -91,7 +108,7 @@ SET_PASSWORD = """(field, password) => {
     field.dispatchEvent(new Event(name, {bubbles: true, composed: true}));
 }"""
 
-CANDIDATES = """(elements, most) => elements.slice(0, most).map(element => {
+CANDIDATE = """element => {
   let path = '';
   for (let each = element; each && path.length < 1500; each = each.parentElement ?? each.parentNode?.host) {
     const place = [...each.parentNode.children].indexOf(each) + 1;
@@ -103,7 +120,7 @@ CANDIDATES = """(elements, most) => elements.slice(0, most).map(element => {
   }
   const around = element.closest('tr, li, form, section, article') ?? element.parentElement ?? element;
   return {selector: path, text: (around.innerText ?? '').slice(0, 10000)};
-})"""
+}"""
 
 SCROLL = """(element, [direction, pixels]) => {
   const box = element === document.documentElement ? document.scrollingElement : element;
