@@ -31,6 +31,7 @@ def test_an_agent_signs_in_to_its_own_dev_server_uploads_and_downloads(site, web
     for task in tasks:
         receipt = receipts[task]
         assert (receipt["status"], receipt["footprint"]["ports"]) == ("verified_success", [port])
+        assert not receipt.get("undoable")
         assert "hosts" not in receipt["footprint"] and not receipt["network"]["refused"]
     assert "correct horse" not in exported
 
@@ -55,7 +56,7 @@ def sign_in_and_carry_files(agent, port, web):
     page = step("navigate", url=url)["output"]
     step("type", target=ref(page, "Name"), value="ann")
     step("type", asks="credential_used", target=ref(page, "Password"), credential="dev")
-    step("click", target=ref(page, "Sign in"))
+    assert step("click", target=ref(page, "Sign in"))["task"]["policyDecision"]["reason"] == "own_job"
     step("wait", [shows("Hello, ann"), {"type": "url_matches", "pattern": "*/home"}], value="Hello")
     step("upload", target={"name": "Note"}, filePaths=["note.txt"])
     saved = {"type": "file_contains", "path": "downloads/note.html", "text": "BUY TEA"}

@@ -1,5 +1,6 @@
 """A standing approval: an operator's yes to one task, and to those like it for a while."""
 
+from melra.contract.browser import BrowserOperation
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.effect import Effect
 from melra.contract.operations import FileOperation, HttpOperation, MemoryOperation, TerminalOperation
@@ -43,6 +44,8 @@ class Standing(Record):
         )
         if task.hold or not same_caller or not _reaches_no_further(asked, shown):
             return False
+        if isinstance(plan.request.operation, BrowserOperation) and not _carries_no_more(asked, shown):
+            return False
         if self.target is None:
             return likeness(plan) == self.likeness
         return all(glob_matches(self.target, each) for each in _targets(plan))
@@ -67,6 +70,12 @@ def _targets(plan: Plan) -> list[str]:
     footprint = plan.effect.footprint
     is_file = isinstance(plan.request.operation, FileOperation)
     return (is_file and (footprint.write or footprint.read)) or [plan.effect.target]
+
+
+def _carries_no_more(asked: Effect, shown: Effect) -> bool:
+    """The target of an upload or a download is on the page, and says nothing of its files."""
+    new, old = asked.footprint, shown.footprint
+    return set(new.read) <= set(old.read) and set(new.write) <= set(old.write)
 
 
 def _reaches_no_further(asked: Effect, shown: Effect) -> bool:

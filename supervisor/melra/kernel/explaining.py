@@ -32,6 +32,7 @@ _KEYS = {
     "path_git_metadata": "preset",
     "approval_unavailable": "approvals",
     "memory_change": "mutations",
+    "own_job": "mutations",
     **dict.fromkeys(
         ("mutations_disabled", "explicit_approval_required", "undoable_change", "changes_cannot_be_undone"),
         "mutations",
@@ -41,6 +42,7 @@ _MEANINGS = {
     "read_only_operation": "It can change nothing, so nobody is asked.",
     "undoable_change": "What it changes can be undone, so nobody is asked.",
     "memory_change": "It changes only the caller's own memory, so nobody is asked.",
+    "own_job": "It acts on a page of the caller's own job, so nobody is asked. That cannot be undone.",
     "host_listed": "The policy lists its hosts, so nobody is asked. What it does there cannot be undone.",
     "explicit_approval_required": "Every change needs approval.",
     "changes_cannot_be_undone": "It writes directly or to a server, with no undo, so it needs approval.",

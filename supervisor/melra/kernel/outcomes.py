@@ -184,7 +184,8 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
     complete = not (footprint.direct or footprint.is_on_a_real_display or in_doubt)
     listed = _listed(landed) if landed else {"changes": []} if complete else {}
     scratch = {"scratch": list(outcome.scratch)} if outcome.scratch else {}
-    beyond_files = footprint.hosts or footprint.display or isinstance(plan.request.operation, MemoryOperation)
+    elsewhere = footprint.hosts or footprint.origins or footprint.display
+    beyond_files = elsewhere or isinstance(plan.request.operation, MemoryOperation)
     undoable = complete and not beyond_files and (landed is None or landed.undoable)
     return {"undoable": undoable, **listed, **scratch}
 

@@ -111,6 +111,7 @@ def decide(
         return Verdict(decision("allow", proposal.authority, effect.risk), grant=grant)
     if (reason := _why_ask(policy, proposal)) is None:
         changes = "private_desktop" if effect.footprint.display else "undoable_change"
+        changes = "own_job" if effect.footprint.origins and effect.footprint.ports else changes
         changes = "host_listed" if effect.footprint.hosts else changes
         changes = "memory_change" if isinstance(request.operation, MemoryOperation) else changes
         reason = changes if effect.mutates else "read_only_operation"

@@ -49,6 +49,7 @@ class BrowserHandler:
         # The turn lasts until the outcome is verified, so that the fresh look is at this action's page.
         session = await attempt.resources.enter_async_context(self._turn(attempt))
         attempt.sandbox = self._report(session, attempt)
+        await attempt.reconsider()
         try:
             await act(self._surroundings, attempt, operation, session, policy)
         except ExecutorFault:

@@ -59,7 +59,7 @@ async def open_session(
             )
             try:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(_watch_policy, surroundings, session)
+                    nursery.start_soon(_watch, surroundings, session, owner)
                     yield session
                     nursery.cancel_scope.cancel()
             finally:
@@ -67,15 +67,16 @@ async def open_session(
                     await _stop_in_good_order(session, settings)
 
 
-async def _watch_policy(surroundings: Surroundings, session: Session) -> None:
+async def _watch(surroundings: Surroundings, session: Session, owner: str) -> None:
     """Pages run between actions too. Under a new policy they reach nothing, until the next is decided on."""
     while True:
         await trio.sleep(_WATCH_SECONDS)
-        if session.terms and session.terms[0] is not surroundings.policy:
-            try:
+        try:
+            if session.terms and session.terms.policy is not surroundings.policy:
                 await session.cut_off(surroundings.policy)
-            except MelraError:
-                session.sandbox.kill()
+            await session.follow_jobs(lambda port: surroundings.served_ports.get(port) == owner)
+        except MelraError:
+            session.sandbox.kill()
 
 
 def _binds(settings: BrowserSettings) -> list[Bind]:

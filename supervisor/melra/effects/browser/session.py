@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Footprint, Reach
@@ -13,6 +14,12 @@ from melra.sandbox.process import Sandbox
 from melra_executors.browser.veiling import Veil
 
 _MAX_REFERENTS = 50_000
+
+
+class Terms(NamedTuple):
+    policy: Policy
+    reach: Reach
+    domains: list[str]
 
 
 @dataclass
@@ -30,8 +37,8 @@ class Session:
     # What the last action's footprint named, and which of those hosts a person had to open.
     reach: Reach = field(default_factory=Reach)
     admitted: frozenset[str] = frozenset()
-    # The policy and the footprint that the proxy is holding pages to.
-    terms: tuple[Policy, object] | None = None
+    # What the proxy is holding pages to.
+    terms: Terms | None = None
     veil: Veil = field(default_factory=Veil)
     # The task whose turn it is, and how many fields its action has filled.
     task_id: str | None = None
@@ -43,10 +50,18 @@ class Session:
         """Until the next action, pages reach what this footprint names and nothing else."""
         self.reach = Reach(hosts=footprint.hosts, ports=footprint.ports)
         self.admitted = frozenset(unlisted(policy.allowed_domains, footprint.hosts or ()))
-        terms = policy, (self.reach, footprint.domains)
-        if self.is_online and not (self.terms and self.terms[0] is policy and self.terms[1] == terms[1]):
+        await self._impose(Terms(policy, self.reach, footprint.domains or []))
+
+    async def follow_jobs(self, is_served: Callable[[int], bool]) -> None:
+        """A port of the footprint is open only while a job of the owner's has it."""
+        if self.terms and self.reach.ports:
+            reach = Reach(hosts=self.reach.hosts, ports=list(filter(is_served, self.reach.ports)))
+            await self._impose(self.terms._replace(reach=reach))
+
+    async def _impose(self, terms: Terms) -> None:
+        if self.is_online and not (self.terms and self.terms.policy is terms.policy and self.terms == terms):
             self.terms = terms
-            await self.gateway.allow(policy, self.reach, footprint.domains or ())
+            await self.gateway.allow(*terms)
 
     async def cut_off(self, policy: Policy) -> None:
         self.terms = None
