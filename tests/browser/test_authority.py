@@ -41,21 +41,24 @@ def test_a_page_follows_a_port_to_its_owners_next_job_and_to_nobody_elses(tmp_pa
             wait_until(lambda: "ready" in printed(agent, job))
             return job
 
+        def let_it_try(times):
+            enough = len(web.asked_for("/tried")) + times
+            wait_until(lambda: len(web.asked_for("/tried")) >= enough)
+
         job = start(ann)
         asks = f"""<script>(async () => {{ for (;;) {{
             await fetch('http://localhost:{port}/asked', {{mode: 'no-cors'}}).catch(() => 0);
             await fetch('/tried'); await new Promise(go => setTimeout(go, 200)) }} }})()</script>"""
         ann.ok("navigate", url=web.add(asks), hosts=[f"localhost:{port}"])
-        for owner in (bob, ann):
-            previous = ann if owner is bob else bob
-            previous.mcp.call("stop_command", jobId=job)
-            job = start(owner)
-            if owner is ann:
-                wait_until(lambda job=job: "/asked" in printed(ann, job))
-            else:
-                enough = len(web.asked_for("/tried")) + 3
-                wait_until(lambda enough=enough: len(web.asked_for("/tried")) >= enough)
-                assert "/asked" not in printed(bob, job)
+        wait_until(lambda: "/asked" in printed(ann, job))
+        ann.mcp.call("stop_command", jobId=job)
+        let_it_try(10)
+        job = start(bob)
+        let_it_try(3)
+        assert "/asked" not in printed(bob, job)
+        bob.mcp.call("stop_command", jobId=job)
+        job = start(ann)
+        wait_until(lambda: "/asked" in printed(ann, job))
 
 
 def test_a_page_cannot_reach_a_supervisor(agent):

@@ -14,8 +14,9 @@ from playwright.async_api import Download, ElementHandle, Error, FilePayload, Fr
 from playwright.async_api import TimeoutError as TimedOut
 
 from melra_executors.browser import scripts
+from melra_executors.browser.aiming import aim_at, spare_password
 from melra_executors.browser.finding import POLL_SECONDS, Found
-from melra_executors.browser.refusals import Refusal, guards_password, in_short
+from melra_executors.browser.refusals import Refusal, in_short
 from melra_executors.browser.starting import DOWNLOADS
 from melra_executors.browser.step import Step
 from melra_executors.browser.tabs import discard
@@ -26,8 +27,10 @@ if TYPE_CHECKING:
 _MADE = re.compile(r"- click action done\s+- waiting for scheduled navigations to finish")
 # Not what is in the way: Playwright quotes that cut short, which could leave the start of a password.
 _HINDRANCE = re.compile(r"element is (?:not (?:enabled|visible|stable)|outside of the viewport)|intercepts")
-# None of these changes a field, or copies from it.
-_LEAVING_KEYS = ("Enter", "Tab", "Shift+Tab", "Escape")
+_CLEARING = {
+    "another element is in the way": "Inspect the page, and first close any dialog or banner that covers it.",
+    "element is not enabled": "Inspect the page: a field may have to be filled first.",
+}
 _HOVERS = 20
 
 
@@ -52,11 +55,12 @@ async def click_on(step: Step, found: Found) -> Frame:
         step.finder.require_origin()
         why = (_HINDRANCE.findall(error.message) or ["it has gone"])[-1]
         why = "another element is in the way" if why == "intercepts" else why
-        fix = "Inspect the page, and clear what is in the way."
+        fix = _CLEARING.get(why, "Inspect the page, and aim at what it shows now.")
         raise Refusal("target_not_clickable", f"No click was made: {why}.", fix) from None
-    except Error:
+    except Error as error:
         # A button may close its own window.
-        if not (found.frame.page.is_closed() and step.tabs.pages):
+        was_sent = "performing click action" in error.message
+        if not (was_sent and found.frame.page.is_closed() and step.tabs.pages):
             raise
     return found.frame
 
@@ -76,12 +80,10 @@ async def press(step: Step) -> Message:
     operation, finder = step.operation, step.finder
     finder.require_origin()
     found = await finder.one(operation["target"]) if "target" in operation else await finder.focused()
+    await spare_password(step, found.locator, operation["key"])
     if "target" in operation:
         await finder.refuse_other_frames(found)
-    if step.veil and operation["key"] not in _LEAVING_KEYS:
-        field = await found.locator.evaluate(scripts.FIELD, timeout=finder.left_ms)
-        if step.veil.is_in(str(field["value"])):
-            raise guards_password(f"Any key in this field but {', '.join(_LEAVING_KEYS)}")
+        await aim_at(step, await found.locator.element_handle(timeout=finder.left_ms), operation["key"])
     await step.begin()
     try:
         if "target" in operation:
@@ -185,7 +187,8 @@ def _largest_download() -> int:
 
 
 def _after_click(code: str, what: str) -> Refusal:
-    return Refusal(code, f"The click was made, but {what}.", "Inspect the page before you click again.")
+    fix = "Inspect the page before you click again."
+    return Refusal(code, f"The click was made, but {what}.", fix, {"clicked": True})
 
 
 async def close(step: Step) -> Message:

@@ -11,10 +11,12 @@ from playwright.async_api import ElementHandle, Error, Frame
 
 from melra_executors.browser import scripts
 from melra_executors.browser.acting import click_on
+from melra_executors.browser.aiming import aim_at, require_safe_focus
 from melra_executors.browser.finding import POLL_SECONDS, Found
 from melra_executors.browser.outline import squeezed
 from melra_executors.browser.refusals import Refusal, guards_password, in_short
 from melra_executors.browser.step import Step
+from melra_executors.failure import Failure
 
 if TYPE_CHECKING:
     from melra_executors.pipe import Message
@@ -97,10 +99,14 @@ async def _write(step: Step, element: ElementHandle, field: Message, text: str) 
     operation = step.operation
     if not field["typable"]:
         raise _unfit("takes no text")
+    is_one_line = field["kind"] not in ("textarea", "editable")
+    if is_one_line and "\n" in text and operation["clearFirst"] and not operation["delayMs"]:
+        fix = "Leave out the line break. To send the text, click a button, or plan a `press` of Enter."
+        raise Refusal("target_unfit", "The target takes one line only.", fix)
     kept = "" if operation["clearFirst"] else field["value"]
     if step.veil.is_in(kept):
         raise guards_password("Typing on in this field")
-    await step.begin()
+    await aim_at(step, element)
     try:
         if operation["clearFirst"]:
             await element.fill("" if operation["delayMs"] else text, timeout=step.finder.left_ms)
@@ -111,12 +117,20 @@ async def _write(step: Step, element: ElementHandle, field: Message, text: str) 
             raise _unfit(f"does not take this ({in_short(error)})") from None
         raise
     if operation["delayMs"] or not operation["clearFirst"]:
-        for character in text:
-            # A key can send the page elsewhere, and the rest must not follow it there.
-            step.finder.require_origin()
-            await step.page.keyboard.type(character, delay=operation["delayMs"])
+        await _key_in(step, element, text)
     tidy = squeezed if field["kind"] == "editable" else lambda each: each.replace("\r\n", "\n")
     _expect(step, element, lambda now: tidy(now["value"]) == tidy(kept + text))
+
+
+async def _key_in(step: Step, element: ElementHandle, text: str) -> None:
+    for typed, character in enumerate(text):
+        try:
+            # A key can send the page or the focus elsewhere, and the rest must not follow it there.
+            await require_safe_focus(step, element)
+        except Refusal as refusal:
+            cause = f"Typing stopped after {typed} characters, since the page or the focus had moved."
+            raise (Failure(refusal.code, cause, refusal.fix) if typed else refusal) from None
+        await step.page.keyboard.type(character, delay=step.operation["delayMs"])
 
 
 async def _set_password(step: Step, found: Found, entry: Message) -> None:
@@ -161,9 +175,10 @@ async def _tick(step: Step, found: Found, element: ElementHandle, field: Message
 def _expect(step: Step, element: ElementHandle, holds: Callable[[Message], object]) -> None:
     async def check() -> bool | None:
         try:
-            return bool(holds(await element.evaluate(scripts.FIELD)))
+            now = await element.evaluate(scripts.FIELD)
         except Error:
             return None
+        return bool(holds(now)) if now["connected"] else None
 
     step.checks.append(check)
 

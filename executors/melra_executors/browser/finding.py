@@ -157,6 +157,9 @@ class Finder:
         if text and parts:
             whole = re.compile(r"^\s*" + r"\s+".join(map(re.escape, text.split())) + r"\s*$")
             locator = locator.filter(has_text=whole if exact else text)
+        if self._veil and name and not exact:
+            # A cell's name has the value of a field in it, which could be guessed a letter at a time.
+            locator = locator.filter(has_not=frame.locator("input[type=password]"))
         return locator.filter(visible=True) if shown else locator
 
     async def _count(self, frame: Frame, locator: Locator) -> Match:

@@ -51,9 +51,11 @@ SURVEY = f"""() => {{ {_ROOTS}
 VISIBLE_TEXT = f"""([most, withFields]) => {{ {_ROOTS}
   const inShadow = roots.slice(1).flatMap(root => [...root.childNodes]);
   const tops = [document.body ?? document.documentElement, ...inShadow];
+  const isShown = each => each.checkVisibility() || getComputedStyle(each).display === 'contents'
+    && isShown(each.parentElement ?? each.parentNode.host);
   const texts = tops.map(each =>
-    each?.nodeType === Node.TEXT_NODE ? each.data
-    : each?.checkVisibility?.() || each === tops[0] ? each?.innerText ?? each?.textContent ?? '' : '');
+    each?.nodeType === Node.TEXT_NODE ? (isShown(each.parentNode.host) ? each.data : '')
+    : each?.checkVisibility && isShown(each) ? each.innerText ?? each.textContent : '');
   if (withFields)
     for (const each of all('input:not([type=password], [type=hidden]), textarea'))
       texts.push(each.value, each.placeholder);
@@ -95,6 +97,7 @@ FIELD = """element => {
     locked: field.matches(':disabled') || !!field.readOnly,
     multiple: !!field.multiple,
     checked: !!field.checked,
+    connected: field.isConnected,
     value: value.slice(0, 1000000),
     options: [...field.options ?? []].slice(0, 10000).map(each => [each.value, each.label, each.selected]),
   };
