@@ -1,7 +1,8 @@
 """Visits to the console. Each fails its test if the page breaks its policy, throws, or asks another host."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from threading import Thread
 
 from playwright.sync_api import expect
 
@@ -43,8 +44,17 @@ def go(page, route):
 
 def beside(work, *arguments, **options):
     """Playwright has this thread's event loop, so trio gets another thread."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(work, *arguments, **options).result()
+    ended = Future()
+
+    def run():
+        try:
+            ended.set_result(work(*arguments, **options))
+        except BaseException as error:
+            ended.set_exception(error)
+
+    # A pool would wait for its thread, even after the test's time limit and at exit.
+    Thread(target=run, daemon=True).start()
+    return ended.result()
 
 
 def routes_of(ids):

@@ -4,6 +4,7 @@ import trio
 
 from tests.console.pages import beside
 from tests.console.showcase import do
+from tests.support.listening import until
 from tests.support.site import CALLER
 
 
@@ -15,11 +16,13 @@ def ask(listener, path, authorization=None, /, **query):
 
 def read(listener, path, authorization=None, /, **query):
     """Once the index has every task."""
-    while True:
+
+    def look():
         answer = ask(listener, path, authorization, **query)
         assert answer.status_code == 200, answer.text
-        if not answer.json().get("indexing"):
-            return answer.json()
+        return not answer.json().get("indexing") and answer.json()
+
+    return until(look)
 
 
 def refusal(answer):

@@ -129,7 +129,11 @@ def test_in_enforced_mode_the_token_is_an_agents_and_only_the_ticket_shows_all(s
     site.use_preset("coding")
     [own] = done(site, file("write", "own.txt", content="mine"), caller=AGENT)
     others = done(
-        site, file("write", "their.txt", content="x"), file("write", ".envrc", content="x"), caller=OTHER
+        site,
+        file("write", "their.txt", content="x"),
+        file("write", ".envrc", content="x"),
+        caller=OTHER,
+        goal="Confidential",
     )
     asks = definition(node("human_input", "ask", prompt="Go?"))
     run_id = with_kernel(site, lambda kernel: start(kernel, asks, OTHER))
@@ -147,11 +151,12 @@ def test_in_enforced_mode_the_token_is_an_agents_and_only_the_ticket_shows_all(s
             assert own in seen
             assert not any(word in seen for word in (*others, run_id, far, "their.txt", OTHER.owner))
             assert sum(read(listener, "overview", who)["counts"].values()) == 1
-            for query in ({"q": "their"}, {"owner": OTHER.owner}, {"q": "far"}):
+            for query in ({"q": "their"}, {"q": "confidential"}, {"owner": OTHER.owner}, {"q": "far"}):
                 assert read(listener, "tasks", who, **query)["total"] == 0
             assert [ask(listener, path, who).status_code for path in (*theirs, "lanes")] == [404] * 3 + [403]
         assert [ask(listener, path, operator).status_code for path in (*theirs, "lanes")] == [200] * 4
         assert found(listener, operator) == [*reversed(others), own]
+        assert found(listener, operator, q="confidential") == others[::-1]
         assert len(read(listener, "overview", operator)["questions"]) == 1
         assert refusal(ask(listener, f"tasks/{far}", operator)) == (404, "task_not_found")
 
@@ -178,7 +183,9 @@ def test_open_hands_the_browser_no_secret_and_a_link_that_only_we_can_use_once(s
         ticket = ticket_of(listener)
         assert ticket.split()[1] in link
         curl = ["curl", "-qs", "-XPOST", "-H", f"Authorization: {ticket}", f"{listener.url}/console/key"]
-        stolen = subprocess.run(as_user(ALICE, *curl), env={"PATH": SYSTEM_PATH}, capture_output=True)
+        stolen = subprocess.run(
+            as_user(ALICE, *curl), env={"PATH": SYSTEM_PATH}, capture_output=True, timeout=120
+        )
         assert json.loads(stolen.stdout)["error"] == "unauthorized", stolen.stderr
 
         page = visit(listener, address=link)

@@ -26,10 +26,14 @@ def test_markup_and_unseen_characters_stay_visible_text(bench, visit):
     wrote, listed, failed = done(
         bench.site, write, file("list", "."), file("read", f"{HOSTILE}/a"), goal=HOSTILE
     )
+    [held] = done(
+        bench.site, python("import sys; open('.envrc', 'w'); print(sys.argv[1])", HOSTILE), goal=HOSTILE
+    )
     asks = node("human_input", "ask", prompt=HOSTILE, choices=[HOSTILE])
     workflow = definition(asks, name=HOSTILE, description=HOSTILE)
     run_id = with_kernel(bench.site, lambda kernel: start(kernel, workflow))
     places = {
+        f"tasks/{held}": ["[data-key=Output] pre"],
         "": [".row:has(.command) .row-title"],
         "tasks": [".row-title", ".row-detail code"],
         f"tasks/{wrote}": ["h1", ".path", ".line code"],
@@ -43,7 +47,7 @@ def test_markup_and_unseen_characters_stay_visible_text(bench, visit):
     for route, selectors in places.items():
         go(page, route)
         for selector in selectors:
-            wanted = "<img src=x onerror=alert(1)><script>" if "pre" in selector else SHOWN
+            wanted = "<img src=x onerror=alert(1)><script>" if "Result" in selector else SHOWN
             expect(page.locator(selector).first).to_contain_text(wanted)
         assert page.locator("main :is(img, script)").count() == 0
         assert not set(UNSEEN) & set(page.content() + page.title()), route

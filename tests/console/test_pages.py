@@ -63,6 +63,10 @@ def test_a_task_shows_its_decision_footprint_diff_evidence_and_signature(day, vi
     expect(added.first).to_have_text("+from decimal import ROUND_HALF_UP, Decimal")
     expect(added.last.locator(".numbers")).to_have_attribute("data-new", "12")
 
+    expect(section(page, "Evidence")).to_contain_text("1 changed path is as recorded")
+
+    go(page, f"tasks/{day.ids['red']}")
+    expect(section(page, "Output")).to_contain_text("It went to the agent and was not kept")
     go(page, f"tasks/{day.ids['hook']}")
     expect(section(page, "Held changes")).to_contain_text(".githooks/pre-commitProtected")
     go(page, f"tasks/{day.ids['secret']}")

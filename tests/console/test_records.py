@@ -5,9 +5,12 @@ import subprocess
 
 import pytest
 
-from tests.console.reading import ask, done, found, read, refusal
+from melra.serve.console.printed import MAX_CHARS
+from tests.console.reading import ask, done, found, read, refusal, with_kernel
+from tests.console.showcase import start
 from tests.support.records import sql
-from tests.support.site import command, file, sh
+from tests.support.site import command, file, python, sh
+from tests.support.workflows import definition, op
 
 ENTRY = "UPDATE chain_entries SET line = replace(line, ?, ?) WHERE task_id = ?"
 TASK = "UPDATE tasks SET document = replace(document, ?, ?) WHERE id = ?"
@@ -46,6 +49,50 @@ def test_a_record_or_a_task_that_was_altered_is_not_called_signed(bench, ids):
         *("entry_missing", True, "entry_mismatch", True, "entry_mismatch"),
     ]
     assert read(bench, f"tasks/{ids[1]}")["record"] == {}
+
+
+def test_who_approved_and_in_what_mode_is_shown_as_it_was_signed(bench):
+    site = bench.site
+    asked, held = done(site, file("write", ".envrc", content="a"), sh("mkdir -p a; echo > a/.envrc"))
+    for task_id in (asked, held):
+        assert site.cli("approve", task_id, "--yes").returncode == 0
+        assert site.cli("run", "--task", task_id).returncode == 0
+        page = read(bench, f"tasks/{task_id}")
+        assert (page["approvedBy"]["channel"], page["mode"]) == ("out_of_band", "developer")
+        sql(site, TASK, "out_of_band", "in_band", task_id)
+        sql(site, TASK, '"developer"', '"enforced"', task_id)
+        assert bench.get(f"/api/tasks/{task_id}").json()["mode"] == "enforced"
+        assert read(bench, f"tasks/{task_id}") == page
+
+
+def test_a_task_whose_plan_does_not_open_is_not_called_signed(bench):
+    [task_id] = done(bench.site, command("echo", "true"))
+    assert signature(bench, task_id) is True
+    sql(bench.site, "DELETE FROM plans WHERE task_id = ?", task_id)
+    assert signature(bench, task_id) == "payload_corrupt"
+
+
+def test_output_is_shown_where_it_is_still_held_and_without_credentials(bench):
+    script = "print('x' * 30_000, 'ghp_' + 'k' * 36, 'end'); raise SystemExit('It broke')"
+    run_id = with_kernel(bench.site, lambda kernel: start(kernel, definition(op("a", python(script)))))
+    [step] = read(bench, f"workflows/{run_id}", node="a")["steps"]
+    out, error = read(bench, f"tasks/{step['id']}")["printed"]["streams"]
+    assert out["text"].endswith("x [REDACTED_GITHUB_TOKEN] end\n")
+    assert (len(out["text"]), out["isCut"]) == (MAX_CHARS, True)
+    assert error == {"name": "stderr", "text": "It broke\n", "isCut": False}
+    ran, listed = done(bench.site, python(script), file("list", "."))
+    assert [read(bench, f"tasks/{each}")["printed"] for each in (ran, listed)] == [{"withheld": "gone"}, None]
+
+
+def test_the_output_of_a_command_that_saw_hidden_paths_is_withheld(bench):
+    site = bench.site
+    site.put(".env", "garnet")
+    script = "cat .env; mkdir -p b; echo > b/.envrc"
+    blind, seeing = done(site, sh(script), sh(script) | {"reveal": [".env"]})
+    assert site.cli("approve", seeing, "--yes").returncode == 0
+    assert "garnet" in site.cli("run", "--task", seeing).stdout
+    assert "streams" in read(bench, f"tasks/{blind}")["printed"]
+    assert read(bench, f"tasks/{seeing}")["printed"] == {"withheld": "hidden"}
 
 
 def test_a_command_is_shown_from_its_sealed_plan_and_as_a_shell_would_take_it(bench):

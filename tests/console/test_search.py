@@ -1,5 +1,6 @@
 """The index: what it finds, what it must not hold, and that its work does not grow with the store."""
 
+import math
 import shutil
 from copy import copy
 
@@ -11,11 +12,14 @@ from melra.contract.times import stamp
 from melra.serve.console.freshness import catch_up, pulse
 from melra.serve.console.listing import task_list
 from melra.serve.console.viewer import Viewer
+from melra.store import task_index
 from melra.store.store import open_store
 from tests.console.reading import done, found
 from tests.store.test_released_home import restore
 from tests.support.records import new_site, sql
 from tests.support.site import command, file, sh
+
+FEW, MANY = 500, 12_500
 
 
 def indexed(site, work):
@@ -28,6 +32,15 @@ def indexed(site, work):
             return await work(store)
 
     return trio.run(run)
+
+
+def stale_after_a_batch(site, seconds):
+    async def run():
+        async with open_store(site.home, {}, create=False) as store:
+            await store.write(lambda records: records.tasks.index.catch_up(MANY, seconds))
+
+    trio.run(run)
+    return sql(site, "SELECT sum(stale) FROM task_numbers")[0][0]
 
 
 def listed(site, workspace=None, **query):
@@ -74,12 +87,41 @@ def test_it_finds_by_id_by_a_changed_path_and_in_any_script(bench):
         assert found(bench, q=query) == [named]
 
 
-def test_nothing_sealed_or_redacted_is_indexed(site):
+def test_a_goal_is_found_from_three_letters_on_but_not_by_a_credential_in_it(bench):
+    secret = "ghp_" + "w" * 36
+    [task_id] = done(bench.site, command("echo", "wombat"), goal=f"Count the Numbats of WA with {secret}")
+    for query in ("num", "NUMBATS wa", "numb womb"):
+        assert found(bench, q=query) == [task_id]
+    for query in ("nu womb", "numbats2", secret, "www"):
+        assert found(bench, q=query) == []
+
+
+def test_a_goals_digests_are_of_its_home_alone_and_go_with_it(tmp_path):
+    def digests(site):
+        return {term for term in terms(site) if term.startswith("#")}
+
+    sites = [new_site(tmp_path / name) for name in ("one", "other")]
+    for site in sites:
+        done(site, file("list", "."), goal="Numbat")
+    one, other = map(digests, sites)
+    assert (len(one), len(other), one & other) == (4, 4, set())
+    assert sites[0].cli("prune", "--before", stamp()).returncode == 0
+    assert digests(sites[0]) == set()
+
+
+def test_a_batch_ends_when_its_time_is_up(site):
+    done(site, *[file("list", ".")] * 4)
+    assert [stale_after_a_batch(site, 0), stale_after_a_batch(site, math.inf)] == [3, 0]
+
+
+def test_nothing_sealed_or_redacted_is_indexed_in_the_clear(site):
     site.use_preset("coding")
     write, run = file("write", "plain", content="quartz"), command("echo", "visible", "--token", "quince")
     done(site, write, run, sh("echo ghp_" + "q" * 36), goal="quokka")
     assert {"plain", "visible"} <= terms(site)
     assert not {"q", "redacted"} & terms(site)
+    assert listed(site, q="quokka")[0]["total"] == 3
+    assert not [path for path in site.home.glob("melra.sqlite*") if b"quok" in path.read_bytes()]
 
 
 def test_a_task_moves_with_its_status_and_goes_when_it_is_pruned(site):
@@ -106,22 +148,26 @@ def test_a_released_home_is_listed_and_searched_whole(site):
     assert listed(site, "/tmp/melra-format-5/workspace", q="memory put")[0]["total"] == 2
 
 
-@pytest.fixture(scope="module")
-def homes(tmp_path_factory):
-    """One workspace's homes of 1,000 and 100,000 tasks, stored before there was an index."""
-    few = new_site(tmp_path_factory.mktemp("homes") / "site")
+@pytest.fixture
+def homes(site, monkeypatch):
+    """Two homes of one workspace, stored before there was an index.
+
+    With blocks an eighth of the size, they fill as many as 1,000 and 100,000 tasks do: 1 and 25.
+    """
+    monkeypatch.setattr(task_index, "_BLOCK_SIZE", task_index._BLOCK_SIZE // 8)
+    few = site
     done(few, file("list", "."))
     many = copy(few)
     many.home = shutil.copytree(few.home, few.folder / "many")
-    fill_as_released(few.home, 1_000)
-    fill_as_released(many.home, 100_000)
+    fill_as_released(few.home, FEW)
+    fill_as_released(many.home, MANY)
+    # In one go, without the pauses that let effects through.
+    assert stale_after_a_batch(many, math.inf) == 0
     yield few, many
     shutil.rmtree(many.home)
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_the_work_is_much_the_same_with_100_times_the_tasks(homes):
+def test_the_work_is_much_the_same_with_25_times_the_blocks(homes):
     queries = [{}, {"before": "200"}, {"status": "verified", "kind": "file"}]
     queries += [{"q": words} for words in (FOLDERS[0], "par", RARE, f"src {RARE}", "nowhere")]
     for query in queries:
@@ -129,8 +175,8 @@ def test_the_work_is_much_the_same_with_100_times_the_tasks(homes):
         assert len(few["tasks"]) == len(many["tasks"])
         assert many_steps <= 2 * few_steps, query
     assert [listed(site, q=RARE)[0]["total"] for site in homes] == [1, 1]
-    assert [listed(site)[0]["total"] for site in homes] == [1_000, 100_000]
-    # The worst case reads a row of each word for every 4,096 tasks, which is still less than a page is.
+    assert [listed(site)[0]["total"] for site in homes] == [FEW, MANY]
+    # The worst case reads a row of each word for every block, which is still less than a page is.
     nothing, steps = listed(homes[1], q=DISJOINT)
     assert nothing["total"] == 0
     assert steps < listed(homes[0])[1]

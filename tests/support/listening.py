@@ -87,7 +87,8 @@ class Listener:
         """`token` is the listener's if True, and left out if None."""
         token = self.token if token is True else token
         headers = ({"Authorization": f"Bearer {token}"} if token else {}) | dict(headers)
-        transport = httpx2.HTTPTransport(uds=self.path and str(self.path))
+        # There is no TLS here, and loading the system's certificates costs 0.1 s each time.
+        transport = httpx2.HTTPTransport(uds=self.path and str(self.path), verify=False)
         with httpx2.Client(transport=transport, timeout=60, trust_env=False) as client:
             return client.request(method, self.url + path, headers=headers, **options)
 

@@ -5,12 +5,16 @@ each. So a query reads a row for each term and block at most, however common or 
 """
 
 import json
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 
+from melra.contract.canonical import JsonObject
 from melra.store.database import Connection, damaged
-from melra.store.task_terms import entries_of, hour_of, label, terms_of
+from melra.store.keys import Sealer
+from melra.store.task_terms import entries_of, entries_of_goal, goal_of, hour_of, label, sealed_term, terms_of
 
 # A full row then fits well within a page of the database.
 _BLOCK_SIZE = 4096
@@ -28,8 +32,20 @@ def count(matches: Matches) -> int:
 
 
 class TaskIndex:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(
+        self, connection: Connection, sealer: Sealer, request_of: Callable[[str, str, str], JsonObject]
+    ) -> None:
+        """`request_of` opens the request of a task, given its id, its owner and its workspace."""
         self._sql = connection.execute
+        self._sealer, self._request_of = sealer, request_of
+
+    @cached_property
+    def _key(self) -> bytes:
+        return self._sealer.derive("the words of goals")
+
+    def terms_for(self, word: str) -> list[str]:
+        """A task has the word if it has any of them."""
+        return [word, sealed_term(self._key, word)]
 
     def add(self, task_id: str) -> None:
         sql = "INSERT INTO task_numbers (number, task_id) SELECT coalesce(max(number), 0) + 1, ?"
@@ -46,12 +62,16 @@ class TaskIndex:
             raise damaged("index")
         return int(row[0])
 
-    def catch_up(self, limit: int) -> None:
-        """Indexes the newest of the stale tasks."""
+    def catch_up(self, limit: int, seconds: float) -> None:
+        """Indexes the newest of the stale tasks: one at least, and fewer than `limit` if they are large."""
         sql = "SELECT number, task_id, entries FROM task_numbers WHERE stale = 1 ORDER BY number DESC LIMIT ?"
-        rows = list(self._sql(sql, (limit,)))
-        now = [(number, self._entries(task_id)) for number, task_id, _ in rows]
-        self._move([(number, _listed(entries)) for number, _, entries in rows], now)
+        deadline, before, now = time.monotonic() + seconds, [], []
+        for number, task_id, entries in list(self._sql(sql, (limit,))):
+            before.append((number, _listed(entries)))
+            now.append((number, self._entries(task_id)))
+            if time.monotonic() >= deadline:
+                break
+        self._move(before, now)
         for number, entries in now:
             sql = "UPDATE task_numbers SET stale = 0, entries = ? WHERE number = ?"
             self._sql(sql, (json.dumps(entries, separators=(",", ":")), number))
@@ -103,6 +123,7 @@ class TaskIndex:
                 sql = "SELECT line FROM chain_entries WHERE receipt_id = ?"
                 receipt = self._sql(sql, (task["receiptIds"][-1],)).fetchone()
             entries += entries_of(task, json.loads(receipt[0]) if receipt else {})
+            entries += entries_of_goal(self._key, goal_of(self._request_of(task_id, row[1], row[0])) or "")
         return entries
 
     def _move(self, old: Sequence[tuple[int, list[str]]], new: Sequence[tuple[int, list[str]]]) -> None:

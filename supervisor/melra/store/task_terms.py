@@ -1,15 +1,21 @@
-"""What a task is found by. It is all taken from what is stored in the clear, and so has been redacted.
+"""What a task is found by: what is stored in the clear, and so has been redacted, and digests of its goal.
 
 An entry is a word, which is found by any start of it, or a label such as `status:failed`, which is not.
 """
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterator
 
 from melra.contract.canonical import JsonObject
+from melra.receipts.redaction import redact_text
 
 MAX_WORDS = 200
+MAX_GOAL_WORDS = 50
+# Digests of single letters could be told apart by how common they are.
+_LEAST_GOAL_START = 3
+_DIGEST_BYTES = 8
 _MAX_WORD_CHARS = 24
 _MAX_TEXT_CHARS = 20_000
 # Any fewer, and an ordinary word such as `add` would match ids by chance.
@@ -39,6 +45,27 @@ def entries_of(task: JsonObject, receipt: JsonObject) -> list[str]:
     words = words_of(_MARKER.sub(" ", " ".join(filter(None, _texts(task, receipt)))))[:MAX_WORDS]
     ids = [label("", task["id"][:length]) for length in _ID_STARTS]
     return [*words, *ids, label("kind", task["capability"].partition(".")[0])]
+
+
+def goal_of(request: JsonObject) -> str | None:
+    """Without credentials. None for the one that a harness tool makes up, which only repeats the effect."""
+    is_made_up = request["goal"] == "{kind} {action}".format_map(request["operation"])
+    return None if is_made_up else redact_text(request["goal"])
+
+
+def sealed_term(key: bytes, start: str) -> str:
+    """No word has a `#`, so no search can name a digest."""
+    return "#" + hashlib.blake2b(start.encode(), key=key, digest_size=_DIGEST_BYTES).hexdigest()
+
+
+def entries_of_goal(key: bytes, goal: str) -> list[str]:
+    """Sorted, so that they do not show which starts are of one word."""
+    starts = {
+        word[:length]
+        for word in words_of(_MARKER.sub(" ", goal))[:MAX_GOAL_WORDS]
+        for length in range(min(_LEAST_GOAL_START, len(word)), len(word) + 1)
+    }
+    return sorted(label("", sealed_term(key, start)) for start in starts)
 
 
 def terms_of(entry: str) -> list[str]:

@@ -35,9 +35,12 @@ def not_found(task_id: str) -> MelraError:
 
 class Tasks:
     def __init__(self, connection: Connection, sealer: Sealer) -> None:
-        self._sql = connection.execute
+        self._connection, self._sql = connection, connection.execute
         self._sealer = sealer
-        self.index = TaskIndex(connection)
+
+    @property
+    def index(self) -> TaskIndex:
+        return TaskIndex(self._connection, self._sealer, self.request)
 
     def add(self, task: Task, plan: Plan, idempotency: Idempotency | None) -> None:
         self._sql(
@@ -48,7 +51,9 @@ class Tasks:
                 *(task.created_at, task.updated_at, task.to_text(), *(idempotency or (None, None))),
             ),
         )
-        sealed = self._sealer.seal(plan.to_text().encode(), _plan_context(task))
+        sealed = self._sealer.seal(
+            plan.to_text().encode(), _plan_context(task.id, task.owner, task.workspace)
+        )
         self._sql("INSERT INTO plans (task_id, sealed_plan) VALUES (?, ?)", (task.id, sealed))
         self.index.add(task.id)
 
@@ -139,11 +144,20 @@ class Tasks:
             raise damaged("record")
 
     def plan(self, task: Task) -> Plan:
-        row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task.id,)).fetchone()
-        return Plan.model_validate_json(self._sealer.unseal(row[0] if row else b"", _plan_context(task)))
+        return Plan.model_validate_json(self._unsealed_plan(task.id, task.owner, task.workspace))
+
+    def request(self, task_id: str, owner: str, workspace: str) -> JsonObject:
+        """As its plan has it, without the cost of a model."""
+        return dict(json.loads(self._unsealed_plan(task_id, owner, workspace))["request"])
+
+    def _unsealed_plan(self, task_id: str, owner: str, workspace: str) -> bytes:
+        row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task_id,)).fetchone()
+        return self._sealer.unseal(row[0] if row else b"", _plan_context(task_id, owner, workspace))
 
     def replace_plan(self, task: Task, plan: Plan) -> None:
-        sealed = self._sealer.seal(plan.to_text().encode(), _plan_context(task))
+        sealed = self._sealer.seal(
+            plan.to_text().encode(), _plan_context(task.id, task.owner, task.workspace)
+        )
         self._sql("UPDATE plans SET sealed_plan = ? WHERE task_id = ?", (sealed, task.id))
 
     def progress(self, task_id: str) -> JsonObject:
@@ -175,9 +189,9 @@ class Tasks:
         return None if row is None else row[0]
 
 
-def _plan_context(task: Task) -> str:
+def _plan_context(task_id: str, owner: str, workspace: str) -> str:
     # A plan opens only for the task, the workspace and the owner that it was sealed for.
-    return f"plan {task.id} of {task.owner} in {task.workspace}"
+    return f"plan {task_id} of {owner} in {workspace}"
 
 
 def _parsed(row: Sequence[Any]) -> Task:

@@ -70,7 +70,8 @@ class Verifier:
             observation = _Observation(seen=[_Seen(unreadable=str(error))] * len(askable), astray=[])
             landed = _item("changes_applied", None, f"the verifier could not look: {error}")
         else:
-            landed = _item("changes_applied", True, f"{len(changes)} changed paths are as recorded")
+            paths = "path is" if len(changes) == 1 else "paths are"
+            landed = _item("changes_applied", True, f"{len(changes)} changed {paths} as recorded")
             if observation.astray:
                 landed = _item("changes_applied", False, f"not as recorded: {', '.join(observation.astray)}")
         seen = iter(observation.seen)

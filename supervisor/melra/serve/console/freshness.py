@@ -9,8 +9,9 @@ from melra.store.database import StoreUnavailable
 from melra.store.store import Records, Store
 
 # Effects wait for a batch, in this process and in others.
-_BATCH = 100
-_PAUSE_SECONDS = 0.002
+_BATCH, _BATCH_SECONDS = 500, 0.02
+# Longer than another process waits between its tries at the lock, so that it is sure of a turn.
+_PAUSE_SECONDS = 0.025
 # What is left after this is for the next request.
 _PATIENCE_SECONDS = 1
 
@@ -19,10 +20,16 @@ async def catch_up(store: Store) -> bool:
     """Whether the index now has every task. On a full disk it is read as it stands."""
     with trio.move_on_after(_PATIENCE_SECONDS), suppress(StoreUnavailable):
         while await store.read(_is_behind):
-            await store.write(lambda records: records.tasks.index.catch_up(_BATCH), durable=False)
-            await trio.sleep(_PAUSE_SECONDS)
+            if await store.write(_index_some, durable=False):
+                await trio.sleep(_PAUSE_SECONDS)
         return True
     return False
+
+
+def _index_some(records: Records) -> bool:
+    """Whether any are left."""
+    records.tasks.index.catch_up(_BATCH, _BATCH_SECONDS)
+    return _is_behind(records)
 
 
 def _is_behind(records: Records) -> bool:

@@ -9,7 +9,7 @@ from melra.contract.states import Status
 from melra.serve.console.rows import rows
 from melra.serve.console.viewer import Viewer
 from melra.store.store import Records
-from melra.store.task_index import count
+from melra.store.task_index import TaskIndex, count
 from melra.store.task_terms import label, words_of
 
 PAGE_TASKS = 50
@@ -32,7 +32,7 @@ def terms_of_group(group: str) -> list[str]:
 def task_list(records: Records, viewer: Viewer, query: Mapping[str, str]) -> JsonObject:
     """Newest first. `next` is the `before` of the following page."""
     index = records.tasks.index
-    matches = index.among([*_terms(query), *viewer.terms])
+    matches = index.among([*_terms(index, query), *viewer.terms])
     page = index.newest(matches, PAGE_TASKS + 1, number_in(query, "before"))
     return {
         "tasks": rows(records, viewer, [task_id for _, task_id in page[:PAGE_TASKS]]),
@@ -41,14 +41,15 @@ def task_list(records: Records, viewer: Viewer, query: Mapping[str, str]) -> Jso
     }
 
 
-def _terms(query: Mapping[str, str]) -> list[list[str]]:
+def _terms(index: TaskIndex, query: Mapping[str, str]) -> list[list[str]]:
     text, group = query.get("q", ""), query.get("status")
     if len(text) > _MAX_QUERY_CHARS:
         raise _invalid(f"The search is over {_MAX_QUERY_CHARS:,} characters long.", "Use a few words.")
     if group and group not in GROUPS:
         raise _invalid("There is no such status.", f"Use one of: {', '.join(GROUPS)}.")
     # The longest word is likely the rarest, and spares most reading. Signs alone, like `--`, match nothing.
-    words = [[word] for word in sorted(words_of(text), key=len, reverse=True)] or [[]] * bool(text.strip())
+    longest_first = sorted(words_of(text), key=len, reverse=True)
+    words = list(map(index.terms_for, longest_first)) or [[]] * bool(text.strip())
     labels = [[label(name, query[name])] for name in ("kind", "owner") if query.get(name)]
     return [*words, *labels, *([terms_of_group(group)] if group else [])]
 

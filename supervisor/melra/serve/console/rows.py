@@ -11,9 +11,9 @@ from melra.contract.subjects import subject
 from melra.contract.task import Task
 from melra.contract.times import stamp
 from melra.kernel.approvals import is_cleared
-from melra.receipts.redaction import redact_text
 from melra.serve.console.viewer import Viewer
 from melra.store.store import Records
+from melra.store.task_terms import goal_of
 
 _MAX_CHARS = 240
 # Between double quotes.
@@ -36,7 +36,7 @@ def rows(records: Records, viewer: Viewer, task_ids: list[str]) -> list[JsonObje
 def row(records: Records, task: Task, max_chars: int = _MAX_CHARS) -> JsonObject:
     goal = None
     with suppress(MelraError):
-        goal = goal_of(records, task)
+        goal = goal_of(records.tasks.request(task.id, task.owner, task.workspace))
     return {
         "id": task.id,
         "status": task.status.value,
@@ -47,13 +47,6 @@ def row(records: Records, task: Task, max_chars: int = _MAX_CHARS) -> JsonObject
         "goal": goal and cut(goal, max_chars),
         **_waiting(records, task),
     }
-
-
-def goal_of(records: Records, task: Task) -> str | None:
-    """None for the one that a harness tool makes up, which only repeats the effect."""
-    request = records.tasks.plan(task).request
-    is_made_up = request.goal == f"{request.operation.kind} {request.operation.action}"
-    return None if is_made_up else redact_text(request.goal)
 
 
 def cut(text: str, max_chars: int) -> str:

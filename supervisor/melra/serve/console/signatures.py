@@ -15,14 +15,12 @@ def checked(records: Records, trusted: TrustedKeys, task: Task, entry: JsonObjec
         _require_of(task, entry)
         _require_link(records, trusted, entry)
     except MelraError as error:
-        return _fault(error)
+        return fault(error)
     return {"valid": True, "keyId": entry["signature"]["keyId"], "sequence": entry["chain"]["sequence"]}
 
 
 def missing() -> JsonObject:
-    return _fault(
-        MelraError("entry_missing", "The task has ended, but the chain lacks its record.", DISTRUST)
-    )
+    return fault(MelraError("entry_missing", "The task has ended, but the chain lacks its record.", DISTRUST))
 
 
 def _require_of(task: Task, entry: JsonObject) -> None:
@@ -46,5 +44,5 @@ def _require_link(records: Records, trusted: TrustedKeys, entry: JsonObject) -> 
         raise MelraError("chain_link_broken", "What follows it in the chain does not link to it.", DISTRUST)
 
 
-def _fault(error: MelraError) -> JsonObject:
+def fault(error: MelraError) -> JsonObject:
     return {"valid": False, "error": error.code, "detail": error.advice}

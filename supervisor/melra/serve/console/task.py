@@ -1,7 +1,6 @@
 """One task: the decision, what it could touch, how it ended, and the proof."""
 
 import json
-from contextlib import suppress
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
@@ -10,6 +9,7 @@ from melra.contract.task import Task
 from melra.receipts.redaction import redact
 from melra.receipts.signing import TrustedKeys
 from melra.serve.console import signatures
+from melra.serve.console.printed import printed
 from melra.serve.console.rows import cut, row
 from melra.serve.console.viewer import Viewer
 from melra.store.store import Records
@@ -34,24 +34,46 @@ def find_task(records: Records, viewer: Viewer, task_id: str) -> Task:
 def task_page(records: Records, viewer: Viewer, trusted: TrustedKeys, task_id: str) -> JsonObject:
     task = find_task(records, viewer, task_id)
     footprint = None
+    signature: JsonObject | None
+    record: JsonObject
     # The plan is sealed, and so cannot have been altered as the task's own copy of the request can.
-    with suppress(MelraError):
+    try:
         plan = redact(records.tasks.plan(task).to_json())[0]
+    except MelraError as error:
+        record, signature = {}, signatures.fault(error)
+    else:
         task, footprint = task.model_copy(update={"request": plan["request"]}), plan["effect"]["footprint"]
-    stored, place = task.to_json(), records.workflows.place_of(task.id)
-    approval = (task.hold and task.hold.approved_by) or task.approved_by
-    record, signature = _proof(records, trusted, task)
+        record, signature = _proof(records, trusted, task)
+    stored, place = _as_signed(task, record), records.workflows.place_of(task.id)
+    hold = stored.get("hold")
+    approval = (hold and hold.get("approvedBy")) or stored.get("approvedBy")
     return {
         **row(records, task, _MAX_TEXT_CHARS),
         **_only(stored, _OF_TASK),
-        "approvedBy": approval and _only(approval.to_json(), _OF_APPROVAL),
-        "hold": task.hold and {"reason": task.hold.reason, "paths": task.hold.paths},
+        "approvedBy": approval and _only(approval, _OF_APPROVAL),
+        "hold": hold and _only(hold, ("reason", "paths")),
         "step": place and {"runId": place[0], "nodeId": place[1]},
         "footprint": record.get("footprint") or footprint,
         "request": _as_text(task.request.get("operation")),
         "output": _as_text(record.get("observedEffect")),
+        "printed": footprint and printed(records, task, footprint),
         "record": _only(record, _OF_RECORD),
         "signature": signature,
+    }
+
+
+def _as_signed(task: Task, record: JsonObject) -> JsonObject:
+    """A task's row is not signed, so what its receipt also says is taken from there."""
+    stored = task.to_json()
+    if record.get("type") != "receipt":
+        return stored
+    decided = record["policyDecision"]
+    return stored | {
+        **{name: record.get(name) for name in ("mode", "boundary", "error", "hold")},
+        "approvedBy": decided.get("approval"),
+        "policyDecision": stored["policyDecision"]
+        | _only(decided, ("outcome",))
+        | _only(record, ("effect",)),
     }
 
 

@@ -127,7 +127,8 @@ def _announce(kernel: Kernel, where: Mapping[str, str], made_token: str | None) 
         "policyDigest": kernel.governance.digest,
         **where,
     }
-    place = f"MCP at {url}/mcp, the console at {url}/" if url else f"socket {where['socket']}"
+    routes = f"MCP at {url}/mcp, tasks at {url}/api/tasks, the console at {url}/"
+    place = routes if url else f"socket {where['socket']}"
     _log.info("serving %s in %s mode: %s", settings.workspace, settings.mode, place, extra={"fields": fields})
 
 

@@ -48,10 +48,11 @@ export const sum = (counts) => Object.values(counts).reduce((total, each) => tot
 export const moment = (stamp) => new Date(stamp).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
 export function length(ms) {
-  const [size, unit] = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]].find(
+  const [size, unit] = [[86_400_000, "day"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]].find(
     ([least]) => ms >= least,
   ) ?? [1, "ms"];
-  return `${Math.floor(ms / size)} ${unit}`;
+  const count = Math.floor(ms / size);
+  return unit === "day" ? counted(count, unit) : `${count} ${unit}`;
 }
 
 export function age(stamp) {

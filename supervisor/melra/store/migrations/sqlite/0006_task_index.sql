@@ -1,4 +1,5 @@
--- Format 6. The index by which the console lists and searches tasks. It holds nothing that is sealed.
+-- Format 6. The index by which the console lists and searches tasks.
+-- Of what is sealed it holds only the words of goals, as digests under a key derived from the payload key.
 
 -- A change to a task only marks it stale. Whoever next reads the index brings it up to date.
 CREATE TABLE task_numbers (

@@ -10,7 +10,7 @@ export const tag = (text, tone = "idle") => h("span.tag", { "data-tone": tone },
 export const when = (stamp) => stamp && h("time", { datetime: stamp, title: moment(stamp) }, age(stamp));
 
 /** Advice, in which a command is between backticks. */
-export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? mono(part) : part));
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? mono(part) : part));
 
 export function badge(status) {
   const { name, tone, icon: picture } = statusOf(status);

@@ -17,8 +17,14 @@ const CHANNELS = {
   elicitation: "in the client's dialog",
   standing: "by a standing approval",
 };
-const BOUNDARIES = { jail: "In a jail", user: "Another user", container: "In another container" };
+const BOUNDARIES = { jail: "In a jail", user: "As another user", container: "In another container" };
 const CHANGES = { proposed: "Proposed change", held: "Held changes" };
+const STREAMS = { stdout: "Standard output", stderr: "Standard error" };
+const WITHHELD = {
+  gone: "It went to the agent and was not kept, since output can hold secrets. "
+    + "MELRA keeps it only for a workflow's step, for held changes, and when the agent did not wait for it.",
+  hidden: "This command could read paths that are hidden from agents, so its output is not shown here.",
+};
 
 function standing(task) {
   const { tone, icon, name } = statusOf(task.waiting ?? task.status);
@@ -52,7 +58,7 @@ function origin(task) {
   return facts([
     ["Owner", h("a", { href: link("tasks", { owner: task.owner }) }, mono(task.owner))],
     ["Claims to be", record.principal && mono(record.principal)],
-    ["Boundary", BOUNDARIES[task.boundary] ?? "Not confined"],
+    ["Agent runs", BOUNDARIES[task.boundary] ?? "With no known boundary"],
     ["Workflow", step && h("a", { href: link(`workflows/${step.runId}`, { node: step.nodeId }) }, step.nodeId)],
     ["Asked", moment(task.createdAt)],
     ["Took", took],
@@ -69,10 +75,20 @@ function changed(task, changes, query) {
     fileList(changes, query, `melra ${changes.state === "proposed" ? "approve" : "diff"} ${short(task.id)}`));
 }
 
-function text(title, content) {
-  return content && h("details.card", { "data-key": title },
+function output({ printed }) {
+  if (!printed) return null;
+  const { withheld, streams } = printed;
+  if (!streams?.length) return card("Output", h("p.remark", {}, WITHHELD[withheld] ?? "It printed nothing."));
+  return card("Output", streams.map(({ name, text: content, isCut }) => [
+    h("p.remark", {}, STREAMS[name], isCut && ", of which this is the end"),
+    h("pre", { tabindex: "0" }, content),
+  ]), "With credentials taken out");
+}
+
+function text(title, content, open = false) {
+  return content && h("details.card", { "data-key": title, open },
     h("summary", {}, h("h2", {}, title), h("span.aside", {}, "As stored, which is redacted")),
-    h("pre", {}, content));
+    h("pre", { tabindex: "0" }, content));
 }
 
 export const task = {
@@ -95,8 +111,8 @@ export const task = {
         prose(data.signature.detail), commands(["melra verify"])),
       standing(data),
       h("div.columns", { "data-key": "columns" },
-        h("div.stack", {}, evidence(data), changed(data, changes, query), footprint(data),
-          text("Request", data.request), text("Result", data.output)),
+        h("div.stack", {}, evidence(data), output(data), changed(data, changes, query), footprint(data),
+          text("Request", data.request, data.status === "policy_blocked"), text("Result", data.output)),
         h("div.stack", {}, receipt(data), card("Decision", decision(data)), card("Origin", origin(data)))),
     ];
   },

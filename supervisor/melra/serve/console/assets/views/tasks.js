@@ -14,7 +14,7 @@ function filters(query) {
   const kind = (value, name) => h("option", { value, selected: (query.kind ?? "") === value }, name);
   const status = (value, name) => [name, here({ status: value, before: "" }), (query.status ?? "") === value];
   return h("div.filters", { "data-key": "filters", "data-top": true, role: "search" },
-    searchField("q", query.q, "Search commands, paths, errors and ids"),
+    searchField("q", query.q, "Search tasks"),
     h("span.select", {},
       h("select", { name: "kind", "aria-label": "Kind of effect", "data-filter": true },
         kind("", "All effects"), KINDS.map((each) => kind(each, each === "http" ? "HTTP" : sentence(each)))),
@@ -28,7 +28,8 @@ function nothing(query) {
     return empty("tasks", "No tasks yet", "Connect an agent, and its work shows here.", command("melra setup"));
   }
   return empty("search", "No task matches",
-    "A search finds words by how they start. Goals, contents and output are sealed, and are not searched.",
+    "A search finds how words start in commands, paths, errors and ids, and from 3 letters on in goals. "
+      + "Contents and output are not searched.",
     h("a.button", { href: link("tasks") }, "Clear the filters"));
 }
 
