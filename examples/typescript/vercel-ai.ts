@@ -33,8 +33,6 @@ const env = { ...process.env, MELRA_HARNESS_TOOLS: "1" };
 const melra = await createMCPClient({
   transport: new StdioTransport({ command: "melra", args: ["serve"], env }),
   capabilities: { elicitation: {} },
-  // The SDK's probe waits only a second for the server to start, and its fallback is then refused.
-  protocolVersionDiscovery: false,
 });
 melra.onElicitationRequest(ElicitationRequestSchema, async ({ params }) => ({
   action: "accept",

@@ -20,6 +20,7 @@ from mcp.server.stdio import stdio_server
 
 from melra.contract.documents import MAX_DOCUMENT_BYTES
 from melra.contract.errors import MelraError
+from melra.serve.probing import without_opening_probes
 from melra.serve.screening import ID_BYTES, refusal, screened
 
 _READ_BYTES = 1 << 16
@@ -45,7 +46,11 @@ async def serve_lines(
     """`paced` reads no further while the peer leaves an answer unread, so that answers cannot pile up."""
     output = _Output(write)
     lines = _lines(chunks, output, paced=paced)
-    async with aclosing(lines), stdio_server(cast(Any, lines), cast(Any, output)) as (reader, writer):
+    async with (
+        aclosing(lines),
+        aclosing(without_opening_probes(server, lines, output.write)) as rest,
+        stdio_server(cast(Any, rest), cast(Any, output)) as (reader, writer),
+    ):
         await server.run(reader, writer, server.create_initialization_options())
 
 
