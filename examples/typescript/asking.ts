@@ -1,9 +1,14 @@
 import { createInterface } from "node:readline/promises";
 
+/** The end of input is a no. */
 export async function agrees(question: string): Promise<boolean> {
-  const terminal = createInterface({ input: process.stdin, output: process.stdout });
+  if (process.stdin.readableEnded) return false;
+  const terminal = createInterface({ input: process.stdin, output: process.stdout, prompt: "Allow? [y/N] " });
   try {
-    return (await terminal.question(`${question}\nAllow? [y/N] `)) === "y";
+    console.log(question);
+    terminal.prompt();
+    for await (const answer of terminal) return answer === "y";
+    return false;
   } finally {
     terminal.close();
   }

@@ -7,7 +7,7 @@ import type * as types from "./types.js";
 // What the supervisor waits unless told, and the most that it can be told.
 const USUAL_WAIT_MS = 50_000;
 const LONGEST_WAIT_MS = 24 * 60 * 60 * 1000;
-const CANCEL_MS = 5000;
+const CANCEL_MS = 30_000;
 const UNDER_WAY: readonly types.TaskStatus[] = ["running", "verifying"];
 
 export interface CallOptions {
@@ -65,14 +65,14 @@ export class MelraClient {
     approval?: Answer,
     { waitMs, signal }: WaitOptions = {},
   ): Promise<types.Execution> {
-    const args = { taskId, approval: answerIn(approval), waitMs };
+    const args = { taskId, approval: answerIn(approval), waitMs: waitMs ?? undefined };
     const started = await this.#connection.call<types.Execution>(
       "melra_execute",
       args,
       waitMs ?? USUAL_WAIT_MS,
       signal,
     );
-    if (waitMs !== undefined || !UNDER_WAY.includes(started.task.status)) return started;
+    if (args.waitMs !== undefined || !UNDER_WAY.includes(started.task.status)) return started;
     this.#followed.add(taskId);
     try {
       return await this.#follow(taskId, signal);
@@ -147,6 +147,8 @@ export class MelraClient {
     inputs: readonly types.WorkflowInput[] = [],
     { untilBlocked, waitMs = LONGEST_WAIT_MS, signal }: AdvanceOptions = {},
   ): Promise<types.WorkflowAdvance> {
+    if (!(approvals instanceof Array))
+      throw new MelraError("request_invalid", "`approvals` is not a list.", "Put each approval in one.");
     const answers = approvals.flatMap((approval) => answerIn(approval) ?? []);
     const args = { workflowId, approvals: answers, inputs, untilBlocked, waitMs };
     return this.#connection.call("melra_workflow_advance", args, waitMs, signal);

@@ -46,6 +46,11 @@ export function routeOf(options: ConnectOptions): Route {
 function byCommand({ command = "melra", args = ["serve"], cwd, ...options }: ConnectOptions): Route {
   if (typeof args === "string")
     throw new MelraError("usage", "`args` is one string.", 'Give a list, such as ["serve"].');
+  // It would count as unset, and the supervisor would work in the current folder.
+  if ([cwd, options.workspace, options.dataDirectory].includes("")) {
+    const cause = "`cwd`, `workspace` or `dataDirectory` is empty.";
+    throw new MelraError("usage", cause, "Give a path, or leave it out.");
+  }
   const env: Record<string, string> = {};
   // All of it is inherited: without MELRA_MODE or MELRA_POLICY, a supervisor might allow more.
   const layers = [

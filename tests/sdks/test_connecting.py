@@ -94,6 +94,9 @@ def test_an_address_with_no_listener_is_unavailable(sdk, tmp_path):
         {"socket": "/missing", "token": f"{TOKEN}\r\nX-Other: 1"},
         {"socket": "/missing", "timeout_ms": 0},
         {"command": "/missing", "args": "serve"},
+        {"command": "/missing", "workspace": ""},
+        {"command": "/missing", "data_directory": ""},
+        {"url": 7457},
         {"token": TOKEN},
     ],
     ids=str,
@@ -136,6 +139,8 @@ def test_plain_http_goes_to_no_other_host_unless_told(sdk):
     with standing_in(lambda call: call.tool_result({"reached": True})) as server:
         url = f"http://0.0.0.0:{server.server_port}"
         assert refused_connection(sdk, url=url, token=TOKEN).code == "plain_http_refused"
+        # As it is read from a variable.
+        assert refused_connection(sdk, url=url, unsafe_plain_http="false").code == "plain_http_refused"
         with sdk.connected(url=url, token=TOKEN, unsafe_plain_http=True) as melra:
             assert melra.call_tool("any") == {"reached": True}
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tarfile
+from contextlib import contextmanager
 
 import pytest
 
@@ -14,7 +15,7 @@ from tests.sdks.packages import NODE, PROGRAMS, tsc
 from tests.sdks.test_python import METHODS
 from tests.support.installing import CHECKOUT, run
 from tests.support.listening import listening
-from tests.support.site import Site, file, request
+from tests.support.site import file, request
 
 pytestmark = pytest.mark.slow
 
@@ -36,34 +37,29 @@ def compiled(app, tmp_path_factory):
     return folder / "journey.mjs"
 
 
-@pytest.fixture(scope="module", params=["stdio", "http", "socket"])
-def supervisor(request, venv, tmp_path_factory):
-    """A site, and the options that lead to its supervisor."""
-    site = Site(tmp_path_factory.mktemp("journey"))
-    if request.param == "stdio":
-        yield site, {"command": str(venv / "melra"), "environment": site.environment}
+@contextmanager
+def options_for(site, transport, venv):
+    if transport == "stdio":
+        yield {"command": str(venv / "melra"), "environment": site.environment}
         return
-    with listening(site, request.param) as listener:
+    with listening(site, transport) as listener:
         where = {"socket": str(listener.path)} if listener.path else {"url": listener.url}
-        yield site, where | {"token": listener.token}
+        yield where | {"token": listener.token}
 
 
-@pytest.mark.parametrize("way", ["asyncio", "trio", "sync", "typescript"])
-def test_an_approved_task_and_a_workflow(supervisor, venv, compiled, tmp_path, way):
-    site, options = supervisor
-    for each in site.workspace.iterdir():
-        each.unlink()
-    program = [venv / "python", shutil.copy(PROGRAMS / "journey.py", tmp_path), way]
-    if way == "typescript":
-        program, options = (
-            [NODE, compiled],
-            {name.replace("environment", "env"): options[name] for name in options},
-        )
-    assert run(tmp_path, *program, json.dumps(options)) == "verified_success confirm verified_complete\n"
-    assert {each.name: each.read_text() for each in site.workspace.iterdir()} == {
-        "task": "approved",
-        "flow": "answered",
-    }
+# Python's ways of waiting share all that touches a transport, so each takes one.
+@pytest.mark.parametrize(("transport", "way"), [("stdio", "asyncio"), ("http", "trio"), ("socket", "sync")])
+def test_each_sdk_completes_an_approved_task_and_a_workflow(venv, compiled, site, transport, way):
+    python = [venv / "python", shutil.copy(PROGRAMS / "journey.py", site.folder), way]
+    with options_for(site, transport, venv) as options:
+        in_typescript = {name.replace("environment", "env"): value for name, value in options.items()}
+        for program, given in ((python, options), ([NODE, compiled], in_typescript)):
+            said = run(site.folder, *program, json.dumps(given))
+            assert said == "verified_success confirm verified_complete\n"
+            written = {each.name: each.read_text() for each in site.workspace.iterdir()}
+            assert written == {"task": "approved", "flow": "answered"}
+            for name in written:
+                (site.workspace / name).unlink()
 
 
 def test_a_users_python_and_the_examples_type_check_against_the_installed_package(venv, tmp_path):

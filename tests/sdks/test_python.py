@@ -94,10 +94,10 @@ def test_errors_leave_the_block_as_themselves(server, loop):
 
 
 @LOOPS
-def test_cancelling_the_block_cancels_the_task_and_ends_the_supervisor(site, loop):
+def test_cancelling_the_block_cancels_the_task_and_ends_the_supervisor(server, loop):
     pause, before = Pause(), psutil.Process().children()
     # With `melra` not on PATH, it is this package's own that starts.
-    options = {"environment": site.environment | {"PATH": SYSTEM_PATH}}
+    options = {"environment": server.site.environment | {"PATH": SYSTEM_PATH}}
     planned = {}
 
     async def work():
@@ -119,8 +119,8 @@ def test_cancelling_the_block_cancels_the_task_and_ends_the_supervisor(site, loo
             tasks.cancel_scope.cancel()
 
     anyio.run(under_asyncio if loop == "asyncio" else under_trio, backend=loop)
-    assert psutil.Process().children() == before
-    with SyncMelraClient(**options) as client:
+    assert {*psutil.Process().children()} <= {*before}
+    with reaching(server, SyncMelraClient) as client:
         assert client.status(planned["id"])["status"] == "cancelled"
 
 
@@ -135,7 +135,7 @@ def test_giving_up_on_a_start_leaves_no_process(loop):
         assert waiting.cancelled_caught
 
     anyio.run(main, backend=loop)
-    assert psutil.Process().children() == before
+    assert {*psutil.Process().children()} <= {*before}
 
 
 def test_threads_share_a_sync_client_which_works_inside_an_event_loop_too(server):

@@ -14,7 +14,7 @@ from melra.contract.errors import MelraError
 # What the supervisor waits unless told, and the most that it can be told.
 _USUAL_WAIT_MS: Final = 50_000
 _LONGEST_WAIT_MS: Final = 24 * 60 * 60 * 1000
-_CANCEL_SECONDS: Final = 5
+_CANCEL_SECONDS: Final = 30
 _UNDER_WAY: Final = ("running", "verifying")
 _BESIDE_THE_TASK: Final = ("output", "diff", "diffTruncated", "images", "imageNote")
 
@@ -129,7 +129,11 @@ class Calls:
 
 
 def _wait(arguments: Mapping[str, object], unless_told: int = _USUAL_WAIT_MS) -> int:
-    return wait_ms if isinstance(wait_ms := arguments.get("waitMs"), int) else unless_told
+    match arguments:
+        # The supervisor takes 6e5 too. Waiting less than it does would cancel the task.
+        case {"waitMs": int(wait_ms) | float(wait_ms)} if 0 <= wait_ms <= _LONGEST_WAIT_MS:
+            return int(wait_ms)
+    return unless_told
 
 
 def _answer(approval: Answer) -> Mapping[str, object] | None:

@@ -39,6 +39,9 @@ class Connection:
 
     async def call(self, tool: str, arguments: Mapping[str, object], wait_ms: int = 0) -> Any:
         """`wait_ms` is how long the supervisor may take on purpose."""
+        if not (isinstance(tool, str) and isinstance(arguments, Mapping)):
+            cause = "A call takes a tool's name, and its arguments as a dictionary."
+            raise MelraError("request_invalid", cause, "Give those.")
         request = CallToolRequest(params=CallToolRequestParams(name=tool, arguments=_as_json(arguments)))
         if self._clues.has_ended:
             raise errors.unavailable(str(self._clues) or "it has exited")

@@ -43,6 +43,11 @@ def by_command(
 ) -> Route:
     if isinstance(args, str):
         raise MelraError("usage", "`args` is one string.", 'Give a list, such as ["serve"].')
+    if "" in (workspace, data_directory):
+        # It would count as unset, and the supervisor would work in the current folder.
+        raise MelraError(
+            "usage", "`workspace` or `data_directory` is empty.", "Give a path, or leave it out."
+        )
     folders = {"MELRA_WORKSPACE": workspace, "MELRA_HOME": data_directory}
     # All of it is inherited: without MELRA_MODE or MELRA_POLICY, a supervisor might allow more.
     whole = {**os.environ, **(environment or {})}
@@ -63,11 +68,11 @@ def by_socket(path: StrPath, token: str | None) -> Route:
 
 def by_url(text: str, token: str | None, *, unsafe_plain_http: bool) -> Route:
     # No error quotes the address, which may hold a token.
-    if (url := endpoint(text)) is None:
+    if (url := endpoint(str(text))) is None:
         raise MelraError("usage", "`url` is not an HTTP address.", "Write it as http://127.0.0.1:7457.")
     if url.userinfo or url.query or url.fragment:
         raise MelraError("usage", "`url` has a query, a fragment or a user.", "Give a token as `token`.")
-    if url.scheme == "http" and not is_loopback(url.host) and not unsafe_plain_http:
+    if url.scheme == "http" and not is_loopback(url.host) and unsafe_plain_http is not True:
         raise MelraError(
             "plain_http_refused",
             f"{url.host} is not loopback, and plain HTTP would show the token and all calls to the network.",
