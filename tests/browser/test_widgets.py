@@ -1,11 +1,13 @@
 """What a person can act on, though the page gives it no role or no name."""
 
 import re
+import threading
 import time
 
 import pytest
 
 from tests.support.browsing import ref, shows
+from tests.support.supervisors import wait_until
 
 SAYS = "<script>onclick = event => { document.title = event.target.id }</script>"
 BOX = "display:inline-block;width:20px;height:20px"
@@ -104,3 +106,21 @@ def test_labels_are_said_once_and_formats_and_the_focus_are_told(agent, web):
         'textbox "Day" [e] focused (YYYY-MM-DD) = 2030-01-31',
         'textbox "At" [e] (HH:MM, 24-hour)',
     ]
+
+
+def test_a_snapshot_says_when_an_answer_is_still_to_come(agent, web):
+    release = threading.Event()
+    slow = web.add(lambda _: str(release.wait(120)))
+    saves = f"fetch('{slow}').then(answer => answer.text()).then(() => document.body.append('Saved'))"
+    assert "waiting" not in visit(agent, web, f'<button onclick="{saves}">Save</button>')["text"]
+    agent.ok("click", target={"text": "Save"})
+    wait_until(lambda: "still waiting for a server" in agent.ok("inspect")["text"])
+    release.set()
+    wait_until(lambda: agent.ok("inspect")["text"].endswith("Saved"))
+
+
+def test_a_line_break_is_refused_by_a_field_of_one_line(agent, web):
+    visit(agent, web, "<input value=old><textarea></textarea>")
+    assert agent.refusal("type", target={"selector": "input"}, value="tea\n") == "browser_target_unfit"
+    assert agent.ok("inspect", target={"selector": "input"})["text"] == "old"
+    agent.ok("type", target={"selector": "textarea"}, value="tea\n")

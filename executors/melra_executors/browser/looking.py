@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _REF = re.compile(r"\[(e[0-9]+)\]")
 _CAPTCHA = re.compile(r"/recaptcha/|hcaptcha\.com/|challenges\.cloudflare\.com/")
 _ONLY_TEXT = "(This page is too large or too slow for references. Name targets by selector, role or text.)\n"
+_AWAITING = "\n(The page is still waiting for a server. Read it again before you repeat an action.)"
 _TRIES = 4
 # A snapshot cannot be called off, so that of a larger page is not taken on the chance that it will do.
 _MAX_EARLY_ELEMENTS = 2000
@@ -165,6 +166,7 @@ class Looker:
 
         passwords = {squeezed(str(value)) for each in surveys.values() for value in each["passwords"]}
         snapshot.text = Outliner(self._veil, refer, passwords, wanted).text(tree)[:MAX_PAGE_CHARS]
+        snapshot.text += _AWAITING * self._tabs.is_awaiting(page)
         self._took_seconds = time.monotonic() - began
         return snapshot
 

@@ -45,5 +45,6 @@ class Step:
         if not self.has_begun:
             await self.announce()
             self.has_begun = True
+            self.tabs.awaited.clear()
             self.tabs.accepts = bool(self.operation.get("accept"))
             self.tabs.answer = self.operation.get("value", "") if self.operation["action"] != "type" else ""

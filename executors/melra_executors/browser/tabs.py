@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from playwright.async_api import BrowserContext, Dialog, Download, Error, Frame, Page
+from playwright.async_api import BrowserContext, Dialog, Download, Error, Frame, Page, Request
 
 from melra_executors.browser.limits import MAX_NOTED, MAX_TABS, MAX_TEXT_CHARS, MAX_URL_CHARS
 from melra_executors.browser.refusals import Refusal
@@ -38,6 +38,8 @@ class Tabs:
         # For the action in hand: whether a dialog gets a yes, with what answer, and where a download goes.
         self.accepts, self.answer = False, ""
         self.download: asyncio.Future[Download] | None = None
+        # What scripts have asked for since a page was last acted on, and has not been answered.
+        self.awaited: set[Request] = set()
         self._context, self._veil = context, veil
         self._active: Page | None = None
         self._known: WeakSet[Page] = WeakSet()
@@ -101,6 +103,18 @@ class Tabs:
         page.on("dialog", self._on_dialog)
         page.on("popup", self._on_popup)
         page.on("download", self._on_download)
+        page.on("request", self._on_request)
+        page.on("response", lambda response: self.awaited.discard(response.request))
+        page.on("requestfailed", lambda request: self.awaited.discard(request))
+
+    def _on_request(self, request: Request) -> None:
+        if request.is_navigation_request() and request.frame.parent_frame is None:
+            self.awaited.clear()
+        elif request.resource_type in ("fetch", "xhr") and len(self.awaited) < MAX_NOTED:
+            self.awaited.add(request)
+
+    def is_awaiting(self, page: Page) -> bool:
+        return any(each.frame.page is page for each in self.awaited)
 
     async def _on_popup(self, page: Page) -> None:
         async with self._opening:

@@ -1,4 +1,4 @@
-"""Small applications. Their icons are not in the snapshot, so selectors from their HTML name them."""
+"""Small applications. Selectors from their HTML name their icons."""
 
 import re
 
@@ -36,7 +36,7 @@ def phone_book(page):
     name, detail = page.asks(r"Find (.+) in the contact book and click on their (\w+)")
     while not page.read(f'^heading "{name}"'):
         page.click(page.the("link", ">"))
-    page.click({"text": page.read(rf"^{detail.title()}:\s(.+)$")[0]})
+    page.click(page.after(f"{detail.title()}:"))
 
 
 def order_food(page):

@@ -11,9 +11,8 @@ def click_button(page):
 
 
 def click_link(page):
-    # These links are spans, which have no reference.
     [word] = page.asks('the link "(.+)"')
-    page.click_any({"text": word})
+    page.click(page.all("link", word)[0])
 
 
 def click_option(page):

@@ -82,11 +82,10 @@ def pick_date(page, field):
 
 
 def use_slider(page):
-    # The handle has no role, and so no reference.
     [wanted] = page.asks(r"Select (-?\d+)")
     page.click({"selector": "#slider"})
     while ahead := int(wanted) - int(page.read(r"^-?\d+$")[0]):
-        page.press("ArrowRight" if ahead > 0 else "ArrowLeft", {"selector": ".ui-slider-handle"})
+        page.press("ArrowRight" if ahead > 0 else "ArrowLeft", page.the("button", "icon: slider handle"))
     page.submit()
 
 
