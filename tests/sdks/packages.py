@@ -6,7 +6,8 @@ import os
 import shutil
 from pathlib import Path
 
-from tests.support.installing import CHECKOUT, install, run
+from melra.sandbox.runtime import interpreter
+from tests.support.installing import CHECKOUT, downloaded, repository_in, run
 
 PROGRAMS = Path(__file__).with_name("programs")
 NODE = CHECKOUT / ".tools" / "clients" / "bin" / "node"
@@ -33,7 +34,15 @@ def made_once(tmp_path_factory, name, make):
 
 
 def install_wheel(folder):
-    install(folder, "wheel")
+    """With uv, which is far quicker. tests/end_to_end installs the wheel with pip."""
+    uv = shutil.which("uv", path=f"{CHECKOUT / '.tools' / 'bin'}:{os.environ['PATH']}")
+    assert uv, "uv is missing: run `scripts/setup --tests`"
+    offline = ["--offline", "--no-index", "--find-links", downloaded("wheels"), "--python", folder / "venv"]
+    repository = repository_in(folder)
+    run(folder, uv, "venv", "--no-project", "--python", interpreter(), "venv")
+    run(folder, uv, "build", *offline, "--wheel", "--out-dir", "dist", repository)
+    shutil.rmtree(repository)
+    run(folder, uv, "pip", "install", *offline, *folder.glob("dist/*.whl"))
 
 
 def tsc():

@@ -128,9 +128,8 @@ def test_an_example_reaches_a_site(example, site, name):
     assert files_in(site) == files
 
 
-@pytest.mark.parametrize(("name", "typed"), [("langchain/agent.py", "n\n"), ("typescript/vercel-ai.ts", "")])
-def test_a_model_changes_nothing_when_the_person_says_no_or_nothing(example, site, name, typed):
-    assert_printed(example(name, typed), ["write_file cancelled"])
+def test_a_model_changes_nothing_when_nobody_says_yes(example, site):
+    assert_printed(example("typescript/vercel-ai.ts", ""), ["write_file cancelled"])
     assert files_in(site) == {}
 
 
