@@ -124,3 +124,12 @@ def test_a_line_break_is_refused_by_a_field_of_one_line(agent, web):
     assert agent.refusal("type", target={"selector": "input"}, value="tea\n") == "browser_target_unfit"
     assert agent.ok("inspect", target={"selector": "input"})["text"] == "old"
     agent.ok("type", target={"selector": "textarea"}, value="tea\n")
+
+
+def test_what_an_earlier_page_asked_for_is_not_waited_for(agent, web):
+    release = threading.Event()
+    slow = web.add(lambda _: str(release.wait(120)))
+    visit(agent, web, f"<script>onbeforeunload = () => {{ fetch('{slow}') }}; fetch('{slow}?early')</script>")
+    page = visit(agent, web, "Next")
+    release.set()
+    assert page["text"] == "Next"

@@ -40,6 +40,7 @@ class Tabs:
         self.download: asyncio.Future[Download] | None = None
         # What scripts have asked for since a page was last acted on, and has not been answered.
         self.awaited: set[Request] = set()
+        self._leaving: WeakSet[Frame] = WeakSet()
         self._context, self._veil = context, veil
         self._active: Page | None = None
         self._known: WeakSet[Page] = WeakSet()
@@ -104,17 +105,24 @@ class Tabs:
         page.on("popup", self._on_popup)
         page.on("download", self._on_download)
         page.on("request", self._on_request)
+        page.on("framenavigated", self._on_navigated)
         page.on("response", lambda response: self.awaited.discard(response.request))
         page.on("requestfailed", lambda request: self.awaited.discard(request))
 
     def _on_request(self, request: Request) -> None:
         if request.is_navigation_request() and request.frame.parent_frame is None:
-            self.awaited.clear()
+            # Playwright may never tell the end of what the old document has asked for.
+            self._leaving.add(request.frame)
         elif request.resource_type in ("fetch", "xhr") and len(self.awaited) < MAX_NOTED:
             self.awaited.add(request)
 
+    def _on_navigated(self, frame: Frame) -> None:
+        if frame in self._leaving:
+            self._leaving.discard(frame)
+            self.awaited.clear()
+
     def is_awaiting(self, page: Page) -> bool:
-        return any(each.frame.page is page for each in self.awaited)
+        return any(each.frame.page is page and not each.frame.is_detached() for each in self.awaited)
 
     async def _on_popup(self, page: Page) -> None:
         async with self._opening:
