@@ -23,18 +23,18 @@ OVERLAPS = """() => {
 
 def test_markup_and_unseen_characters_stay_visible_text(bench, visit):
     write = python("import sys; open(sys.argv[1], 'w').write(sys.argv[1])", HOSTILE)
-    wrote, listed, failed = done(
-        bench.site, write, file("list", "."), file("read", f"{HOSTILE}/a"), goal=HOSTILE
-    )
     [held] = done(
         bench.site, python("import sys; open('.envrc', 'w'); print(sys.argv[1])", HOSTILE), goal=HOSTILE
+    )
+    wrote, listed, failed = done(
+        bench.site, write, file("list", "."), file("read", f"{HOSTILE}/a"), goal=HOSTILE
     )
     asks = node("human_input", "ask", prompt=HOSTILE, choices=[HOSTILE])
     workflow = definition(asks, name=HOSTILE, description=HOSTILE)
     run_id = with_kernel(bench.site, lambda kernel: start(kernel, workflow))
     places = {
         f"tasks/{held}": ["[data-key=Output] pre"],
-        "": [".row:has(.command) .row-title"],
+        "": [".row:has(.command) .row-title", "[data-key$=' ask'] .row-title"],
         "tasks": [".row-title", ".row-detail code"],
         f"tasks/{wrote}": ["h1", ".path", ".line code"],
         f"tasks/{listed}": ["[data-key=Result] pre"],
