@@ -16,8 +16,19 @@ import pytest
             'generic "Ann Hello"',
         ),
         ("<input type=password value=unspoken>", 'textbox ""'),
+        ("<label><input type=checkbox> Show <input value=plain></label>", 'checkbox "Show plain"'),
+        (
+            "<label><input type=checkbox> Show <input type=password value=unspoken></label>",
+            'checkbox "Show ••••"',
+        ),
+        (
+            "<label><input type=checkbox>Show<input type=password value=unspoken>it</label>",
+            'checkbox "Show •••• it"',
+        ),
     ],
 )
 def test_a_thing_with_no_name_is_called_by_its_words_and_never_by_a_value(agent, web, html, called):
-    first = re.search(r"\[(e\d+)\]", agent.ok("navigate", url=web.add(html))["text"])[1]
+    snapshot = agent.ok("navigate", url=web.add(html))["text"]
+    first = re.search(r"\[(e\d+)\]", snapshot)[1]
+    assert "unspoken" not in snapshot
     assert agent.plan("click", target={"ref": first})["target"] == called

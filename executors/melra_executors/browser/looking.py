@@ -22,7 +22,14 @@ from melra_executors.browser.limits import (
     MAX_PAGE_CHARS,
     MAX_TEXT_CHARS,
 )
-from melra_executors.browser.outline import MAX_NAME_CHARS, Node, Outliner, label_of, squeezed
+from melra_executors.browser.outline import (
+    MAX_NAME_CHARS,
+    Node,
+    Outliner,
+    label_of,
+    squeezed,
+    without_passwords,
+)
 from melra_executors.browser.tabs import Tabs, origin_of
 from melra_executors.browser.veiling import Veil
 from melra_executors.failure import Failure
@@ -145,6 +152,7 @@ class Looker:
             # A frame has loaded meanwhile.
             surveys = await _surveys(page)
         earlier = {each: ref for ref, each in self.latest.referents.items()} if self.latest else {}
+        passwords = {squeezed(str(value)) for each in surveys.values() for value in each["passwords"]}
 
         def refer(node: Node, holder: Node | None) -> str:
             frame = frames.get(id(holder)) if holder else page.main_frame
@@ -156,15 +164,15 @@ class Looker:
             if (ref := earlier.get(referent)) is None:
                 ref, self._next_ref = f"e{self._next_ref}", self._next_ref + 1
             snapshot.referents[ref] = referent
+            label = without_passwords(label_of(node), referent.role, passwords)
             snapshot.described[ref] = {
                 "ref": ref,
                 "role": referent.role,
-                "name": self._veil.over(label_of(node), MAX_NAME_CHARS),
+                "name": self._veil.over(label, MAX_NAME_CHARS),
                 "origin": self._veil.over(origin_of(frame) or ""),
             }
             return ref
 
-        passwords = {squeezed(str(value)) for each in surveys.values() for value in each["passwords"]}
         snapshot.text = Outliner(self._veil, refer, passwords, wanted).text(tree)[:MAX_PAGE_CHARS]
         snapshot.text += _AWAITING * self._tabs.is_awaiting(page)
         self._took_seconds = time.monotonic() - began

@@ -21,6 +21,7 @@ Node = dict[str, Any]
 MAX_NAME_CHARS = 200
 _MAX_URL_CHARS = 200
 _MAX_DEPTH = 200
+_MASK = "••••"
 _FIELDS = {"textbox", "searchbox", "spinbutton", "slider", "combobox"}
 _ACTIVE = {
     *_FIELDS,
@@ -55,6 +56,16 @@ def label_of(node: Node) -> str:
         elif each["role"] not in (*_FIELDS, "listbox", "iframe"):
             left += [*reversed(each.get("children", ())), each.get("text", "")]
     return squeezed(words)
+
+
+def without_passwords(name: str, role: str, passwords: Collection[str]) -> str:
+    """A control's name takes in the value of any field that its label holds, a password's too."""
+    if role not in (*_TICKED, *_FIELDS):
+        return name
+    name = f" {name} "
+    for password in filter(None, passwords):
+        name = name.replace(f" {password} ", f" {_MASK} ")
+    return name[1:-1]
 
 
 @dataclass
@@ -96,7 +107,7 @@ class Outliner:
         within = node if role == "iframe" else frame
         parts = self._parts(node.get("children", []), within, depth + 1)
         if role in _FIELDS and own:
-            head, own = f"{head} = {'••••' if own in self.passwords else own}", ""
+            head, own = f"{head} = {_MASK if own in self.passwords else own}", ""
         elif role == "textbox" and any(parts):
             head += " ="
         below = [*filter(None, [own]), *(line for part in parts for line in part)]
@@ -113,7 +124,8 @@ class Outliner:
             yield from below
 
     def _head(self, node: Node, frame: Node | None) -> str:
-        role, name = node["role"], node.get("name", "")
+        role = node["role"]
+        name = without_passwords(node.get("name", ""), role, self.passwords)
         acts = role in _ACTIVE or node.get("cursor") == "pointer" or node.get("ref") in self.wanted
         ref = f"[{self.refer(node, frame)}]" if acts and "ref" in node else ""
         flags = [each if node[each] is True else f"{each}={node[each]}" for each in _FLAGS if node.get(each)]
