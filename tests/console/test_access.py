@@ -186,7 +186,8 @@ def test_open_hands_the_browser_no_secret_and_a_link_that_only_we_can_use_once(s
         stolen = subprocess.run(
             as_user(ALICE, *curl), env={"PATH": SYSTEM_PATH}, capture_output=True, timeout=120
         )
-        assert json.loads(stolen.stdout)["error"] == "unauthorized", stolen.stderr
+        assert stolen.stdout, f"A second user needs root, or ids in /etc/subuid: {stolen.stderr}"
+        assert json.loads(stolen.stdout)["error"] == "unauthorized"
 
         page = visit(listener, address=link)
         expect(page.locator("h1")).to_have_text("Overview")
