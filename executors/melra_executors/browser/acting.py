@@ -67,7 +67,7 @@ async def click_on(step: Step, found: Found) -> Frame:
 
 async def _rest_on_icon(step: Step, found: Found) -> None:
     """One that swaps its picture under the pointer has no size until that has come, and a click misses it."""
-    if not await found.locator.locator("melra-wordless=now").count():
+    if not (found.may_be_icon and await found.locator.locator("melra-wordless=now").count()):
         return
     for _ in range(_HOVERS):
         await found.locator.hover(timeout=step.finder.left_ms)

@@ -30,12 +30,14 @@ _MATCHES_A_PART = re.compile(r">>|\[.*[\^$*|~].*=", re.DOTALL)
 class Found(NamedTuple):
     frame: Frame
     locator: Locator
+    may_be_icon: bool = True
 
 
 class Match(NamedTuple):
     frame: Frame
     locator: Locator
     size: int
+    may_be_icon: bool = True
 
 
 class Finder:
@@ -80,8 +82,9 @@ class Finder:
             raise await self._with_candidates("frame_not_planned", cause, found)
         if (count := sum(each.size for each in own)) > 1:
             raise await self._with_candidates("target_ambiguous", f"{count} elements fit the target.", own)
-        frame, locator, _ = own[0]
-        return Found(frame, locator.locator(f"melra-origin={origin_of(frame)}") if allowed else locator)
+        frame, locator, _, may_be_icon = own[0]
+        pinned = locator.locator(f"melra-origin={origin_of(frame)}") if allowed else locator
+        return Found(frame, pinned, may_be_icon)
 
     async def matches(self, target: Message, *, hidden_too: bool = False) -> list[Match]:
         """Exact names before those that hold the words, and what is shown before what is not."""
@@ -132,10 +135,11 @@ class Finder:
                 frame.get_by_role(role, name=referent.name, exact=True, include_hidden=each)
                 for each in (False, True)
             )
-            if (await self._count(frame, locator.and_(shown))).size:
-                return [Match(frame, locator, 1)]
+            if (match := await self._count(frame, locator.and_(shown))).size:
+                return [Match(frame, locator, 1, match.may_be_icon)]
             same = locator.and_(any_)
-        return [Match(frame, locator, 1)] if (await self._count(frame, same)).size else []
+        match = await self._count(frame, same)
+        return [Match(frame, locator, 1, match.may_be_icon)] if match.size else []
 
     def _locator(self, frame: Frame, target: Message, *, exact: bool, shown: bool) -> Locator:
         parts, name = [], target.get("name")
@@ -165,7 +169,10 @@ class Finder:
     async def _count(self, frame: Frame, locator: Locator) -> Match:
         seconds = FRAME_SECONDS if frame.parent_frame else max(FRAME_SECONDS, self.left_ms / 1000)
         try:
-            return Match(frame, locator, await asyncio.wait_for(locator.count(), seconds))
+            async with asyncio.timeout(seconds):
+                if (size := await locator.locator("melra-weighed=now").count()) <= 1:
+                    return Match(frame, locator, size, may_be_icon=False)
+                return Match(frame, locator, await locator.count())
         except TimeoutError:
             # A page that says nothing has not said that the element is absent.
             if frame.parent_frame is None:

@@ -44,7 +44,7 @@ _AWAITING = "\n(The page is still waiting for a server. Read it again before you
 _TRIES = 4
 # A snapshot cannot be called off, so that of a larger page is not taken on the chance that it will do.
 _MAX_EARLY_ELEMENTS = 2000
-_SURVEY_SECONDS = 0.015
+_SURVEY_SECONDS = 0.025
 
 
 class Referent(NamedTuple):

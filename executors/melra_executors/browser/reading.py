@@ -77,7 +77,7 @@ async def inspect(step: Step) -> Message:
         if not (offset and looker.latest and looker.latest.page is step.page):
             await looker.look()
         return looker.window(offset, most)
-    _, locator = await step.finder.one(operation["target"], hidden_too=True)
+    locator = (await step.finder.one(operation["target"], hidden_too=True)).locator
     content = await locator.evaluate(scripts.CONTENT, MAX_PAGE_CHARS, timeout=step.finder.left_ms)
     text, html = (step.veil.over(str(content[name])) for name in ("text", "html"))
     longer = paged(max(text, html, key=len), offset, most)
@@ -126,7 +126,7 @@ async def screenshot(step: Step) -> Message:
     operation, timeout = step.operation, step.finder.left_ms
     await _refuse_shown_password(step)
     if "target" in operation:
-        _, locator = await step.finder.one(operation["target"])
+        locator = (await step.finder.one(operation["target"])).locator
         box = await locator.bounding_box(timeout=timeout)
         if box and max(box["width"], box["height"]) > MAX_PIXELS:
             raise Refusal("target_too_large", f"It is past {MAX_PIXELS} pixels.", "Aim at a part of it.")
@@ -147,7 +147,7 @@ async def scroll(step: Step) -> Message:
     operation, timeout = step.operation, step.finder.left_ms
     frame, locator = step.page.main_frame, step.page.locator(":root")
     if "target" in operation:
-        frame, locator = await step.finder.one(operation["target"])
+        frame, locator, _ = await step.finder.one(operation["target"])
     direction = operation.get("direction", "into_view" if "target" in operation else "down")
     if direction == "into_view":
         await locator.scroll_into_view_if_needed(timeout=timeout)

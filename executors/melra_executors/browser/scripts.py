@@ -4,6 +4,11 @@ from melra_executors.browser import hints
 
 # Selector engines run in a world of their own, which no page can reach.
 _ENGINE = "({{ query(root, body) {{ return this.queryAll(root, body)[0] }}, queryAll(root, body) {{ {} }} }})"
+# What has no words to give it a size may lose that while it loads another picture.
+_HAS_WORDS = (
+    "root.textContent.trim() || root.isContentEditable"
+    " || root.matches('input:not([type=image]), textarea, select')"
+)
 ENGINES = {
     # Only in a document of that origin, or in one with none, which its parent made.
     "melra-origin": _ENGINE.format("return [body, 'null'].includes(location.origin) ? [root] : []"),
@@ -16,11 +21,9 @@ ENGINES = {
         " while (found?.shadowRoot?.activeElement) found = found.shadowRoot.activeElement;"
         " return [found ?? document.documentElement]"
     ),
-    # Only what has no words to give it a size, and so may lose that while it loads another picture.
-    "melra-wordless": _ENGINE.format(
-        "return root.textContent.trim() || root.isContentEditable"
-        " || root.matches('input:not([type=image]), textarea, select') ? [] : [root]"
-    ),
+    "melra-wordless": _ENGINE.format(f"return {_HAS_WORDS} ? [] : [root]"),
+    # What is wordless counts twice, so that a count of one answers two questions in one round trip.
+    "melra-weighed": _ENGINE.format(f"return {_HAS_WORDS} ? [root] : [root, document.documentElement]"),
     "melra-hovered": _ENGINE.format(
         "const box = root.getBoundingClientRect();"
         " return box.width && box.height && root.matches(':is(*):hover') ? [root] : []"
