@@ -115,8 +115,8 @@ TASK_TOOLS = (
         "Plan one operation; nothing runs. The task is planned, awaiting_approval or policy_blocked. "
         "kind file takes `path`; kind terminal takes `command` and `args`, or a `jobId`; kind http "
         "takes `method` and `url`; kind browser takes a `url`, or a `target` such as a `ref`; "
-        "kind history "
-        "undoes a `taskId`; kind system has action info.",
+        "kind computer takes a `target` by `role` and `name`; kind memory takes `key` and `value`, or a "
+        "`query`; kind history undoes a `taskId`; kind system has action info.",
         Request,
         _plan,
         "adds",
