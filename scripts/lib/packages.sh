@@ -29,6 +29,18 @@
         "cargo|cargo and rustc|cargo --version && rustc --version"
         "golang-go|Go 1.19 or newer|has_go"
         "postgresql|PostgreSQL 14 or newer|has_postgres"
+        "chromium|Chromium|has_program chromium || has_program chromium-browser || has_program google-chrome"
+        "xvfb|Xvfb|has_program Xvfb"
+        "xdotool|xdotool|has_program xdotool"
+        "x11-xkb-utils|setxkbmap|has_program setxkbmap"
+        "dbus-daemon|dbus-daemon|has_program dbus-daemon"
+        "at-spi2-core|the AT-SPI registry|has_atspi_registry"
+        "tesseract-ocr|tesseract, with English|tesseract --list-langs | grep -x eng"
+        "fonts-dejavu-core|the DejaVu fonts|find /usr/share/fonts -name DejaVuSans.ttf | grep ."
+        "python3-gi|PyGObject|/usr/bin/python3 -c 'import gi'"
+        "gir1.2-gtk-3.0|GTK 3 for PyGObject|has_gtk 3.0"
+        "gir1.2-gtk-4.0|GTK 4 for PyGObject|has_gtk 4.0"
+        "jwm|the window manager JWM|has_program jwm"
         "podman|podman|has_program podman"
         "runc|runc|with_sbin has_program runc"
         "catatonit|catatonit|has_program catatonit"
@@ -77,6 +89,12 @@ has_go() { [[ $(go version) =~ go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 19)); }
 
 # Debian keeps the server's programs off PATH.
 has_postgres() { compgen -G '/usr/lib/postgresql/*/bin/initdb' || has_program initdb; }
+
+has_atspi_registry() {
+    [[ -x /usr/libexec/at-spi2-registryd || -x /usr/lib/at-spi2-registryd || -x /usr/lib/at-spi2-core/at-spi2-registryd ]]
+}
+
+has_gtk() { /usr/bin/python3 -c 'import gi, sys; gi.require_version("Gtk", sys.argv[1])' "$1"; }
 
 has_c_headers() { gcc -E -include stdio.h -x c /dev/null; }
 

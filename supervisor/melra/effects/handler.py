@@ -5,22 +5,25 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast, runtime_checkable
 
 import trio
 from pydantic.alias_generators import to_camel
 
+from melra.contract.browser import BrowserOperation
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
-from melra.contract.evidence import Predicate
+from melra.contract.evidence import EvidenceItem, Predicate
 from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
-from melra.contract.task import Plan
+from melra.contract.task import Plan, Task
 from melra.egress.gateway import WayOut
 from melra.policy.decide import Proposal
 from melra.policy.model import Policy
 from melra.sandbox.channel import Channel
 from melra.sandbox.pool import Pool
+from melra.store.home import workspace_folder
+from melra.store.pictures import Pictures
 from melra.store.store import Records, Store
 from melra.toolchains.finding import Toolchains
 from melra.workspace.journal import MAX_SET_BYTES, Journalled
@@ -57,6 +60,15 @@ class Surroundings:
     served_ports: dict[int, str] = field(default_factory=dict)
     # Called before a mutation's outcome is told, for whoever keeps a view of the workspace.
     after_change: Callable[[], Awaitable[None]] | None = None
+    # By kind of effect.
+    witnesses: Mapping[str, "Witness"] = field(default_factory=dict)
+    _shared: dict[object, object] = field(default_factory=dict, init=False)
+
+    def shared(self, kind: Callable[["Surroundings"], Kind]) -> Kind:
+        """The one of its kind, for what several handlers work on."""
+        if kind not in self._shared:
+            self._shared[kind] = kind(self)
+        return cast(Kind, self._shared[kind])
 
     def way_out(self) -> WayOut:
         site = self.pool.site
@@ -68,6 +80,10 @@ class Surroundings:
     @property
     def verifier(self) -> Verifier:
         return Verifier(self.pool, self.paths)
+
+    @property
+    def pictures(self) -> Pictures:
+        return Pictures(workspace_folder(self.pool.site.home, self.pool.site.workspace))
 
     def staging(self, *, find_protected: bool = True) -> JsonObject:
         """The part of a request that every executor which stages a change set needs."""
@@ -164,6 +180,22 @@ class Handler(Protocol):
         """Run the effect. Changes to the workspace are only staged: the kernel decides on them."""
 
 
+@dataclass(frozen=True)
+class Testimony:
+    # By each predicate's place in the request. The kernel weighs those that are not here.
+    judged: Mapping[int, EvidenceItem] = field(default_factory=dict)
+    # What no predicate asked for, such as whether a field holds what was typed. It must pass too.
+    besides: Sequence[EvidenceItem] = ()
+
+
+@runtime_checkable
+class Witness(Protocol):
+    """A handler whose effects show in a world that only it can see, such as a page."""
+
+    async def witness(self, task: Task, plan: Plan, output: JsonObject) -> Testimony:
+        """Look again, within a time limit of its own. After a crash, that world may be gone."""
+
+
 def with_default_evidence(request: Request, defaults: list[Predicate]) -> Request:
     return (
         request if request.required_evidence else request.model_copy(update={"required_evidence": defaults})
@@ -177,7 +209,7 @@ def operation_as(kind: type[Kind], request: Request) -> Kind:
 
 
 def refuse_unused_fields(
-    operation: FileOperation | TerminalOperation, users: Mapping[str, Sequence[str]]
+    operation: FileOperation | TerminalOperation | BrowserOperation, users: Mapping[str, Sequence[str]]
 ) -> None:
     """`users` gives the actions that each field is for. A precondition must never be silently dropped."""
     for name, actions in users.items():

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 
 from melra.contract.canonical import JsonObject
+from melra.contract.effect import PRIVATE_DISPLAY
 from melra.contract.visible import visible
 from melra.kernel.operator import Question
 
@@ -13,6 +14,8 @@ _USUAL: tuple[tuple[str, object], ...] = (
     *(("recursive", False), ("interactive", False), ("appendNewline", True)),
     *(("encoding", "utf8"), ("maxOutputChars", 100_000)),
     *(("confidence", 1), ("tags", []), ("includeSuperseded", False)),
+    *(("delayMs", 0), ("clearFirst", True), ("pixels", 600), ("fullPage", False), ("maxChars", 20_000)),
+    *(("settleQuietMs", 180), ("settleTimeoutMs", 1500)),
 )
 _CONFINED = {
     "jail": "in a jail",
@@ -52,6 +55,7 @@ def describe(
         "Site": task.site,
         "Workspace": contract["workspace"],
         "Effect": f"{contract['capability']} ({contract['effect']}, {contract['risk']} risk)",
+        "Target": "origins" in contract["footprint"] and contract["target"],
         "Asks because": not task.hold and task.policy_decision.reason,
         "Has run" if task.hold else "Runs": argv and _inline(argv),
         "With": ", ".join(f"{name}={_inline(value)}" for name, value in operation.items()),
@@ -103,12 +107,21 @@ def _footprint(footprint: JsonObject) -> dict[str, str]:
         "Writes": direct,
         "Reaches": footprint.get("hosts", "")
         and f"{_inline(footprint['hosts'])}, and can send there all that it reads",
+        "On a page of": footprint.get("origins", "") and _inline(footprint["origins"]),
+        "May load": footprint.get("domains", "") and f"from the listed {_inline(footprint['domains'])}",
+        "Desktop": _display(footprint["display"]) if "display" in footprint else "",
         "Uses": footprint.get("credentials", "") and f"the credentials {_inline(footprint['credentials'])}",
         "Serves": footprint.get("published", "") and f"on the ports {_inline(footprint['published'])}",
         "Checks": footprint.get("checks", "") and _inline(footprint["checks"]),
         "Scratch": footprint.get("scratch", "") and _inline(footprint["scratch"]),
         "Reveals": footprint.get("reveal", "") and f"the hidden {_inline(footprint['reveal'])}",
     }
+
+
+def _display(display: str) -> str:
+    if display == PRIVATE_DISPLAY:
+        return "the agent's private one"
+    return f"YOUR REAL DISPLAY {display}: it acts as you, in any program there, with no sandbox and no undo"
 
 
 def _lane(lane: JsonObject) -> str:

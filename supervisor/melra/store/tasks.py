@@ -14,6 +14,7 @@ from melra.contract.times import stamp
 from melra.store.database import Connection, damaged, forged
 from melra.store.keys import Sealer
 from melra.store.sharing import Sharing, place
+from melra.store.task_index import TaskIndex
 
 _TASK = "id, status, revision, document"
 
@@ -35,9 +36,13 @@ def not_found(task_id: str) -> MelraError:
 
 class Tasks:
     def __init__(self, connection: Connection, sealer: Sealer, sharing: Sharing) -> None:
-        self._sql = connection.execute
+        self._connection, self._sql = connection, connection.execute
         self._sealer = sealer
         self._sharing = sharing
+
+    @property
+    def index(self) -> TaskIndex:
+        return TaskIndex(self._connection, self._sealer, self.request)
 
     def add(self, task: Task, plan: Plan, idempotency: Idempotency | None) -> None:
         self._sql(
@@ -50,6 +55,7 @@ class Tasks:
         )
         sealed = self._sealer.seal(plan.to_text().encode(), plan_context(task.id, task.owner, task.workspace))
         self._sql("INSERT INTO plans (task_id, sealed_plan) VALUES (?, ?)", (task.id, sealed))
+        self.index.add(task.id)
 
     def replace(self, old: Task, new: Task) -> None:
         changed = self._sql(
@@ -63,6 +69,7 @@ class Tasks:
                 raise Superseded
 
         self._sharing.demand(check)
+        self.index.mark_stale(old.id)
 
     def find(self, task_id: str) -> Task | None:
         row = self._sql(f"SELECT {_TASK} FROM tasks WHERE id = ?", (task_id,)).fetchone()
@@ -150,10 +157,15 @@ class Tasks:
             raise damaged("record")
 
     def plan(self, task: Task) -> Plan:
-        row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task.id,)).fetchone()
-        return Plan.model_validate_json(
-            self._sealer.unseal(row[0] if row else b"", plan_context(task.id, task.owner, task.workspace))
-        )
+        return Plan.model_validate_json(self._unsealed_plan(task.id, task.owner, task.workspace))
+
+    def request(self, task_id: str, owner: str, workspace: str) -> JsonObject:
+        """As its plan has it, without the cost of a model."""
+        return dict(json.loads(self._unsealed_plan(task_id, owner, workspace))["request"])
+
+    def _unsealed_plan(self, task_id: str, owner: str, workspace: str) -> bytes:
+        row = self._sql("SELECT sealed_plan FROM plans WHERE task_id = ?", (task_id,)).fetchone()
+        return self._sealer.unseal(row[0] if row else b"", plan_context(task_id, owner, workspace))
 
     def replace_plan(self, task: Task, plan: Plan) -> None:
         sealed = self._sealer.seal(plan.to_text().encode(), plan_context(task.id, task.owner, task.workspace))

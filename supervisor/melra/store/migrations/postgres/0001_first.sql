@@ -251,3 +251,23 @@ CREATE FUNCTION json_each(document text, place text) RETURNS TABLE (value plain)
 BEGIN ATOMIC
     SELECT json_array_elements_text(json_extract(document, place)::json);
 END;
+
+-- An effect writes only its own task's number. The rest is written by whoever indexes, in its turn.
+CREATE TABLE task_numbers (
+    number bigint PRIMARY KEY,
+    task_id plain NOT NULL UNIQUE,
+    stale bigint NOT NULL DEFAULT 1,
+    entries plain NOT NULL DEFAULT '[]'
+);
+CREATE INDEX task_numbers_stale ON task_numbers (number) WHERE stale = 1;
+
+CREATE TABLE task_terms (
+    term plain NOT NULL,
+    block bigint NOT NULL,
+    lowest bigint NOT NULL,
+    bits bytea NOT NULL,
+    PRIMARY KEY (term, block)
+);
+
+CREATE TABLE task_index_version (version bigint NOT NULL);
+INSERT INTO task_index_version (version) VALUES (0);
