@@ -50,7 +50,7 @@ def listed(site, workspace=None, **query):
         steps = []
         records.connection.set_progress_handler(lambda: steps.append(1), 1)
         assert not records.tasks.index.is_behind()
-        return task_list(records, Viewer(str(workspace or site.workspace), None), query), len(steps)
+        return task_list(records, Viewer(None, str(workspace or site.workspace), None), query), len(steps)
 
     return indexed(site, lambda store: store.read(read))
 

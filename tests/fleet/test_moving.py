@@ -11,6 +11,8 @@ import pytest
 
 from melra.contract.times import span
 from melra.kernel.operator import Lasting, Operator
+from melra.serve.console.listing import task_list
+from melra.serve.console.viewer import Viewer
 from melra.store import sqlite
 from melra.store.postgres.copying import REBUILT
 from melra.store.store import open_store
@@ -85,6 +87,7 @@ async def fill(host):
         )
         await store.write(lambda records: records.leases.grant("mesh-controller:c", "/w", "o", "2999"))
         found = await direct.ok(MEMORY | {"action": "search", "query": "listening"})
+        await store.write(lambda records: records.tasks.index.catch_up(100, 600))
     return written, held, run, gated, found["output"]["memories"]
 
 
@@ -108,6 +111,10 @@ async def test_two_homes_move_whole_into_one_database_and_go_on_there(fleet):
         assert printed(host, "migrate")["alreadyMoved"]
         async with client(host) as agent:
             store, direct = agent.kernel.store, agent.direct
+            await store.write(lambda records: records.tasks.index.catch_up(100, 600))
+            viewer = Viewer(store.site, str(host.workspace), None)
+            listed = await store.read(partial(task_list, viewer=viewer, query={}))
+            assert (listed["total"], listed["tasks"][-1]["id"]) == (counts["tasks"], written["id"])
             searched = await direct.ok(MEMORY | {"action": "search", "query": "listening"})
             assert searched["output"]["memories"] == found and len(found) == 2
             assert await store.read(lambda records: records.mesh.find("note", "n")) == b"{}"

@@ -44,6 +44,9 @@ class ChainEntries:
         row = self._sql(SIGNED_HEAD, (chain,)).fetchone()
         return None if row is None else str(row[0])
 
+    def signed_heads(self) -> list[str]:
+        return [str(row[0]) for row in self._sql("SELECT signed_head FROM chain_heads ORDER BY chain")]
+
     def lines(self, chain: str) -> Iterator[str]:
         sql = "SELECT sequence, line FROM chain_entries WHERE chain = ? AND sequence >= ? ORDER BY sequence"
         first = -(1 << 63)

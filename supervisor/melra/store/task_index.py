@@ -14,10 +14,12 @@ from functools import cached_property
 from melra.contract.canonical import JsonObject
 from melra.store.database import Connection, damaged
 from melra.store.keys import Sealer
+from melra.store.sharing import site_and_path
 from melra.store.task_terms import entries_of, entries_of_goal, goal_of, hour_of, label, sealed_term, terms_of
 
 # A full row then fits well within a page of the database.
 _BLOCK_SIZE = 4096
+_TERMS_AT_ONCE = 100
 
 # Tasks, as the bits of each block that has any.
 Matches = dict[int, int]
@@ -123,26 +125,40 @@ class TaskIndex:
                 sql = "SELECT line FROM chain_entries WHERE receipt_id = ?"
                 receipt = self._sql(sql, (task["receiptIds"][-1],)).fetchone()
             entries += entries_of(task, json.loads(receipt[0]) if receipt else {})
-            entries += entries_of_goal(self._key, goal_of(self._request_of(task_id, row[1], row[0])) or "")
+            request = self._request_of(task_id, row[1], site_and_path(row[0])[1])
+            entries += entries_of_goal(self._key, goal_of(request) or "")
         return entries
 
     def _move(self, old: Sequence[tuple[int, list[str]]], new: Sequence[tuple[int, list[str]]]) -> None:
         """Takes tasks from under their old entries, and puts them under their new ones."""
         gone, come = _by_term(old), _by_term(new)
-        for key in sorted(gone.keys() | come.keys()):
-            if gone[key] == come[key]:
-                continue
-            where = "WHERE term = ? AND block = ?"
-            row = self._sql(f"SELECT lowest, bits FROM task_terms {where}", key).fetchone()
-            if bits := (_unpacked(*row) if row else 0) & ~gone[key] | come[key]:
+        changed = [key for key in sorted(gone.keys() | come.keys()) if gone[key] != come[key]]
+        stored = self._stored(changed)
+        for key in changed:
+            if bits := stored.get(key, 0) & ~gone[key] | come[key]:
                 self._sql(
                     "INSERT INTO task_terms (term, block, lowest, bits) VALUES (?, ?, ?, ?)"
                     " ON CONFLICT (term, block) DO UPDATE SET lowest = excluded.lowest, bits = excluded.bits",
                     (*key, *_packed(bits)),
                 )
             else:
-                self._sql(f"DELETE FROM task_terms {where}", key)
+                self._sql("DELETE FROM task_terms WHERE term = ? AND block = ?", key)
         self._sql("UPDATE task_index_version SET version = version + 1")
+
+    def _stored(self, keys: Sequence[tuple[str, int]]) -> dict[tuple[str, int], int]:
+        """Many at once, since a whole fleet waits for each round trip."""
+        sql = "SELECT term, lowest, bits FROM task_terms WHERE block = ?"
+        sql += f" AND term IN ({', '.join('?' * _TERMS_AT_ONCE)})"
+        found = {}
+        for block in {block for _, block in keys}:
+            terms = [term for term, its_block in keys if its_block == block]
+            for start in range(0, len(terms), _TERMS_AT_ONCE):
+                some = terms[start : start + _TERMS_AT_ONCE]
+                # Filled up, so that there is only one statement to prepare.
+                some += some[:1] * (_TERMS_AT_ONCE - len(some))
+                for term, lowest, bits in self._sql(sql, (block, *some)):
+                    found[term, block] = _unpacked(lowest, bits)
+        return found
 
 
 def _by_term(tasks: Iterable[tuple[int, list[str]]]) -> defaultdict[tuple[str, int], int]:

@@ -10,7 +10,15 @@ from melra.contract.states import Status
 from melra.contract.task import Boundary
 from melra.contract.wire import Record
 from melra.contract.workflow import Definition
-from melra.contract.workflow_run import FINISHED, HALTED, NodeState, RunStatus, WorkflowEvent, WorkflowRun, halted
+from melra.contract.workflow_run import (
+    FINISHED,
+    HALTED,
+    NodeState,
+    RunStatus,
+    WorkflowEvent,
+    WorkflowRun,
+    halted,
+)
 from melra.store.database import Connection, damaged, forged
 from melra.store.holder import Holder
 from melra.store.keys import Sealer

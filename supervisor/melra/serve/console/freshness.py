@@ -37,11 +37,11 @@ def _is_behind(records: Records) -> bool:
 
 
 async def pulse(store: Store, workspace: str) -> JsonObject:
-    """Its `state` differs after any change to a task, a run or the chain, by any process."""
+    """Its `state` differs after any change to a task, a run or a chain, by any process of any host."""
 
     def state(records: Records) -> str:
         runs = records.workflows
-        marks = records.tasks.index.version(), records.chain.signed_head(store.keys.host_id)
+        marks = records.tasks.index.version(), records.chain.signed_heads()
         return digest([*marks, runs.last_planned_at(workspace), *map(list, runs.open_versions(workspace))])
 
     is_complete = await catch_up(store)

@@ -59,7 +59,8 @@ class Console:
         seat(OPERATOR if is_operator else peer.owner)
         if path == _KEY:
             return document({"key": self.entrance.key_for(peer, as_operator=is_operator)})
-        viewer = Viewer(str(self._kernel.governance.settings.workspace), None if is_operator else peer.owner)
+        workspace = str(self._kernel.governance.settings.workspace)
+        viewer = Viewer(self._kernel.store.site, workspace, None if is_operator else peer.owner)
         return document(await self._read(viewer, path.removeprefix(_API).split("/"), request.query_params))
 
     async def _is_operator(

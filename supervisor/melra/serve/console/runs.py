@@ -69,7 +69,7 @@ def questions(records: Records, viewer: Viewer) -> list[JsonObject]:
     for run_id in records.workflows.ids_in("awaiting_input") + records.workflows.ids_in("awaiting_approval"):
         if (head := records.workflows.head(run_id)) is None:
             raise not_found(run_id)
-        if head.run.workspace == viewer.workspace and viewer.owner in (None, head.run.owner):
+        if viewer.sees(head.run):
             asked += [
                 {"runId": run_id, "workflow": head.run.definition_id, "nodeId": name, **question}
                 for name, state, _ in records.workflows.nodes(run_id)

@@ -87,8 +87,9 @@ def _proof(records: Records, trusted: TrustedKeys, task: Task) -> tuple[JsonObje
                 each for kind in ("denial", "receipt") for each in records.chain.of_task(task.id, kind)
             ]
             entry = entries[-1] if entries else None
-    except MelraError:
-        return {}, signatures.missing()
+    except MelraError as error:
+        # A fleet's store checks a signature before it gives the entry out.
+        return {}, signatures.fault(error) if error.code.startswith("signature_") else signatures.missing()
     if entry is None:
         unrecorded = (Status.PLANNED, Status.AWAITING_APPROVAL, Status.RUNNING, Status.VERIFYING)
         needs_none = task.status in (*unrecorded, Status.CANCELLED) and not task.receipt_ids

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 
 from melra.contract.task import Task
+from melra.contract.workflow_run import WorkflowRun
+from melra.store.sharing import place
 from melra.store.task_terms import label
 
 
 @dataclass(frozen=True)
 class Viewer:
+    # In a fleet, the same path at another site is another workspace.
+    site: str | None
     workspace: str
     # None for the operator, who sees every owner's work.
     owner: str | None
@@ -20,7 +24,7 @@ class Viewer:
     def terms(self) -> list[list[str]]:
         """Those of the tasks that it sees, for the index."""
         whose = [] if self.owner is None else [[label("owner", self.owner)]]
-        return [[label("workspace", self.workspace)], *whose]
+        return [[label("workspace", place(self.site, self.workspace))], *whose]
 
-    def sees(self, task: Task) -> bool:
-        return task.workspace == self.workspace and self.owner in (None, task.owner)
+    def sees(self, work: Task | WorkflowRun) -> bool:
+        return (work.site, work.workspace) == (self.site, self.workspace) and self.owner in (None, work.owner)

@@ -16,8 +16,8 @@ from melra.store.sharing import Sharing, place
 
 Row = dict[str, Any]
 
-# Its terms are digests under the old key. A shelf with no analyzer is indexed again when it is next used.
-REBUILT = ("memory_terms",)
+# The indexes hold digests under the old key. They are built again when they are next used.
+REBUILT = ("memory_terms", "task_numbers", "task_terms", "task_index_version")
 _ROWS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 << 20
 

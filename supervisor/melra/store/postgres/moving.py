@@ -2,7 +2,7 @@
 
 1. With SQLite's write lock held, every row is copied and read back, in one PostgreSQL transaction.
 2. The home records its fleet, and the SQLite file is marked as moved. Nothing can write to it after that.
-3. The transaction lists the host, and commits.
+3. The transaction lists the host, numbers its tasks for the index, and commits.
 
 So a kill before 2 has changed nothing, and a kill after it leaves a file that can only be copied again.
 """
@@ -30,6 +30,13 @@ from melra.store.postgres.transaction import Transaction
 from melra.store.sharing import Sharing
 from melra.store.sqlite import BUSY_SECONDS, MOVED, SqliteDatabase, migrations
 from melra.store.store import Store
+
+_NUMBER_TASKS = (
+    "INSERT INTO task_numbers (number, task_id)"
+    " SELECT (SELECT coalesce(max(number), 0) FROM task_numbers)"
+    " + row_number() OVER (ORDER BY created_at, id), id"
+    " FROM tasks WHERE NOT EXISTS (SELECT 1 FROM task_numbers WHERE task_id = tasks.id)"
+)
 
 
 async def move(
@@ -104,6 +111,8 @@ def _move(target: Transaction, home: Path, keys: Keys, membership: Membership) -
     # Again, since another first host may have come meanwhile with another key.
     hosts.public_keys()
     hosts.enrol(keys.host_id, keys.trusted.pem)
+    # Only in its turn, since every host takes the next number.
+    target.execute(_NUMBER_TASKS)
     target.announce()
     return rows
 
