@@ -8,6 +8,7 @@ import time
 
 from melra_executors import processes
 from melra_executors.capture import Capture, Relay
+from melra_executors.pipe import is_late
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ class Attendant:
 
     def _serve(self, fd: int) -> None:
         if fd == self._pipe.fd:
-            self._obey(*self._pipe.receive())
+            self._obey(*self._pipe.receive_even_late())
         elif fd == self._feed:
             self._write_input()
         elif fd in self._sinks:
@@ -141,6 +142,9 @@ class Attendant:
             processes.signal_all()
             self._deadline = min(self._deadline, time.monotonic() + _STOP_GRACE_SECONDS)
             self._at_deadline = "stopped"
+            return
+        if is_late(order):
+            self._pipe.send({"type": "fed", "taken": False, "late": True})
             return
         room = len(self._unfed) + len(data) <= _MAX_UNREAD_INPUT
         self._unfed += data if room else b""

@@ -28,6 +28,20 @@ def frame(message: Message, blob: bytes = b"") -> bytes:
     return len(text).to_bytes(4, "big") + len(blob).to_bytes(4, "big") + text + blob
 
 
+def lapse() -> Failure:
+    return Failure(
+        LEASE_LAPSED,
+        "The supervisor stalled for so long that its lease may have ended, so this was not begun.",
+        "Ask for the task's status.",
+    )
+
+
+def is_late(order: Message) -> bool:
+    """The supervisor cannot check its lease and give an order at once, and may be frozen in between."""
+    not_after = order.get("notAfterMs")
+    return bool(not_after and time.clock_gettime(time.CLOCK_BOOTTIME) * 1000 > not_after)
+
+
 class Pipe:
     def __init__(self, fd: int) -> None:
         self.fd = fd
@@ -60,21 +74,18 @@ class Pipe:
             self.send({"type": "pulse"})
 
     def receive(self) -> tuple[Message, bytes]:
+        message, blob = self.receive_even_late()
+        if is_late(message):
+            raise lapse()
+        return message, blob
+
+    def receive_even_late(self) -> tuple[Message, bytes]:
+        """For an executor that outlasts an order, and so asks `is_late` itself."""
         header = self._read(HEADER_BYTES)
         text_bytes = int.from_bytes(header[:4], "big")
         body = self._read(text_bytes + int.from_bytes(header[4:], "big"))
         self._last_frame = time.monotonic()
-        message = lean_json.loads(body[:text_bytes].decode())
-        # The supervisor cannot check its lease and give an order at once, and may be frozen in between.
-        if (not_after := message.get("notAfterMs")) and time.clock_gettime(
-            time.CLOCK_BOOTTIME
-        ) * 1000 > not_after:
-            raise Failure(
-                LEASE_LAPSED,
-                "The supervisor stalled for so long that its lease may have ended, so this was not begun.",
-                "Ask for the task's status.",
-            )
-        return message, body[text_bytes:]
+        return lean_json.loads(body[:text_bytes].decode()), body[text_bytes:]
 
     def receive_descriptor(self) -> int:
         import socket  # Slow to import, and seldom needed.

@@ -71,7 +71,11 @@ async def _converse(pipe: Pipe, setup: Message) -> None:
     driver = _Driver(pipe, context, setup)
     pipe.send({"type": "found"})
     while True:
-        request, blob = await _receive(pipe)
+        try:
+            request, blob = await _receive(pipe)
+        except Failure as late:
+            pipe.fail(late)
+            continue
         async with _pulsing(pipe):
             if request["type"] == "act":
                 reply, content = await driver.act(request, blob)

@@ -23,7 +23,7 @@ from melra_executors.command import serve_as_first_process
 from melra_executors.desktop import acting, relay
 from melra_executors.displaying import BUS_SOCKET, FOLDER, VARIABLES
 from melra_executors.failure import Failure
-from melra_executors.pipe import Pipe, SupervisorGone
+from melra_executors.pipe import Pipe, SupervisorGone, is_late, lapse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _serve(pipe: Pipe) -> None:
     desktop = _Desktop(pipe, setup)
     # When one of its servers has ended, so does the desktop.
     while select.select([pipe.fd, *desktop.servers], [], [])[0] == [pipe.fd]:
-        request, _ = pipe.receive()
+        request, _ = pipe.receive_even_late()
         try:
             if request["type"] == "start":
                 desktop.start(request["programs"])
@@ -146,6 +146,12 @@ class _Desktop:
     def act(self, request: Message) -> None:
         """A refusal means that no input was sent. Once some may have been, the answer is a result."""
         handed = {name: self._pipe.receive_descriptor() for name in request["handed"]}
+        # Only now, since the supervisor may have stalled before it handed those over.
+        if is_late(request):
+            for fd in handed.values():
+                os.close(fd)
+            self._pipe.fail(lapse())
+            return
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:

@@ -17,6 +17,7 @@ from melra.egress.secrets import for_a_field, unknown_credential
 from melra.policy.model import Policy
 from melra.store.pictures import MAX_PICTURE_BYTES
 from melra_executors.browser.limits import LOOK_SECONDS
+from melra_executors.pipe import LEASE_LAPSED
 
 _LOADING = ("navigate", "back", "forward", "reload", "tab_new")
 # What the proxy itself answers a page with.
@@ -53,15 +54,22 @@ async def act(
     }
     most_bytes = {"screenshot": MAX_PICTURE_BYTES, "download": policy.max_file_bytes}.get(operation.action, 0)
 
-    def acting() -> None:
+    async def acting() -> JsonObject:
+        warrant = await attempt.warrant()
         attempt.escaped = True
+        return warrant
 
+    request |= await attempt.warrant()
     await session.hold_to(policy, footprint)
     try:
         with trio.move_on_after(seconds + _GRACE_SECONDS) as waiting:
             answer, content = await session.ask(
                 request, blob, most_bytes, acting if footprint.origins else None
             )
+    except MelraError as error:
+        # That refusal is the whole answer, so the browser can stay.
+        session.is_in_step |= error.code == LEASE_LAPSED
+        raise
     finally:
         traffic = await _traffic(session)
         attempt.network = traffic.for_receipt() if traffic else None

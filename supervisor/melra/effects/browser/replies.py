@@ -6,6 +6,7 @@ from pydantic import Field
 
 from melra.contract.wire import Wire
 from melra_executors.browser.limits import MAX_CANDIDATES, MAX_NOTED, MAX_TABS, MAX_TEXT_CHARS, MAX_URL_CHARS
+from melra_executors.pipe import LEASE_LAPSED
 
 _Url = Annotated[str, Field(max_length=MAX_URL_CHARS)]
 _Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
@@ -85,7 +86,7 @@ class Found(Wire):
 
 
 class _Failure(Wire):
-    code: Annotated[str, Field(pattern=r"^browser_[a-z_]{1,40}$")]
+    code: Annotated[str, Field(pattern=rf"^(browser_[a-z_]{{1,40}}|{LEASE_LAPSED})$")]
     cause: _Text
     fix: _Text
     # Whether the page may have been acted on.

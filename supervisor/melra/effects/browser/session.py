@@ -1,6 +1,6 @@
 """One client's browser, from the supervisor's side: its sandbox, its proxy, and what is known of its page."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,17 +72,19 @@ class Session:
         request: JsonObject,
         blob: bytes = b"",
         most_bytes: int = 0,
-        acting: Callable[[], None] | None = None,
+        acting: Callable[[], Awaitable[JsonObject]] | None = None,
     ) -> tuple[JsonObject, bytes]:
-        """The answer, and the file that came with it. `acting` is called before the page is acted on."""
+        """The answer, and the file that came with it.
+
+        `acting` is called before the page is acted on, and returns the warrant for that.
+        """
         channel, content = self.sandbox.channel, bytearray()
         self.is_in_step = False
         await channel.send(request, blob)
         while (frame := await channel.receive("result", "data", *["found"] * bool(acting)))[0] != "result":
             if acting and frame[0] == "found":
-                acting()
+                await channel.send({"type": "go"} | await acting())
                 acting = None
-                await channel.send({"type": "go"})
                 continue
             content += frame[2]
             if not frame[2] or len(content) > most_bytes:

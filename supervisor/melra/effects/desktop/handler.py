@@ -87,8 +87,9 @@ class ComputerHandler:
 
         if not desktop.is_within(attempt.plan.effect.footprint):
             raise MelraError.of(_JOBS_CHANGED)
+        order = operation.to_json() | await attempt.warrant()
         attempt.escaped = True
-        acted, _ = await desktop.ask(Acted, operation.to_json(), did_nothing)
+        acted, _ = await desktop.ask(Acted, order, did_nothing)
         if acted.cut_off:
             raise Stopped("computer_action_cut_off", acted.cut_off, "Look at the desktop.")
         attempt.escaped, desktop.typed = False, acted.field

@@ -12,6 +12,7 @@ from melra.effects.terminal.job import Job
 from melra.effects.terminal.jobs import Jobs
 from melra.effects.terminal.planning import FIELD_USERS, is_true
 from melra.policy.decide import Proposal
+from melra_executors.pipe import LEASE_LAPSED
 
 _MUTATIONS = {"send": "sent", "stop": "stopped"}
 # Programs print in bursts. A call that has waited for one takes the rest of it too.
@@ -75,8 +76,13 @@ async def control(jobs: Jobs, attempt: Attempt, operation: TerminalOperation) ->
 async def _send(job: Job, attempt: Attempt, operation: TerminalOperation) -> JsonObject:
     _require_listening(job, operation)
     data = ((operation.input or "") + "\n" * operation.append_newline).encode()
+    warrant = await attempt.warrant()
     attempt.escaped = job.launch.footprint.has_a_way_out
-    taken = await job.send(data)
+    try:
+        taken = await job.send(data, warrant)
+    except MelraError as error:
+        attempt.escaped &= error.code != LEASE_LAPSED
+        raise
     attempt.escaped = False
     if not taken:
         # It may have ended meanwhile, which is the better reason.

@@ -16,6 +16,7 @@ from melra.effects.terminal.transcript import STREAMS, Transcript
 from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
 from melra_executors.changes import ancestors
+from melra_executors.pipe import lapse
 
 # The executor gives a job two seconds to end of itself.
 _STOP_SECONDS = 5.0
@@ -47,6 +48,7 @@ class _Output(Wire):
 
 class _Fed(Wire):
     taken: bool
+    late: bool = False
 
 
 class Job:
@@ -67,7 +69,7 @@ class Job:
         self._news = trio.Event()
         self._sending = trio.Lock()
         self._inputs_sent = self._inputs_answered = 0
-        self._input_taken = False
+        self._fed = _Fed(taken=False)
         self._following = trio.CancelScope()
         self._started_ns = started_ns
 
@@ -88,7 +90,7 @@ class Job:
                     if kind == "output":
                         self._add(channel.checked(_Output, message), blob)
                     elif kind == "fed":
-                        self._input_taken = channel.checked(_Fed, message).taken
+                        self._fed = channel.checked(_Fed, message)
                         self._inputs_answered += 1
                     else:
                         self.ending = channel.checked(Ending, message)
@@ -124,14 +126,19 @@ class Job:
             self._following.cancel()
             await self.wait()
 
-    async def send(self, data: bytes) -> bool:
+    async def send(self, data: bytes, warrant: JsonObject) -> bool:
         """Whether the job's input had room for it, and was still open."""
         async with self._sending:
             self._inputs_sent += 1
-            await self._send({"type": "input"}, data)
+            await self._send({"type": "input"} | warrant, data)
             while self.running and self._inputs_answered < self._inputs_sent:
                 await self._news.wait()
-            return self._inputs_answered >= self._inputs_sent and self._input_taken
+            if self._inputs_answered < self._inputs_sent:
+                return False
+            if self._fed.late:
+                late = lapse()
+                raise MelraError(late.code, late.cause, late.fix)
+            return self._fed.taken
 
     async def _send(self, order: JsonObject, data: bytes = b"") -> None:
         # Half a frame would spoil the pipe for the orders after it.
