@@ -173,12 +173,14 @@ def test_open_hands_the_browser_no_secret_and_a_link_that_only_we_can_use_once(s
     site.use_preset("coding", credentials={"pay": credential})
     ours = opener(site.folder / "bin")
     variables = {"OPENED": str(opened), "PAY": "a-payment-key", "BROWSER": str(planted)}
+    variables["PGPASSWORD"] = "a-database-password"
     variables["PATH"] = f"{planted.parent}:{ours.parent}:{SYSTEM_PATH}"
     with listening(site, "http", "--open", **variables) as listener:
         handed = until(lambda: opened.exists() and opened.read_text())
         program, link = handed.splitlines()[0].split()
         assert program == str(ours)
         assert not any(secret in handed for secret in (TOKEN, "a-payment-key", str(planted.parent)))
+        assert "a-database-password" not in handed
 
         ticket = ticket_of(listener)
         assert ticket.split()[1] in link

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from melra.kernel.settings import Settings
 from melra.sandbox.bwrap_program import leads_through
+from melra.store.membership import without_password
 
 _log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def open_browser(link: str, settings: Settings) -> None:
     secrets = {credential.source.env for credential in settings.policy.credentials.values()}
     environment = {
         name: value
-        for name, value in settings.environment.items()
+        for name, value in without_password(settings.environment).items()
         if not name.startswith("MELRA_") and name not in (*secrets, "NOTIFY_SOCKET")
     }
     # Taken out, or `xdg-open` would fall back on a program that was refused here.
