@@ -53,9 +53,12 @@ async def test_the_pool_leaves_no_process_descriptor_or_layer_however_its_comman
 
 @ONLY_BUBBLEWRAP
 async def test_a_serving_pool_does_not_grow(rig):
+    # The fixtures of other tests may still have processes.
+    others = set(held()[0])
+
     async def settled():
         # Two templates with two forks each, and two spare sandboxes.
-        while len(held()[0]) != 12 or len(list(rig.home.glob("run/*/*"))) != 2:  # noqa: ASYNC110
+        while len(set(held()[0]) - others) != 12 or len(list(rig.home.glob("run/*/*"))) != 2:  # noqa: ASYNC110
             await trio.sleep(0.01)
         return held()[1]
 
