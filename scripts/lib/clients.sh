@@ -16,24 +16,14 @@ link_clients() (
     compgen -G '../node_modules/@openai/codex-linux-*' >/dev/null
 )
 
-# Conda-forge's, whose fetch can use a proxy, or else this machine's if it is new enough, or else the Node.js project's own.
+# One whose fetch can use a proxy: conda-forge's, or else the one that Playwright runs on, which uv.lock pins.
 provide_node() {
-    local archive release=https://nodejs.org/dist/latest-v22.x
     if has_program micromamba &&
         micromamba create --quiet --yes --always-copy --prefix "$PWD/node" --override-channels -c conda-forge 'nodejs>=22.21,<23' >&2; then
         return
     fi
     rm -rf node
-    if node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
-        install -D "$(node -p process.execPath)" node/bin/node
-        if node/bin/node --version &>/dev/null; then return; fi
-        rm -r node
-    fi
-    fetch() { "$(find_python)" -c 'import sys, urllib.request as r; r.urlretrieve(*sys.argv[1:])' "$release/$1" "$1"; }
-    fetch SHASUMS256.txt &&
-        archive=$(grep -o "node-v[0-9.]*-linux-$(node -p process.arch).tar.gz" SHASUMS256.txt) &&
-        fetch "$archive" && sha256sum --quiet --check --ignore-missing SHASUMS256.txt &&
-        mkdir node && tar xf "$archive" --no-same-owner --strip-components=1 -C node && rm "$archive"
+    install -D "$CHECKOUT"/.venv/lib/python3*/site-packages/playwright/driver/node node/bin/node
 }
 
 install_clients_into() (
@@ -50,7 +40,7 @@ ensure_clients() {
     if grep -qsxF "$wanted" "$CLIENTS/stamp"; then return; fi
 
     has_program npm || die "The tests need npm, to install the MCP clients that they drive."
-    say "Installing Claude Code, Codex, Gemini CLI and OpenCode from npm into $CLIENTS (1.2 GB), with a Node.js 20 or newer"
+    say "Installing Claude Code, Codex, Gemini CLI and OpenCode from npm into $CLIENTS (1.2 GB), with a Node.js 22 or newer"
     replace_stamped "$CLIENTS" "$wanted" install_clients_into \
         "The clients could not be installed. They need x86-64 or arm64 with glibc. Check that npm can reach its registry, then try again."
 }
