@@ -25,6 +25,14 @@ has_program() { command -v "$1" >/dev/null; }
 # Debian leaves sbin off an ordinary user's PATH.
 with_sbin() { PATH="$PATH:/usr/sbin:/sbin" "$@"; }
 
+# [LABEL]: prints nothing where apt has no Debian source, as on Ubuntu. debootstrap then uses its own default.
+debian_mirror() {
+    has_program apt-get || return 0
+    # shellcheck disable=SC2016  # apt fills these in.
+    apt-get indextargets --format '$(ORIGIN) $(LABEL) $(REPO_URI)' |
+        awk -v label="${1:-Debian}" '$1 == "Debian" && $2 == label && !found++ { print $3 }'
+}
+
 # FOLDER STAMP FILLER FAILURE: the folder is replaced only once FILLER has made a whole new one.
 replace_stamped() {
     local staging

@@ -5,14 +5,6 @@ IMAGES=$CHECKOUT/.tools/images
 IMAGE_RELEASE=bookworm
 IMAGE_PACKAGES=bubblewrap,ca-certificates,curl,git,libseccomp2,procps,python3,python3-venv
 
-# Prints nothing where apt has no Debian source, as on Ubuntu. debootstrap then uses its own default.
-debian_mirror() {
-    has_program apt-get || return 0
-    # shellcheck disable=SC2016  # apt fills these in.
-    apt-get indextargets --format '$(ORIGIN) $(LABEL) $(REPO_URI)' |
-        awk '$1 == "Debian" && $2 == "Debian" && !found++ { print $3 }'
-}
-
 # Root makes the tree and removes it. The archive goes through a pipe, so it is the user's.
 bootstrap_into() {
     local as_root=() mirror
