@@ -3,10 +3,12 @@
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,7 +16,9 @@ import trio
 import trio.testing
 
 from melra.contract.errors import MelraError
+from melra.sandbox.backend import Site
 from melra.sandbox.layers import Layers
+from melra.sandbox.profiles import load_profile
 from tests.support.sandboxes import ONLY_BUBBLEWRAP, SUPERVISOR, eventually, is_running, running_with
 from tests.support.site import command, file, shell
 
@@ -175,7 +179,49 @@ for _ in range(10):
 
 
 @ONLY_BUBBLEWRAP
-def test_a_supervisor_that_dies_just_after_a_spawn_leaves_no_bubblewrap_waiting(rig):
+def test_what_a_supervisor_leaves_by_dying_just_after_a_spawn_ends_by_itself_or_is_swept(rig):
     environment = {"WORKSPACE": rig.workspace, "STATE": rig.home, "PATH": os.environ["PATH"]}
     subprocess.run([sys.executable, "-c", DIES_WHILE_STARTING], env=environment, check=True)
+    sweep = rig.backend(Site(rig.workspace, rig.home)).sweep
+    eventually(lambda: sweep() or not running_with(str(rig.workspace)))
     assert survivors(rig) == []
+
+
+@contextmanager
+def held_before_its_go_ahead(rig):
+    """A bubblewrap and its child. It reports the child just before it lets it go on, here to a full pipe."""
+    unread, full = os.pipe2(os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(full, bytes(4096))
+    os.set_blocking(full, True)
+    backend = rig.backend(Site(rig.workspace, rig.home))
+    launch = backend.launch("writer", load_profile("writer"), rig.home)
+    launch.argv[launch.argv.index("--info-fd") + 1] = str(full)
+    with subprocess.Popen(launch.argv, pass_fds=[*launch.fds, full], start_new_session=True) as outer:
+        [child] = eventually(psutil.Process(outer.pid).children)
+        try:
+            yield outer, child
+        finally:
+            outer.kill()
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+            for fd in (unread, full, launch.info_fd, *launch.fds):
+                os.close(fd)
+
+
+@ONLY_BUBBLEWRAP
+async def test_the_next_supervisor_ends_a_bubblewrap_left_waiting_and_no_other(rig):
+    with held_before_its_go_ahead(rig) as (outer, stranded), held_before_its_go_ahead(rig) as (_, starting):
+        outer.kill()
+        outer.wait()
+        rig.backend(Site(rig.workspace, rig.outside)).sweep()
+        assert stranded.status() != psutil.STATUS_ZOMBIE and not is_doomed(stranded)
+        async with rig.pool():
+            assert await trio.to_thread.run_sync(eventually, lambda: not is_running(stranded))
+        assert is_running(starting) and not is_doomed(starting)
+
+
+def is_doomed(process):
+    pending = Path(f"/proc/{process.pid}/status").read_text().partition("ShdPnd:")[2].split()[0]
+    return bool(int(pending, 16) & 1 << signal.SIGKILL - 1)

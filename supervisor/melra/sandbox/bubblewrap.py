@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from melra.contract.errors import MelraError
-from melra.sandbox import bwrap_program, covers
+from melra.sandbox import bwrap_program, covers, stranded
 from melra.sandbox.backend import ENTRY, PACKAGES, PRIVATE_HOME, Kind, Launch, SandboxUnavailable, Site
 from melra.sandbox.profiles import Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
@@ -53,7 +53,7 @@ class Bubblewrap:
         return bwrap_program.explain(stderr)
 
     def sweep(self) -> None:
-        pass
+        stranded.end_stranded(self._site.home)
 
     def launch(self, kind: Kind, profile: Profile, layers: Path) -> Launch:
         program = self._program()
@@ -61,7 +61,7 @@ class Bubblewrap:
             self._filters[profile.name] = compile_filter(profile.syscalls)
             self._host_paths[profile.name] = self._system_paths(profile)
 
-        launch = Launch(argv=[program, *profile.flags])
+        launch = Launch(argv=[program, *profile.flags, *stranded.mark(self._site.home)])
         try:
             self._build(launch, kind, profile, layers)
         except BaseException:
