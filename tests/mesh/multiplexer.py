@@ -3,7 +3,7 @@
 import shlex
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from melra.mesh.tmux.server import Pane
 from tests.support.pause import eventually
@@ -17,7 +17,9 @@ def running_tmux(environment, cwd):
         try:
             yield tmux
         finally:
-            tmux.run("kill-server")
+            # A test may have ended it.
+            with suppress(subprocess.CalledProcessError):
+                tmux.run("kill-server")
 
 
 class Tmux:

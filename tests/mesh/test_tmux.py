@@ -1,16 +1,20 @@
 """What only tmux can do to the mesh."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 
+from melra.contract.errors import MelraError
+from melra.mesh.tmux.server import Server
 from tests.mesh.multiplexer import running_tmux
 from tests.mesh.team import PATIENT, assembled, refusal
-from tests.support.pause import eventually
+from tests.support.pause import eventually, has_ended
 
 
 def native(lease):
@@ -69,15 +73,37 @@ def test_with_no_server_one_is_started_and_its_successors_panes_are_not_the_leas
         start = {"purpose": "p", "kind": "pi", "cwd": str(team.site.workspace), **PATIENT}
         first = team.act("owned_reviewer_start", name="first", **start)["lease"]
         stop = ["tmux", "-S", next(Path(folder).glob("*/default")), "kill-server"]
+        server = psutil.Process(int(subprocess.check_output([*stop[:-1], "display-message", "-p", "#{pid}"])))
         try:
             subprocess.run(stop, check=True)
             eventually(lambda: team.reconcile(first)["action"] == "would_terminalize_missing_pane")
+            eventually(lambda: has_ended(server))
             second = team.act("owned_reviewer_start", name="second", **start)["lease"]
             assert native(second) == native(first)
             assert team.reconcile(first, dry_run=False)["action"] == "terminalized_missing_pane"
             assert "heard: still here" in team.ask("second", "still here")
         finally:
-            subprocess.run(stop, check=True)
+            subprocess.run(stop, check=False)
+
+
+@pytest.mark.parametrize("ends", [True, False])
+async def test_an_answer_that_is_cut_short_is_never_taken_for_the_whole(site, tmp_path, ends):
+    with running_tmux(site.environment, site.workspace) as tmux:
+        environment = site.environment | tmux.environment
+        [pane], screens = await Server(environment).survey(["%0"])
+        assert list(screens) == [pane.id]
+
+        real, cutting = shutil.which("tmux"), tmp_path / "cutting" / "tmux"
+        cutting.parent.mkdir()
+        ending = f'{real} -S "$3" kill-server' if ends else ""
+        cutting.write_text(f'#!/bin/sh\n{real} "$@" | head -c 40\n{ending}\nexit 0\n')
+        cutting.chmod(0o755)
+        survey = Server(environment | {"PATH": f"{cutting.parent}:{environment['PATH']}"}).survey
+        if ends:
+            assert await survey([pane.id]) == ([], {})
+        else:
+            with pytest.raises(MelraError, match="cut short"):
+                await survey([pane.id])
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from melra.store.membership import without_password
 
 Command = Sequence[str]
 _PATIENCE_SECONDS = 30
+_ENDING_SECONDS = 2
+_STEP_SECONDS = 0.02
 
 
 class Pane(NamedTuple):
@@ -123,17 +125,33 @@ class Server:
         for each in captured:
             commands += [("display-message", "-p", f"{self._cut}!"), ("capture-pane", "-p", "-t", each)]
         try:
-            listing, *screens = (await self.run(*commands)).split(f"{self._cut}!\n")
+            listing, *screens = (await self._whole_answer(commands)).split(f"{self._cut}!\n")
         except MelraError:
-            if not self.is_running():
+            if captured:
+                return await self.survey()
+            if await self._ends_soon():
                 return [], {}
-            if not captured:
-                raise
-            return await self.survey()
+            raise
         rows = (each.split(f"{self._cut},")[:-1] for each in listing.split(f"{self._cut};\n")[:-1])
         # A window can be linked into several sessions.
         panes = {pane.id: pane for pane in map(Pane._make, rows)}
         return list(panes.values()), dict(zip(captured, screens, strict=True))
+
+    async def _whole_answer(self, commands: Sequence[Command]) -> str:
+        """A client whose server is ending can exit with 0 after any part of its output."""
+        end = f"{self._cut}."
+        answer, is_whole, _ = (await self.run(*commands, ("display-message", "-p", end))).partition(end)
+        if not is_whole:
+            raise _failed("its answer was cut short")
+        return answer
+
+    async def _ends_soon(self) -> bool:
+        """A server that is ending still listens for a moment, and serves nobody."""
+        with trio.move_on_after(_ENDING_SECONDS):
+            while self.is_running():  # noqa: ASYNC110  # It is not our child, so nothing tells us.
+                await trio.sleep(_STEP_SECONDS)
+            return True
+        return False
 
 
 def _as_one_word(word: str) -> str:
