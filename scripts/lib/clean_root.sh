@@ -36,6 +36,8 @@ bootstrap_root() {
     if [[ -n $mirror ]]; then echo "deb $mirror $ROOT_RELEASE-security main" >>"$1/etc/apt/sources.list"; fi
     # The network is the host's, so a package must not start its server.
     printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$1/usr/sbin/policy-rc.d"
+    # Syncing each file of 700 packages is slow, and this root can be made again.
+    echo force-unsafe-io >"$1/etc/dpkg/dpkg.cfg.d/unsynced"
     touch "$1/$ROOT_STAMP"
 }
 
