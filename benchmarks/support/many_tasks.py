@@ -26,6 +26,7 @@ def fill_as_released(home: Path, total: int) -> None:
     with closing(sqlite3.connect(home / "melra.sqlite")) as database, database:
         for table in _LATER_TABLES:
             database.execute(f"DROP TABLE {table}")
+        database.execute("DROP INDEX change_sets_kept")
         database.execute(f"PRAGMA user_version = {_FORMAT}")
         real = []
         for text, sealed in database.execute(

@@ -20,6 +20,7 @@ RELEASED = [
     "3668212264cb55b8",
     "d1d94c713d4bedc6",
     "ef0fb0bdb0324225",
+    "1c8fede5402df423",
 ]
 NOW = len(RELEASED)
 NEXT = "-- A later format.\nCREATE TABLE later (note TEXT DEFAULT 'a; b');\nINSERT INTO later DEFAULT VALUES"

@@ -82,9 +82,11 @@ class Planner:
 
     def decide(self, records: Records, proposal: Proposal, at: datetime, task_id: str = "") -> Verdict:
         policy, day_ago = self._governance.policy, stamp(at - timedelta(days=1))
-        metered = [grant.id for grant in policy.capabilities if grant.is_metered]
-        uses = {name: records.grants.count(name, besides_task=task_id) for name in metered}
-        spent = {name: records.grants.spent_since(name, day_ago, besides_task=task_id) for name in metered}
+        # Only what a limit goes by, since a grant with no limit on its uses may have had any number.
+        counted = [grant.id for grant in policy.capabilities if grant.max_operations]
+        summed = [grant.id for grant in policy.capabilities if grant.provider]
+        uses = {name: records.grants.count(name, besides_task=task_id) for name in counted}
+        spent = {name: records.grants.spent_since(name, day_ago, besides_task=task_id) for name in summed}
         return decide(policy, proposal, uses, at, spent)
 
     async def second_thoughts(self, task: Task, plan: Plan) -> Verdict | None:

@@ -10,6 +10,9 @@ from melra.store.keys import Sealer
 from melra.store.sharing import Sharing, place
 
 SetState = Literal["held", "applying", "applied", "expired", "unrecorded"]
+_KEPT = "FROM change_sets WHERE workspace = ? AND state = 'applied'"
+# Later than any time.
+_NEVER = "~"
 
 
 class Row(NamedTuple):
@@ -93,18 +96,40 @@ class JournalRows:
             (task.id, place(task.site, task.workspace), task.owner, stamp()),
         )
 
-    def past_limits(self, workspace: str, max_bytes: int, oldest: str) -> list[str]:
+    def past_limits(self, workspace: str, max_bytes: int, oldest: str, limit: int) -> list[str]:
         """The sets of ended tasks that are too old, or that newer ones leave no room for. Oldest first."""
+        here = place(self._site, workspace)
+        total, largest = self._sql(f"SELECT sum(bytes), max(bytes) {_KEPT}", (here,)).fetchone()
+        if total is None:
+            return []
+        crowded = self._crowded_out_until(here, max_bytes, int(total), largest)
         rows = self._sql(
-            # One that is too large by itself goes alone, and does not push all the others out.
-            "SELECT task_id FROM (SELECT task_id, since, bytes,"
-            " sum(CASE WHEN bytes > ? THEN 0 ELSE bytes END) OVER (ORDER BY since DESC) AS with_newer"
-            " FROM change_sets WHERE workspace = ? AND state = 'applied') AS kept"
-            " JOIN tasks ON tasks.id = task_id"
-            " WHERE (bytes > ? OR with_newer > ? OR since < ?) AND certificate IS NOT NULL ORDER BY since",
-            (max_bytes, place(self._site, workspace), max_bytes, max_bytes, oldest),
+            f"SELECT task_id {_KEPT} AND since <= ? AND (bytes > ? OR since <= ? OR since < ?)"
+            " AND EXISTS (SELECT 1 FROM tasks WHERE id = task_id AND certificate IS NOT NULL)"
+            " ORDER BY since LIMIT ?",
+            (
+                here,
+                _NEVER if largest > max_bytes else max(crowded, oldest),
+                max_bytes,
+                crowded,
+                oldest,
+                limit,
+            ),
         )
         return [row[0] for row in rows]
+
+    def _crowded_out_until(self, here: str, max_bytes: int, total: int, largest: int) -> str:
+        """The time of the newest set that must go for the rest to fit, or "" if all do."""
+        # One that is too large by itself goes alone, and does not push all the others out.
+        if largest > max_bytes:
+            sql = f"SELECT sum(bytes) {_KEPT} AND bytes > ?"
+            total -= int(self._sql(sql, (here, max_bytes)).fetchone()[0])
+        if total > max_bytes:
+            sql = f"SELECT since, bytes {_KEPT} AND bytes <= ? ORDER BY since"
+            for since, size in self._sql(sql, (here, max_bytes)):
+                if (total := total - size) <= max_bytes:
+                    return str(since)
+        return ""
 
     def expire(self, task_id: str) -> None:
         """The row stays, so that an undo which would need the set is refused and not cut short."""

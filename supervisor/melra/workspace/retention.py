@@ -13,6 +13,8 @@ from melra.store.store import Records, Store
 _LOOK_SECONDS = 3600.0
 # The journal is measured again when it has grown by this part of its limit.
 _SLACK = 1 / 20
+# Weeks of sets can lapse while no supervisor runs, and neither a start nor a lease can wait for them all.
+_SETS_AT_ONCE = 200
 
 
 class Retention:
@@ -38,11 +40,16 @@ class Retention:
         self._added_bytes, self._due = 0, trio.current_time() + _LOOK_SECONDS
         self._applied = limits
         oldest = stamp(now() - timedelta(days=limits.max_age_days))
-        for task_id in await self._store.read(
-            lambda records: records.journal.past_limits(self._workspace, limits.max_bytes, oldest)
-        ):
+        past = await self._store.read(
+            lambda records: records.journal.past_limits(
+                self._workspace, limits.max_bytes, oldest, _SETS_AT_ONCE
+            )
+        )
+        for task_id in past:
             await self._store.write(partial(_expire, task_id), durable=False)
             await trio.lowlevel.checkpoint()
+        if len(past) == _SETS_AT_ONCE:
+            self._due = float("-inf")
 
 
 def _expire(task_id: str, records: Records) -> None:

@@ -98,6 +98,7 @@ CREATE TABLE change_sets (
     sealed_manifest bytea
 );
 CREATE INDEX change_sets_by_time ON change_sets (workspace, since);
+CREATE INDEX change_sets_kept ON change_sets (workspace, since, bytes) WHERE state = 'applied';
 
 CREATE TABLE change_chunks (
     task_id plain NOT NULL,
@@ -115,7 +116,7 @@ CREATE TABLE grant_uses (
     amount bigint NOT NULL DEFAULT 0,
     used_at plain NOT NULL
 );
-CREATE INDEX grant_uses_by_grant ON grant_uses (grant_id);
+CREATE INDEX grant_uses_by_grant ON grant_uses (grant_id, used_at, amount, task_id);
 
 CREATE TABLE standing_approvals (
     id plain PRIMARY KEY,
