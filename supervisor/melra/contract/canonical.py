@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from typing import Any, Final, TypeAlias
+import re
+from typing import Any, Final, NoReturn, TypeAlias
 
 import rfc8785
 
@@ -47,3 +48,32 @@ def _encoders_agree(value: Any) -> bool:
         # Python ends whole numbers in ".0", and takes to exponents sooner than ECMAScript.
         return 1e-4 <= abs(value) < 1e16 and not value.is_integer()
     return kind is str or kind is bool or value is None
+
+
+def parse_if_canonical(text: str) -> Any:
+    """The value of which `text` is the canonical form, if that can be shown quickly. Otherwise None.
+
+    Text that is spelt the same when encoded again can hold no repeated key, so none is looked for.
+    """
+    try:
+        if text.isascii() or not _BEYOND_THE_BMP_OR_A_SURROGATE.search(text):
+            value = _PLAIN_DECODER.decode(text)
+            return value if _C_ENCODER.encode(value) == text else None
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def _safe_integer(text: str) -> int:
+    return number if abs(number := int(text)) <= MAX_SAFE_INTEGER else _not_plain(text)
+
+
+def _not_plain(text: str) -> NoReturn:
+    raise ValueError(text)
+
+
+# Between them, these two turn away all on which the encoders might disagree.
+_BEYOND_THE_BMP_OR_A_SURROGATE: Final = re.compile(r"[\ud800-\udfff\U00010000-\U0010ffff]")
+_PLAIN_DECODER: Final = json.JSONDecoder(
+    parse_int=_safe_integer, parse_float=_not_plain, parse_constant=_not_plain
+)

@@ -32,6 +32,7 @@ from melra.receipts.chain import HEAD_TYPE, Head, check_head, read_head
 from melra.receipts.reading import parse_object, read_objects
 from melra.receipts.report import ChainReport, Report
 from melra.receipts.signing import DISTRUST, Signer, TrustedKeys
+from melra.receipts.stored import checked_entries
 from melra.receipts.walk import Entry, Tally, Walk
 
 __all__ = ["Report", "check_chain", "check_export", "export", "export_head", "read_heads"]
@@ -133,10 +134,7 @@ def _stored_head(lines: Iterable[str | bytes], signed_head: str | None, trusted:
 def _stored_entries(
     lines: Iterable[str | bytes], head: Head, trusted: TrustedKeys, walk: Walk
 ) -> Iterator[Entry]:
-    for number, line in enumerate(lines, start=1):
-        entry = Entry.checked(
-            parse_object(line, f"Entry {number} (line {number})"), f"line {number}", trusted
-        )
+    for entry in checked_entries(lines, trusted):
         walk.step(entry)
         walk.refuse_gaps()
         walk.stay_within(head)

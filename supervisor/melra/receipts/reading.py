@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Final, NoReturn
 
-from melra.contract.canonical import MAX_SAFE_INTEGER, JsonObject, canonical
+from melra.contract.canonical import MAX_SAFE_INTEGER, JsonObject, canonical, parse_if_canonical
 from melra.contract.errors import MelraError
 
 MAX_BYTES: Final = 64 * 1024 * 1024
@@ -63,6 +63,19 @@ def parse_object(text: str | bytes, subject: str = "The text") -> JsonObject:
     if nests_deeper_than(MAX_DEPTH, value, data):
         raise _too_deep(subject)
     return value
+
+
+def parse_stored(text: str | bytes, subject: str) -> tuple[JsonObject, bytes | None]:
+    """As `parse_object`, but quicker for text that is canonical. That comes back too, to save encoding it."""
+    if (
+        isinstance(text, str)
+        and len(text) <= MAX_BYTES
+        and isinstance(value := parse_if_canonical(text), dict)
+    ):
+        data = text.encode()
+        if len(data) <= MAX_BYTES and not nests_deeper_than(MAX_DEPTH, value, data):
+            return value, data
+    return parse_object(text, subject), None
 
 
 def nests_deeper_than(limit: int, value: JsonObject, text: bytes) -> bool:
@@ -145,11 +158,13 @@ class _DuplicateKey(Exception):
 
 
 def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
-    result: JsonObject = {}
-    for key, value in pairs:
-        if key in result:
-            raise _DuplicateKey(json.dumps(key[:64]))
-        result[key] = value
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise _DuplicateKey(json.dumps(key[:64]))
+            seen.add(key)
     return result
 
 

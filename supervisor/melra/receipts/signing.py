@@ -29,6 +29,8 @@ _SIGNATURE_FIELDS: Final = {
     # 64 bytes leave four spare bits in the last digit. They must be zero, so a signature has one spelling.
     "value": re.compile("[A-Za-z0-9+/]{85}[AQgw]=="),
 }
+# None of those fields can hold a character that JSON would escape.
+_WELL_FORMED_MEMBER: Final = '"signature":{{"algorithm":"{algorithm}","keyId":"{keyId}","value":"{value}"}}'
 _PEM_BEGIN: Final = re.compile("-----BEGIN ([A-Z0-9 ]{1,50})-----")
 _PEM_PUBLIC_KEY: Final = re.compile("-----BEGIN PUBLIC KEY-----([^-]*)-----END PUBLIC KEY-----")
 _PEM_PRIVATE_KEY: Final = re.compile("-----BEGIN PRIVATE KEY-----([^-]*)-----END PRIVATE KEY-----")
@@ -78,11 +80,18 @@ class Signer:
 
     def sign_and_encode(self, document: JsonObject) -> tuple[JsonObject, bytes]:
         """The signed document and its canonical form, for the price of encoding it once."""
-        before = _members({key: value for key, value in document.items() if key < "signature"})
-        after = _members({key: value for key, value in document.items() if key > "signature"})
+        before, after = _around_signature(document)
         value = base64.b64encode(self._private_key.sign(_object(before, after))).decode()
         signature = {"signature": {"algorithm": ALGORITHM, "keyId": self.key_id, "value": value}}
         return document | signature, _object(before, _members(signature), after)
+
+
+def _around_signature(document: JsonObject) -> tuple[bytes, bytes]:
+    """The members that come before a signature in the canonical form, and those that come after."""
+    return (
+        _members({key: value for key, value in document.items() if key < "signature"}),
+        _members({key: value for key, value in document.items() if key > "signature"}),
+    )
 
 
 def _members(document: JsonObject) -> bytes:
@@ -160,6 +169,10 @@ class TrustedKeys:
 
     def check(self, document: JsonObject, subject: str = "The document") -> None:
         """Raises unless one of these keys signed the document. An error's cause starts with `subject`."""
+        self.check_and_encode(document, subject)
+
+    def check_and_encode(self, document: JsonObject, subject: str, encoded: bytes | None = None) -> bytes:
+        """As `check`, and returns the document's canonical form. Pass that as `encoded` if it is at hand."""
         if not isinstance(document, dict) or "signature" not in document:
             raise MelraError("signature_missing", f"{subject} has no signature.", DISTRUST)
         signature = document["signature"]
@@ -174,15 +187,21 @@ class TrustedKeys:
                 f"({', '.join(self.key_ids)}).",
                 "If another host or a newer key signed it, pass that host's `melra key` with --key.",
             )
+        member = _WELL_FORMED_MEMBER.format_map(signature).encode()
         try:
-            signed = canonical({name: value for name, value in document.items() if name != "signature"})
-            key.verify(base64.b64decode(signature["value"]), signed)
-        except (InvalidSignature, ValueError, RecursionError):
+            # If it is there only once, it is the document's own and not a nested copy.
+            if encoded and len(parts := encoded[1:-1].split(member)) == 2:
+                before, after = parts[0].removesuffix(b","), parts[1].removeprefix(b",")
+            else:
+                before, after = _around_signature(document)
+            key.verify(base64.b64decode(signature["value"]), _object(before, after))
+        except (InvalidSignature, ValueError, TypeError, RecursionError):
             # What has no canonical form cannot have been signed.
             cause = f"{subject} does not match its signature: it was changed after it was signed."
             raise MelraError("signature_invalid", cause, DISTRUST) from None
         if retirement := self.retired.get(signature["keyId"]):
             retirement.check(document, subject)
+        return _object(before, member, after)
 
 
 def _is_well_formed(signature: Any) -> bool:

@@ -24,14 +24,17 @@ class Entry:
     before: Head
 
     @classmethod
-    def checked(cls, document: JsonObject, place: str, trusted: TrustedKeys) -> Self:
+    def checked(
+        cls, document: JsonObject, place: str, trusted: TrustedKeys, line: bytes | None = None
+    ) -> Self:
+        name = _name(document, place)
         # 2. A trusted key signed it.
-        trusted.check(document, _name(document, place))
-        return cls.unchecked(document, place)
+        line = trusted.check_and_encode(document, name, line)
+        # 3. It has the fields of an entry.
+        return cls(document, name, line, head_before(document, name))
 
     @classmethod
     def unchecked(cls, document: JsonObject, place: str) -> Self:
-        # 3. It has the fields of an entry.
         name = _name(document, place)
         before = head_before(document, name)
         return cls(document, name, canonical(document), before)
