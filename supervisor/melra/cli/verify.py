@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import trio
 
 from melra.cli import opening, shell
+from melra.cli.progress import ProgressBar
 from melra.contract.errors import MelraError
 from melra.receipts.chain import Head
 from melra.receipts.checking import Report, check_export, read_heads
@@ -43,11 +45,11 @@ def verify(
     if head:
         with opened(head, "head_unreadable") as stream:
             kept = read_heads(stream, trusted)
-    if file is None:
-        report, compared = trio.run(_check_store, trusted if key else None, kept)
-    else:
-        with opened(file, "export_unreadable") as stream:
-            report = check_export(stream, trusted, partial=partial)
+    with ProgressBar("entries") as bar:
+        if file is None:
+            report, compared = trio.run(_check_store, trusted if key else None, kept, bar)
+        else:
+            report = _check_file(file, trusted, bar, partial=partial)
     if not shell.for_a_person():
         shell.print_json({"verified": True, **report.to_json(), **({"keptHeads": compared} if head else {})})
         return
@@ -92,10 +94,27 @@ def opened(path: Path, code: str) -> BinaryIO:
         raise MelraError(code, f"{path} cannot be read ({error.strerror}).", "Check the path.") from None
 
 
-async def _check_store(trusted: TrustedKeys | None, kept: list[Head]) -> tuple[Report, int]:
+def _check_file(file: Path, trusted: TrustedKeys, bar: ProgressBar, *, partial: bool) -> Report:
+    def share_read(_: int) -> float | None:
+        size = os.fstat(stream.fileno()).st_size
+        return stream.tell() / size if size and stream.seekable() else None
+
+    with opened(file, "export_unreadable") as stream:
+        return check_export(stream, trusted, partial=partial, note=lambda _: bar.step(share_read))
+
+
+async def _check_store(trusted: TrustedKeys | None, kept: list[Head], bar: ProgressBar) -> tuple[Report, int]:
     def check(records: Records) -> tuple[Report, int]:
+        total = sum(map(records.chain.span, records.chain.chains()))
+
+        def watch(lines: Iterable[str]) -> Iterator[str]:
+            for line in lines:
+                yield line
+                bar.step(lambda steps: steps / total)
+            bar.say("Checking the tasks against their receipts")
+
         # The home's keys as of this transaction, since they may just have been rotated.
-        report = check_store(records, trusted or store.keys.trusted)
+        report = check_store(records, trusted or store.keys.trusted, watch)
         return report, check_against(records, report, kept)
 
     async with opening.existing_store() as store:

@@ -47,6 +47,12 @@ class ChainEntries:
     def signed_heads(self) -> list[str]:
         return [str(row[0]) for row in self._sql("SELECT signed_head FROM chain_heads ORDER BY chain")]
 
+    def span(self, chain: str) -> int:
+        """How many entries there are if none is missing, found without reading them."""
+        ends = (f"(SELECT {end}(sequence) FROM chain_entries WHERE chain = ?)" for end in ("min", "max"))
+        first, last = self._sql(f"SELECT {', '.join(ends)}", (chain, chain)).fetchone()
+        return 0 if first is None else int(last - first + 1)
+
     def lines(self, chain: str) -> Iterator[str]:
         sql = "SELECT sequence, line FROM chain_entries WHERE chain = ? AND sequence >= ? ORDER BY sequence"
         first = -(1 << 63)

@@ -1,6 +1,6 @@
 """The one check of a whole store, so that no command vouches for what another would refuse."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from melra.contract.canonical import canonical
 from melra.contract.errors import MelraError
@@ -12,9 +12,14 @@ from melra.receipts.walk import Entry, Walk
 from melra.store.store import Records
 
 
-def check_store(records: Records, trusted: TrustedKeys) -> Report:
+def check_store(
+    records: Records, trusted: TrustedKeys, watch: Callable[[Iterable[str]], Iterable[str]] = iter
+) -> Report:
+    """Each chain's lines pass through `watch` on their way to be checked."""
     chain = records.chain
-    reports = [check_chain(chain.lines(name), chain.signed_head(name), trusted) for name in chain.chains()]
+    reports = [
+        check_chain(watch(chain.lines(name)), chain.signed_head(name), trusted) for name in chain.chains()
+    ]
     _require_cited_receipts(records)
     for name in chain.chains() if records.sharing.site else ():
         if (sequence := chain.misfiled(name)) is not None:
