@@ -12,11 +12,13 @@ from pathlib import Path
 
 import psutil
 
+# /tmp is often in memory, where the syncs that MELRA pays for would be free.
+SCRATCH_ROOT = Path(os.environ.get("TMPDIR", "/var/tmp")).resolve()
+
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    # /tmp is often in memory, where the syncs that MELRA pays for would be free.
-    with tempfile.TemporaryDirectory(prefix="melra-bench-", dir=os.environ.get("TMPDIR", "/var/tmp")) as path:
+    with tempfile.TemporaryDirectory(prefix="melra-bench-", dir=SCRATCH_ROOT) as path:
         yield Path(path).resolve()
 
 

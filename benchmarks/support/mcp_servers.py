@@ -50,7 +50,7 @@ class Server:
 @asynccontextmanager
 async def melra_server(scratch: Path, preset: str = "careful", **variables: str) -> AsyncIterator[Server]:
     workspace = scratch / "melra-workspace"
-    workspace.mkdir(parents=True)
+    workspace.mkdir(parents=True, exist_ok=True)
     (scratch / "policy.json").write_text(json.dumps({"preset": preset}))
     # The client passes on no other MELRA_ variable, so the caller's settings cannot turn anything off.
     settings = {

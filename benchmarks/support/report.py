@@ -22,16 +22,24 @@ class Comparison:
 
 
 def markdown(comparisons: Iterable[Comparison], conditions: Mapping[str, str]) -> str:
-    rows = [COLUMNS, ("-",) * len(COLUMNS), *map(_cells, comparisons)]
     return "\n".join(
         [
-            *(f"| {' | '.join(row)} |" for row in rows),
+            table([COLUMNS, *map(_cells, comparisons)]),
             "",
             "Times are in milliseconds. The ratio is MELRA's median over the peer's.",
             "",
             *(f"- {name}: {value}" for name, value in conditions.items()),
         ]
     )
+
+
+def table(rows: list[tuple[str, ...]]) -> str:
+    """The first row is the heading."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ("-",) * len(rows[0]), *rows[1:]))
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "missed"
 
 
 def _cells(comparison: Comparison) -> tuple[str, ...]:
@@ -42,5 +50,5 @@ def _cells(comparison: Comparison) -> tuple[str, ...]:
         *(f"{side.median_ms:.2f} / {side.p90_ms:.2f}" for side in (comparison.melra, comparison.peer)),
         f"{comparison.ratio:.2f}x",
         f"at most {comparison.target_ratio:g}x",
-        "met" if comparison.ratio <= comparison.target_ratio else "missed",
+        verdict(comparison.ratio <= comparison.target_ratio),
     )
