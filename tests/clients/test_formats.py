@@ -60,6 +60,7 @@ model: yes
 ...
 """,
 }
+ALIASES_OF_ALIASES = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 99}]\n" for n in range(5))
 WAYS_TO_SAVE = {
     "plain": lambda text: text.encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -133,6 +134,7 @@ def test_installing_twice_among_unsorted_keys_adds_our_entry_once(desk):
         ("gemini", b'{\r  "a": 1 // one\r}\r\x1a'),
         ("gemini", b'{"a": "caf\xe9", "mcpServers": { }} // caf\xe9'),
         ("gemini", b'{"a": 1, "a": 2}'),
+        pytest.param("gemini", b'{"a":' * 128 + b"1" + b"}" * 128, id="as deep as may be"),
         ("openclaw", b"{a: +.5, b: 0xF, c: NaN, 'd': 'it\\'s \\\n}', mcp: {servers: {x: {},},},}"),
         ("codex", b"# nothing yet"),
         ("codex", b"[mcp_servers]\nmelra = { command = 'old', env = { A = '1' } }\n"),
@@ -207,6 +209,17 @@ def test_an_awkward_path_is_written_so_that_it_reads_back(desk, name):
         ("hermes", "a: 1\nb: c: d\n", "malformed", "line 2"),
         ("hermes", "a: secret\na: secret\n", "malformed", 'line 2: found duplicate key "a".'),
         ("hermes", "a: 1\nb: \x07\n", "malformed", "line 2"),
+        ("hermes", '"\\ud800\\e": 1\n"\\ud800\\e": 2', "malformed", 'key "\\ud800\\u001b"'),
+        *(
+            ("hermes", text, "malformed", "in a value")
+            for text in ("a: !!bool x", 'a: !!int ""', "? [[a]]\n: 1", 'a: "\\UFFFFFFFF"', "%YAML 1.5\n---\n")
+        ),
+        ("hermes", "a: &a [*a]", "malformed", "nested too deeply"),
+        ("hermes", ALIASES_OF_ALIASES, "malformed", "repeats too much"),
+        ("gemini", '{"a":' * 129 + "1" + "}" * 129, "malformed", "nested too deeply"),
+        ("codex", "a" + ".a" * 600 + " = 1", "malformed", "nested too deeply"),
+        ("hermes", "mcp_servers:\n  melra:\n    command: {2001-01-01: 1}", "unexpected", "not be put back"),
+        ("hermes", "mcp_servers:\n  melra:\n    command: {1: 2}", "unexpected", "not be put back"),
         ("hermes", "mcp_servers: &s\n  a: 1\ncopy: *s\n", "uneditable", "would alter more"),
         ("hermes", "all: &s\n  a: 1\nmcp_servers: *s\n", "uneditable", "would alter more"),
     ],

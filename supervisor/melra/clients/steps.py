@@ -1,5 +1,6 @@
 """Applying settings to parsed configuration, in steps that can each be taken back."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -31,6 +32,8 @@ def apply(
     def write(keys: Keys, value: Any) -> None:
         nonlocal data
         old = value_at(data, keys)
+        if old is not ABSENT and not _can_be_recorded(old):
+            raise WrongShape(f"`{dotted(keys)}` holds a value that could not be put back, such as a date")
         steps.append(Step("entry" if keys == entry else "set", keys, value, () if old is ABSENT else (old,)))
         data = with_value(data, keys, value)
 
@@ -59,6 +62,11 @@ def apply(
             if setting.how == "set" or old is ABSENT or is_ours:
                 write(keys, setting.value)
     return data, steps
+
+
+def _can_be_recorded(value: Any) -> bool:
+    """Steps are kept as JSON, which has no dates, and no keys but text."""
+    return same(json.loads(json.dumps(value, default=str, skipkeys=True)), value)
 
 
 def take_back(data: Any, steps: Sequence[Step]) -> Any:

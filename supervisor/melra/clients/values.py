@@ -8,6 +8,22 @@ from typing import Any, Final
 Key = str | int
 Keys = tuple[Key, ...]
 ABSENT: Final[Any] = object()
+MAX_DEPTH: Final = 128
+# More than a file of the largest size can hold, unless YAML's aliases multiply them.
+MAX_VALUES: Final = 4_000_000
+
+
+def is_within_bounds(data: Any) -> bool:
+    """With aliases written out, as every walk here takes them. One may even hold itself."""
+    level, count = [data], 0
+    for _ in range(MAX_DEPTH):
+        if (count := count + sum(map(len, level))) > MAX_VALUES:
+            return False
+        held = (
+            each for holder in level for each in (holder.values() if isinstance(holder, dict) else holder)
+        )
+        level = [each for each in held if isinstance(each, dict | list | tuple)]
+    return not level
 
 
 def value_at(data: Any, keys: Keys) -> Any:

@@ -7,12 +7,13 @@ from typing import Any, Literal, Protocol, Self
 from melra.clients.formats.json_text import JsonText
 from melra.clients.formats.spans import Malformed, Uneditable, line_number
 from melra.clients.formats.toml_text import TomlText
-from melra.clients.values import ABSENT, Keys, differences, same
+from melra.clients.values import ABSENT, Keys, differences, is_within_bounds, same
 from melra.contract.errors import MelraError
 
 # `json` takes comments and trailing commas, whether or not the client does.
 Syntax = Literal["json", "json5", "toml", "yaml"]
 BY_HAND = "Change it by hand; `melra setup --client generic` prints an entry to adapt."
+_SOMEWHERE = "in a value, or is nested too deeply, or repeats too much through its aliases"
 # UTF-32 comes first, because its little-endian forms begin like those of UTF-16.
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
@@ -42,8 +43,10 @@ class Document:
             data = _format(syntax).parse(text)
             if not isinstance(data, dict):
                 raise Malformed(1, "the file must hold keys and values")
+            if not is_within_bounds(data):
+                raise ValueError
         except (Malformed, RecursionError, ValueError) as error:
-            fault = f"at {error}" if isinstance(error, Malformed) else "in a value, or is nested too deeply"
+            fault = f"at {error}" if isinstance(error, Malformed) else _SOMEWHERE
             raise MelraError(
                 "client_config_malformed",
                 f"{path} has a fault {fault}.",

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from melra.clients.values import Key, Keys
+from melra.contract.visible import visible
 
 _LINE_END = re.compile(r"\r\n|\n|\r")
 
 
 class Malformed(Exception):
     def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
+        super().__init__(f"line {line}: {visible(problem)}")
 
 
 class Uneditable(Exception):

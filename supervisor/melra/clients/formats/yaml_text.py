@@ -30,6 +30,9 @@ class YamlText:
         except ReaderError as error:
             line = spans.line_number(text, error.position)
             raise Malformed(line, "there is a character that YAML does not allow") from None
+        except Exception as error:
+            # The library lets out whatever building a value raised, such as a KeyError for `!!bool x`.
+            raise ValueError from error
         return {} if data is None else data
 
     def put(self, text: str, keys: Keys, value: Any) -> str:
