@@ -61,6 +61,7 @@ class _Applier:
         self._rename: list[str] | None = order["rename"]
         self._recovering: bool = order["recovering"]
         self._begun_ns: int | None = order["begunNs"]
+        self._times_before = set(order.get("timesBefore", ()))
         self._drafts = Drafts(job.tree, order["id"], changes)
         self._git_locks = GitLocks(job.tree, order["id"], changes)
         self._seen: dict[str, os.stat_result | None] = {}
@@ -107,16 +108,22 @@ class _Applier:
     def _require_unfinished(self, pending: list[Change], begun_ns: int) -> None:
         """A set that landed whole and was then reverted looks like one that never did, but for its times."""
 
+        def is_from_before(time_ns: int) -> bool:
+            # Only for a set that an earlier release staged must the clock be trusted.
+            return time_ns in self._times_before if self._times_before else time_ns < begun_ns
+
         def was_renamed(folder: str) -> bool:
             # That moves a folder's change time alone, and nothing of what it holds.
             status = self._seen.get(folder)
-            return status is not None and status.st_mtime_ns < begun_ns <= status.st_ctime_ns
+            return bool(
+                status and is_from_before(status.st_mtime_ns) and not is_from_before(status.st_ctime_ns)
+            )
 
         def is_untouched(path: str) -> bool:
             if self._rename and is_carried(path, self._rename):
                 path = self._rename[0]
             status = self._seen[path] or self._tree.status(self._tree.nearest_folder(path))
-            return bool(status and status.st_ctime_ns < begun_ns) and not any(
+            return bool(status and is_from_before(status.st_ctime_ns)) and not any(
                 map(was_renamed, ancestors(path))
             )
 

@@ -13,6 +13,8 @@ from melra_executors.changes import (
     Change,
     Entry,
     ancestors,
+    is_folder,
+    parent,
     within,
 )
 from melra_executors.failure import Failure
@@ -20,6 +22,7 @@ from melra_executors.job import Job
 from melra_executors.pipe import CHUNK_BYTES
 from melra_executors.protection import protected_changes
 from melra_executors.scratch import may_be_scratch
+from melra_executors.tree import Tree
 
 _ROWS_PER_FRAME = 500
 
@@ -104,12 +107,28 @@ def stage(
         "changes": list(changes),
         "contents": [(entry.sha256, entry.size) for _, entry, _ in kept],
         "protected": list(protected),
+        "times": list(_times_before(job.tree, changes)),
     }
     while any(len(rows) > _ROWS_PER_FRAME for rows in lists.values()):
         job.pipe.send({"type": "rows", **{name: rows[:_ROWS_PER_FRAME] for name, rows in lists.items()}})
         for rows in lists.values():
             del rows[:_ROWS_PER_FRAME]
     job.pipe.send({"type": "staged", "undoable": undoable, **lists}, bytes(pending))
+
+
+def _times_before(tree: Tree, changes: list[Change]) -> set[int]:
+    """By these, recovery knows a path that nothing has touched since, whatever the clock has done."""
+    made = {path for path, before, _ in changes if before is None}
+    times = set()
+    for path, before, _ in changes:
+        if status := before and tree.status(path):
+            times.add(status.st_ctime_ns)
+            if is_folder(before):
+                times.add(status.st_mtime_ns)
+    for folder in set(map(parent, made)) - made:
+        if status := tree.status(folder):
+            times.add(status.st_ctime_ns)
+    return times
 
 
 def _unchanged(path: str, entry: Entry, chunks: Iterable[bytes]) -> Iterator[bytes]:

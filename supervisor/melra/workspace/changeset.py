@@ -25,6 +25,8 @@ class ChangeSet:
     rename: tuple[str, str] | None = None
     # Where the paths under `:git` are, if it has any: the Git folder of a linked worktree.
     linked: str | None = None
+    # The times that its paths, or the folders of its new ones, had when it was staged, in nanoseconds.
+    times_before: list[int] = field(default_factory=list)
 
     @cached_property
     def manifest(self) -> bytes:
@@ -32,6 +34,7 @@ class ChangeSet:
         fields = ("changes", "contents", "protected", "undoable", "rename", "linked")
         # It names its own format: an approval is bound to these bytes, so no migration can rewrite them.
         stored = {"format": 1} | {name: getattr(self, name) for name in fields}
+        stored |= {"times": self.times_before} if self.times_before else {}
         return json.dumps(stored, separators=(",", ":")).encode()
 
     @classmethod
@@ -44,6 +47,7 @@ class ChangeSet:
             undoable=stored["undoable"],
             rename=stored["rename"] and tuple(stored["rename"]),
             linked=stored["linked"],
+            times_before=stored.get("times", []),
         )
         # The digest that was approved is that of the bytes as they were stored.
         vars(loaded)["manifest"] = manifest

@@ -96,6 +96,7 @@ async def _apply(
         "recovering": recovering,
         # A stamp is cut to the millisecond.
         "begunNs": begun_at and round(datetime.fromisoformat(begun_at).timestamp() * 1000 + 1) * 10**6,
+        "timesBefore": change_set.times_before if begun_at else [],
     }
     frames = bytearray(frame(order | await warrant()))
     wanted = {

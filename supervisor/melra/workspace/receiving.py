@@ -51,6 +51,7 @@ async def receive_set(
     changes: list[Change] = []
     contents: list[tuple[str, int]] = []
     protected: list[str] = []
+    times: list[int] = []
     chunks = path_chars = protected_chars = 0
     while True:
         kind, message, blob = await channel.receive("data", "rows", "staged")
@@ -62,18 +63,20 @@ async def receive_set(
             continue
         try:
             new_changes, new_contents, new_protected = _rows(message)
+            new_times = _times(message.get("times", []))
         except (KeyError, TypeError, ValueError):
             raise channel.garbage("a malformed change set") from None
         changes += new_changes
         contents += new_contents
         protected += new_protected
+        times += new_times
         path_chars += sum(len(change.path) for change in new_changes)
         protected_chars += sum(map(len, new_protected))
         if (
-            max(len(changes), len(protected), len(contents) // 2) > MAX_CHANGES
+            max(len(changes), len(protected), len(contents) // 2, len(times) // 2) > MAX_CHANGES
             or max(path_chars, protected_chars) > MAX_SET_PATH_CHARS
             or chunks * CHUNK_BYTES + len(blob) > MAX_SET_BYTES
-            or not (kind == "staged" or new_changes or new_contents or new_protected)
+            or not (kind == "staged" or new_changes or new_contents or new_protected or new_times)
         ):
             raise channel.flood()
         if kind == "staged":
@@ -82,7 +85,7 @@ async def receive_set(
     undoable = message.get("undoable")
     fits = chunks * CHUNK_BYTES + len(blob) + path_chars + _ROW_BYTES * len(changes) <= max_undoable_bytes
     git = str(linked.folder) if linked and any(within(change.path, LINKED) for change in changes) else None
-    change_set = ChangeSet(changes, contents, protected, undoable is True and fits, rename, git)
+    change_set = ChangeSet(changes, contents, protected, undoable is True and fits, rename, git, times)
     if (
         not isinstance(undoable, bool)
         or divmod(change_set.content_bytes, CHUNK_BYTES) != (chunks, len(blob))
@@ -120,10 +123,20 @@ def _change(path: object, before: list[object] | None, after: list[object] | Non
 def _entry(kind: object, mode: object, size: object, sha256: object, mtime_ns: object) -> Entry:
     if kind not in (FILE, SYMLINK, DIRECTORY, OTHER) or _natural(mode) > 0o777:
         raise ValueError
-    if type(mtime_ns) is not int or abs(mtime_ns) // 10**9 >= _MAX_SECONDS:
-        raise ValueError
     digest = _sha256(sha256) if kind in (FILE, SYMLINK) else ""
-    return Entry(str(kind), _natural(mode), _natural(size), digest, mtime_ns)
+    return Entry(str(kind), _natural(mode), _natural(size), digest, _time(mtime_ns))
+
+
+def _times(row: object) -> list[int]:
+    if not isinstance(row, list):
+        raise ValueError
+    return list(map(_time, row))
+
+
+def _time(time_ns: object) -> int:
+    if type(time_ns) is not int or abs(time_ns) // 10**9 >= _MAX_SECONDS:
+        raise ValueError
+    return time_ns
 
 
 def _path(path: object) -> str:
