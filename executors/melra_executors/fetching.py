@@ -81,9 +81,10 @@ def _exchange(pipe: Pipe, peer: socket.socket, request: Message, content: bytes)
             body += chunk
             if len(body) > limit:
                 break
-    except (OSError, http.client.HTTPException, ValueError):
+    # The TypeError is the standard library's, at a parameter that is given both whole and in parts.
+    except (OSError, http.client.HTTPException, ValueError, TypeError):
         raise Failure("http_reply_lost", "The reply did not come, or broke off.", "Try later.") from None
-    text = _text(bytes(body[:limit]), response.headers.get_content_charset(), cut=len(body) > limit)
+    text = _text(bytes(body[:limit]), _charset(response), cut=len(body) > limit)
     names = dict.fromkeys(name.lower() for name in response.headers)
     found = {
         "status": response.status,
@@ -112,12 +113,19 @@ def _chunks(response: http.client.HTTPResponse) -> Iterator[bytes]:
         raise http.client.IncompleteRead(b"")
 
 
+def _charset(response: http.client.HTTPResponse) -> str | None:
+    with suppress(ValueError, TypeError):
+        return response.headers.get_content_charset()
+    return None
+
+
 def _text(body: bytes, charset: str | None, *, cut: bool) -> str | None:
     """By its mark, its header or its own word, in that order, as a browser would. None if it is binary."""
     declared = _DECLARED.search(body[:1024])
     marked = next((name for mark, name in _MARKS.items() if body.startswith(mark)), None)
     for name in filter(None, (marked, charset, declared and declared[1].decode(), "utf-8")):
-        with suppress(LookupError, ValueError):
+        # The server chooses the codec, and iso2022_jp_2 answers some bytes with a RuntimeError.
+        with suppress(LookupError, ValueError, RuntimeError):
             # Browsers read these two as Windows-1252, so servers rely on that.
             encoding = "cp1252" if codecs.lookup(name).name in ("iso8859-1", "ascii") else name
             # This refuses codecs that are not for text, such as zlib.

@@ -103,6 +103,9 @@ async def test_text_is_read_as_a_browser_would_and_the_rest_is_base64(site, serv
         "japanese": ("日本", "shift_jis", 'text/plain; charset="Shift_JIS"'),
         "meta": (page, "koi8-r", "text/html"),
         "unknown": ("é€", "utf-8", "text/plain; charset=zlib"),
+        "twice": ("é€", "utf-8", "text/plain; charset*=a; charset*0=b"),
+        "nul": ("é€", "utf-8", "text/plain; charset*=%00''a"),
+        "faulty": ("\x1b.J\x1bNa", "utf-8", "text/plain; charset=iso2022_jp_2"),
     }
     replies = {name: reply(text.encode(how), Content_Type=kind) for name, (text, how, kind) in cases.items()}
     found = await fetched(site, server, replies | {"image": reply(image)})
@@ -151,6 +154,7 @@ async def test_a_broken_reply_is_never_passed_off_as_whole(site, server):
         "chunks": reply(**chunked(b"hel")),
         "nothing": HANG_UP,
         "babble": b"SSH-2.0\r\n",
+        "boundary": reply(b"hello", Content_Type="multipart/mixed; boundary*=a; boundary*0=b"),
     }
     undecodable = {
         "cut": reply(gzip.compress(b"hello")[:-6], Content_Encoding="gzip"),
