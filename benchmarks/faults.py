@@ -25,7 +25,7 @@ SMALL_DISK_BYTES = 96 << 20
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--kills", type=int, default=1000, help=f"0, or at least {parts.MIN_KILLS}")
+    parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--episodes", type=int, default=10, help="of each other fault")
     parser.add_argument("--controls", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument(
@@ -35,8 +35,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if min(options.kills, options.episodes) < 0 or 0 < options.kills < parts.MIN_KILLS:
-        parser.error(f"--kills takes 0 or at least {parts.MIN_KILLS}, and --episodes 0 or more")
+    if min(options.kills, options.episodes) < 0:
+        parser.error("--kills and --episodes take 0 or more")
     if not (options.kills or options.episodes or options.controls):
         parser.error("that leaves nothing to run")
     return options

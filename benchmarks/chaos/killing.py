@@ -23,6 +23,7 @@ from melra_executors import linux
 
 # In the order in which a task meets them.
 STATES = ("starting", "idle", "running", "applying", "half landed", "verifying")
+LANDING = ("applying", "half landed")
 SUPERVISOR = "supervisor"
 
 _AIMS = {"any": 8, "starting": 2, "running": 4, "applying": 2, "half landed": 2, "verifying": 2}
@@ -60,6 +61,12 @@ class Killer:
         with self._reading:
             while not await self._try(aim, supervisor, chance):  # noqa: ASYNC110  # Each try is new.
                 await trio.sleep(_POLL_S)
+
+    async def kill_until_hit(self, aim: str, *, supervisor: bool) -> None:
+        """A state can pass between the look and the kill. Such a kill counts, and another follows."""
+        wanted = LANDING if aim in LANDING else (aim,)
+        while not any((role == SUPERVISOR) == supervisor and state in wanted for role, state in self.hits):
+            await self.kill_one(aim, supervisor=supervisor)
 
     async def kill_a_supervisor_now(self) -> None:
         chance = Random(self._chance.random())

@@ -1,7 +1,6 @@
 """What a run is made of."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from benchmarks.chaos import effects
@@ -14,18 +13,8 @@ KILLS, DISK, LOCK, CLOCK = PARTS = "kills", "a full disk", "a locked database", 
 
 _KILLS_IN_A_STINT = 50
 _EPISODES_IN_A_STINT = 5
-# Every run begins with these, so that even a short one hits what matters. True is for a supervisor.
-_FIRST_KILLS = (
-    ("running", True),
-    ("starting", True),
-    ("running", False),
-    ("half landed", True),
-    ("half landed", False),
-    ("applying", True),
-    ("verifying", True),
-    ("verifying", False),
-)
-MIN_KILLS = len(_FIRST_KILLS)
+# A run goes on until it has hit each of these, so that even a short one does. True is for a supervisor.
+MUST_HIT = (("running", True), ("running", False), ("half landed", True), ("half landed", False))
 
 # A planted fault, the counter that must count it, and the effects that show it.
 CONTROLS = {
@@ -39,8 +28,13 @@ CONTROLS = {
 }
 
 
-async def _kill(aim: str | None, supervisor: bool | None, killer: Killer, _: Episodes) -> None:
-    await killer.kill_one(aim, supervisor=supervisor)
+async def _kill(killer: Killer, _: Episodes) -> None:
+    await killer.kill_one()
+
+
+async def _make_sure(killer: Killer, _: Episodes) -> None:
+    for aim, supervisor in MUST_HIT:
+        await killer.kill_until_hit(aim, supervisor=supervisor)
 
 
 def _in_stints(faults: list[Fault], size: int, **options: Any) -> list[Stint]:
@@ -49,10 +43,12 @@ def _in_stints(faults: list[Fault], size: int, **options: Any) -> list[Stint]:
 
 def stints(kills: int, episodes: int, *, controls: bool) -> Iterator[tuple[str, int, Stint]]:
     """Each with the name of its part, and its number there."""
-    aims = [*_FIRST_KILLS, *[(None, None)] * kills][:kills]
+    killing = _in_stints([_kill] * kills, _KILLS_IN_A_STINT)
+    if killing:
+        killing[0] = Stint([*killing[0].faults, _make_sure])
     fillings: list[Fault] = [lambda _, each: each.full_home(), lambda _, each: each.full_workspace()]
     parts = {
-        KILLS: _in_stints([partial(_kill, *each) for each in aims], _KILLS_IN_A_STINT),
+        KILLS: killing,
         DISK: _in_stints(fillings * episodes, 2 * _EPISODES_IN_A_STINT, on_small_disks=True),
         LOCK: _in_stints(
             [lambda _, each: each.locked_database()] * episodes,

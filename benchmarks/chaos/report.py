@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from benchmarks.chaos.judging import COUNTERS
-from benchmarks.chaos.killing import STATES, SUPERVISOR
+from benchmarks.chaos.killing import LANDING, STATES, SUPERVISOR
 from benchmarks.chaos.parts import CONTROLS, KILLS, PARTS
 from benchmarks.chaos.stints import Tally
 
@@ -27,7 +27,9 @@ def failures(tallies: Mapping[str, Tally]) -> Iterator[str]:
 def _misses(hits: Counter[tuple[str, str]]) -> Iterator[str]:
     for victim, is_supervisor in (("a supervisor", True), ("an executor", False)):
         states = {state for role, state in hits if (role == SUPERVISOR) == is_supervisor}
-        if states.isdisjoint(("applying", "half landed")):
+        if "running" not in states:
+            yield f"No kill hit {victim} while an effect was running."
+        if states.isdisjoint(LANDING):
             yield f"No kill hit {victim} while a change set was being applied."
 
 
