@@ -129,9 +129,11 @@ async def load(supervisor: Supervisor, minutes: float, pause_s: float) -> tuple[
     async def work(number: int, until: float) -> None:
         async with nullcontext(staying[number]) if number < STAYING else connected(number) as melra:
             agent = Agent(melra, f"client{number}", lambda: dice.uniform(0, 2 * pause_s), calls)
-            await agent.work(next(rounds))
+            # The clients are one owner, who may have only 16 jobs.
+            one_round = partial(agent.work, with_job=number % 8 < 2)
+            await one_round(next(rounds))
             while trio.current_time() < until:
-                await agent.work(next(rounds))
+                await one_round(next(rounds))
 
     async def watch() -> None:
         while True:

@@ -16,11 +16,13 @@ class Agent:
         self._melra, self._name, self._pause_s, self._calls = melra, name, pause_s, calls
         self._folder = melra.workspace / name
 
-    async def work(self, number: int) -> None:
+    async def work(self, number: int, *, with_job: bool) -> None:
         """It leaves the workspace as it found it, and never uses a name twice."""
         text = f"Round {number} of {self._name} needs a plain text file of some length.\n" * 70
         await self._files(f"{self._name}/{number}", text)
         await self._commands(f"{self._name}/{number}", text)
+        if with_job:
+            await self._job()
         await self._refusals(f"{self._name}/{number}")
         await self._memory(f"{self._name}x{number}")
         await self._ok("delete_file", path=f"{self._name}/{number}", recursive=True)
@@ -42,6 +44,8 @@ class Agent:
         await self._ok("run_command", command="cp", args=["a.txt", "b.txt"], cwd=folder)
         expect("The command's copy", self._on_disk(f"{folder}/b.txt"), text)
         expect("The read", (await self._ok("read_file", path=f"{folder}/b.txt"))["content"], text)
+
+    async def _job(self) -> None:
         job = await self._ok("start_command", command="sh", args=["-c", "echo up; exec sleep 600"])
         output = await self._ok("command_output", jobId=job["jobId"], pollMs=30_000)
         expect("The job's output", output["stdout"], "up\n")
