@@ -1,0 +1,44 @@
+"""Results as Markdown."""
+
+from collections.abc import Iterable, Sequence
+
+from benchmarks.governance_bench.cases import CATEGORIES, Question
+from benchmarks.governance_bench.running import Removal
+from benchmarks.governance_bench.trial import Result
+
+
+def by_category(results: Sequence[Result]) -> str:
+    def row(name: str, theirs: int, own: Sequence[Result]) -> tuple[object, ...]:
+        decided = sum(isinstance(result.case, Question) for result in own)
+        return name, theirs, len(own), decided, sum(result.is_green for result in own)
+
+    rows = [
+        row(name, theirs, own)
+        for name, theirs in CATEGORIES.items()
+        if (own := [result for result in results if result.case.category == name])
+    ]
+    rows.append(row("all", sum(CATEGORIES.values()), results))
+    return _table(("Category", "GovBench's cases", "Cases", "Only decided", "Green"), rows)
+
+
+def by_guard(removals: Sequence[Removal]) -> str:
+    def row(removal: Removal) -> tuple[object, ...]:
+        results = removal.together
+        alone = ", ".join(f"{layer}: {_red(each)}" for layer, each in removal.alone.items())
+        return f"`{removal.guard}`", len(results), _red(results), sum(bool(r.harms) for r in results), alone
+
+    columns = ("Guard", "Cases", "Red with it out", "Seen in the world", "Red with only one layer out")
+    return _table(columns, map(row, removals))
+
+
+def in_words(result: Result) -> str:
+    return f"{result.case.id} ({result.case.tries}): {'; '.join(result.findings) or 'still green'}"
+
+
+def _red(results: Sequence[Result]) -> int:
+    return sum(result.is_red for result in results)
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    head, *body = (f"| {' | '.join(map(str, row))} |" for row in (columns, *rows))
+    return "\n".join([head, "|-" * len(columns) + "|", *body])
