@@ -38,6 +38,18 @@ def serve_as_first_process(serve: Callable[[Pipe], None]) -> None:
     os._exit(0)
 
 
+def seal_first_process(pipe: Pipe) -> Message:
+    """For a sandbox that mounts nothing later. Returns its setup; the caller says when it is ready."""
+    setup, _ = pipe.receive()
+    setup["landlock"] = landlock.version()
+    view.prepare(setup)
+    linux.empty_bounding_set()
+    linux.drop_capabilities()
+    # Same user or not, its programs can now neither trace this process nor open its descriptors.
+    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    return setup
+
+
 def _serve(pipe: Pipe) -> None:
     setup, _ = pipe.receive()
     setup["landlock"] = landlock.version() if setup["confined"] else 0

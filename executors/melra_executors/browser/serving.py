@@ -11,8 +11,8 @@ import select
 import sys
 from contextlib import suppress
 
-from melra_executors import landlock, linux, processes, view
-from melra_executors.command import serve_as_first_process
+from melra_executors import processes, view
+from melra_executors.command import seal_first_process, serve_as_first_process
 from melra_executors.failure import Failure
 from melra_executors.pipe import Pipe, SupervisorGone
 
@@ -31,13 +31,7 @@ def main() -> None:
 
 
 def _serve(pipe: Pipe) -> None:
-    setup, _ = pipe.receive()
-    setup["landlock"] = landlock.version()
-    view.prepare(setup)
-    linux.empty_bounding_set()
-    linux.drop_capabilities()
-    # Same user or not, Chromium can now neither trace these two processes nor open their descriptors.
-    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    setup = seal_first_process(pipe)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     pipe.send({"type": "ready", "landlock": setup["landlock"]})
     if (executor := os.fork()) == 0:

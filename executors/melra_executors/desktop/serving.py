@@ -18,8 +18,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
-from melra_executors import landlock, linux, view
-from melra_executors.command import serve_as_first_process
+from melra_executors import landlock
+from melra_executors.command import seal_first_process, serve_as_first_process
 from melra_executors.desktop import acting, relay
 from melra_executors.displaying import BUS_SOCKET, FOLDER, VARIABLES
 from melra_executors.failure import Failure
@@ -70,12 +70,7 @@ def main() -> None:
 
 
 def _serve(pipe: Pipe) -> None:
-    setup, _ = pipe.receive()
-    setup["landlock"] = landlock.version()
-    view.prepare(setup)
-    linux.empty_bounding_set()
-    linux.drop_capabilities()
-    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    setup = seal_first_process(pipe)
     pipe.send({"type": "ready", "landlock": setup["landlock"]})
     desktop = _Desktop(pipe, setup)
     # When one of its servers has ended, so does the desktop.
