@@ -2,10 +2,11 @@
 
 import difflib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from melra.cli import shell, tables
+from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.states import Status
 from melra.contract.subjects import subject
@@ -36,19 +37,26 @@ def tasks(*, limit: int = 20, status: str | None = None, workspace: Path | None 
     elif not found:
         print("No tasks.")
     else:
-        several = len({(task.get("site"), task["workspace"]) for task in found}) > 1
-        tables.print_table(
-            ["TASK", "WHEN", "STATUS", *["WORKSPACE"] * several, "EFFECT", "ON"],
-            (
-                [
-                    *(task["id"][:8], tables.age(task["createdAt"]), task["status"]),
-                    *[place(task.get("site"), os.path.basename(task["workspace"])[:24])] * several,
-                    *(task["capability"], subject(task)),
-                ]
-                for task in found
-            ),
-            status=2,
-        )
+        print_latest(found, "TASK", ["EFFECT", "ON"], lambda task: [task["capability"], subject(task)])
+
+
+def print_latest(
+    found: Sequence[JsonObject], noun: str, titles: Sequence[str], cells: Callable[[JsonObject], list[str]]
+) -> None:
+    """Tasks or runs. `titles` and `cells` are the columns after those that both have."""
+    several = len({(each.get("site"), each["workspace"]) for each in found}) > 1
+    tables.print_table(
+        [noun, "WHEN", "STATUS", *["WORKSPACE"] * several, *titles],
+        (
+            [
+                *(each["id"][:8], tables.age(each["createdAt"]), each["status"]),
+                *[place(each.get("site"), os.path.basename(each["workspace"])[:24])] * several,
+                *cells(each),
+            ]
+            for each in found
+        ),
+        status=2,
+    )
 
 
 def check_filters(limit: int, status: str | None, statuses: Sequence[str]) -> None:

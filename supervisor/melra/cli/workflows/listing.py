@@ -4,13 +4,12 @@ import os
 from pathlib import Path
 from typing import get_args
 
-from melra.cli import shell, tables
-from melra.cli.tasks import check_filters
+from melra.cli import shell
+from melra.cli.tasks import check_filters, print_latest
 from melra.contract.workflow_run import RunStatus
 from melra.store.home import find_home
 from melra.store.overview import open_overview
 from melra.store.run_overview import RunOverview
-from melra.store.sharing import place
 
 
 def list_runs(*, limit: int = 20, status: str | None = None, workspace: Path | None = None) -> None:
@@ -35,16 +34,9 @@ def list_runs(*, limit: int = 20, status: str | None = None, workspace: Path | N
     elif not found:
         print("No runs.")
     else:
-        several = len({(run.get("site"), run["workspace"]) for run in found}) > 1
-        tables.print_table(
-            ["RUN", "WHEN", "STATUS", *["WORKSPACE"] * several, "WORKFLOW"],
-            (
-                [
-                    *(run["id"][:8], tables.age(run["createdAt"]), run["status"]),
-                    *[place(run.get("site"), os.path.basename(run["workspace"])[:24])] * several,
-                    f"{run['definitionId']}, version {run['definitionVersion']}",
-                ]
-                for run in found
-            ),
-            status=2,
+        print_latest(
+            found,
+            "RUN",
+            ["WORKFLOW"],
+            lambda run: [f"{run['definitionId']}, version {run['definitionVersion']}"],
         )
