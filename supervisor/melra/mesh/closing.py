@@ -49,7 +49,6 @@ async def _close(mesh: Mesh, asked: Close, kind: LeaseType, action: str) -> Json
         return holding.require_quiet(agent, asked.expected_state_change_seq)
 
     async def work(doing: Doing) -> JsonObject:
-        doing.is_tidy = True
         lease = await mesh.book.read(closable)
         agent = await require_unmoved(lease)
         if isinstance(asked, Release):
@@ -66,8 +65,7 @@ async def _close(mesh: Mesh, asked: Close, kind: LeaseType, action: str) -> Json
                 page.put(lease)
                 take(page, holding.lock_of(lease))
 
-            await mesh.book.write(commit)
-            doing.is_tidy = False
+            await doing.commit(mesh.book.write(commit))
             with trio.CancelScope(shield=True):
                 try:
                     await close_pane(mesh, lease)
@@ -90,7 +88,13 @@ async def _close(mesh: Mesh, asked: Close, kind: LeaseType, action: str) -> Json
         return {"lease": ended.shown(), "terminalOutput": output}
 
     return await mesh.fenced(
-        asked, action, [await name_of(mesh, asked.lease_id)], closed, work, ends_something=True
+        asked,
+        action,
+        [await name_of(mesh, asked.lease_id)],
+        closed,
+        work,
+        ends_something=True,
+        starts_tidy=True,
     )
 
 

@@ -61,7 +61,6 @@ async def deliver(mesh: Mesh, asked: Credentials, errands: Sequence[tuple[str, s
         raise MelraError("target_repeated", "An agent takes one message at a time.", "Name each once.")
 
     async def work(doing: Doing) -> Delivered:
-        doing.is_tidy = True
         agents = await mesh.lookout.look()
         async with mesh.reserving() as take:
 
@@ -75,7 +74,7 @@ async def deliver(mesh: Mesh, asked: Credentials, errands: Sequence[tuple[str, s
                     take(page, holding.HANDOFF_LOCKS + handoff.receipt_id)
                 return admitted
 
-            admitted, doing.is_tidy = await mesh.book.write(reserve), False
+            admitted = await doing.commit(mesh.book.write(reserve))
             outcomes: dict[str, Handoff | JsonObject] = {}
 
             async def send(handoff: Handoff, lease: AgentLease, agent: Agent) -> None:
@@ -102,7 +101,7 @@ async def deliver(mesh: Mesh, asked: Credentials, errands: Sequence[tuple[str, s
         }
         return done
 
-    return await mesh.fenced(asked, "handoff", list(messages), "delivered", work)
+    return await mesh.fenced(asked, "handoff", list(messages), "delivered", work, starts_tidy=True)
 
 
 def _admit(

@@ -30,6 +30,16 @@ class Doing:
     # Whether being cut short now would leave nothing in doubt: it has made nothing, or has tidied up.
     is_tidy: bool = False
 
+    async def commit(self, reservation: Awaitable[T]) -> T:
+        """Once the write that commits it to acting has been made, being cut short leaves doubt."""
+        reserved = await reservation
+        self.is_tidy = False
+        return reserved
+
+    async def unwind(self, unwinding: Awaitable[bool]) -> None:
+        """`unwinding` says whether it has taken back all that was made."""
+        self.is_tidy = await unwinding
+
 
 @dataclass
 class Mutation(Generic[T]):
@@ -43,6 +53,8 @@ class Mutation(Generic[T]):
     # Why it is not authorised. That is recorded as a denial.
     obstacle: MelraError | None = None
     ends_something: bool = False
+    # Whether it makes nothing that lasts, except after `Doing.commit`.
+    starts_tidy: bool = False
     results: list[T] = field(default_factory=list)
     error: MelraError | None = None
 
@@ -98,7 +110,8 @@ class MeshHandler:
         )
 
     async def perform(self, attempt: Attempt) -> None:
-        mutation, doing = self._mutation_of(attempt.plan.request), Doing(attempt.task_id)
+        mutation = self._mutation_of(attempt.plan.request)
+        doing = Doing(attempt.task_id, is_tidy=mutation.starts_tidy)
         attempt.sandbox, attempt.output, attempt.escaped = {"backend": "supervisor"}, doing.observed, True
         try:
             mutation.results.append(await mutation.work(doing))

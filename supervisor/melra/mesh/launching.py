@@ -38,7 +38,6 @@ async def launch(
     mesh: Mesh, asked: Start, doing: Doing, lease: AgentLease, prepare: Prepare | None = None
 ) -> JsonObject:
     """The lease is reserved before anything is made, so of any number of rivals one goes on."""
-    doing.is_tidy = True
     mesh.panes.refuse_name(asked.name)
     agents = await mesh.lookout.look()
     if lease.worktree and (there := next((each for each in agents if each.cwd == lease.worktree), None)):
@@ -57,14 +56,14 @@ async def launch(
             reserved = page.put(lease.but(parent_pane_id=parent, created_at=stamp()))
             return reserved, take(page, holding.lock_of(lease))
 
-        launching, doing.is_tidy = _Launching(mesh, *await mesh.book.write(reserve)), False
+        launching = _Launching(mesh, *await doing.commit(mesh.book.write(reserve)))
         try:
             if prepare:
                 await launching.keep(await prepare(launching.lease))
             agent = await launching.start(asked.start_timeout_ms)
         except BaseException as error:
             with trio.CancelScope(shield=True):
-                doing.is_tidy = await launching.unwind(sole_error(error))
+                await doing.unwind(launching.unwind(sole_error(error)))
             raise
         finally:
             doing.observed |= launching.lease.shown()

@@ -52,6 +52,7 @@ class Mesh:
         work: Callable[[Doing], Awaitable[T]],
         *,
         ends_something: bool = False,
+        starts_tidy: bool = False,
     ) -> T:
         """`work` checks the fence again, in the transaction that commits it to what it does."""
         generation, obstacle = 0, None
@@ -64,7 +65,7 @@ class Mesh:
             doing.observed |= {"controllerId": credentials.controller_id, "generation": generation}
             return await work(doing)
 
-        mutation = Mutation(action, credentials.controller_id, targets, aim, noted)
+        mutation = Mutation(action, credentials.controller_id, targets, aim, noted, starts_tidy=starts_tidy)
         return await self.carry_out(replace(mutation, obstacle=obstacle, ends_something=ends_something))
 
     async def require_fence(self, credentials: Credentials, action: str) -> Controller:

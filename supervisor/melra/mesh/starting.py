@@ -78,12 +78,11 @@ async def start_reviewer(mesh: Mesh, asked: StartReviewer) -> JsonObject:
         lease = _new_lease(mesh, asked, "reviewer", _folder(asked.cwd), arguments=arguments)
         return await launch(mesh, asked, doing, lease)
 
-    return await mesh.fenced(asked, "reviewer_start", [asked.name], "active", work)
+    return await mesh.fenced(asked, "reviewer_start", [asked.name], "active", work, starts_tidy=True)
 
 
 async def start_writer(mesh: Mesh, asked: StartWriter) -> JsonObject:
     async def work(doing: Doing) -> JsonObject:
-        doing.is_tidy = True
         found = await worktrees.inspect(mesh.environment, asked.worktree, asked.base_commit)
         writers.require_expected(found, asked.branch, asked, asked.expected_worktree_sha256)
         given = {
@@ -97,7 +96,7 @@ async def start_writer(mesh: Mesh, asked: StartWriter) -> JsonObject:
         lease = _new_writer(mesh, asked, found.worktree, **asked.model_dump(include=given))
         return await launch(mesh, asked, doing, _as_found(lease, found))
 
-    return await mesh.fenced(asked, "worker_start", [asked.name], "active", work)
+    return await mesh.fenced(asked, "worker_start", [asked.name], "active", work, starts_tidy=True)
 
 
 async def start_lane(mesh: Mesh, asked: StartLane) -> JsonObject:
@@ -105,7 +104,6 @@ async def start_lane(mesh: Mesh, asked: StartLane) -> JsonObject:
     environment, settings = mesh.environment, mesh.kernel.governance.settings
 
     async def work(doing: Doing) -> JsonObject:
-        doing.is_tidy = True
         controller = await mesh.book.read(lambda page: mesh.fence(page, asked))
         checkout, lease_id = find_checkout(settings.workspace), str(uuid.uuid4())
         primary = primary_checkout(checkout, settings.home) or checkout
@@ -137,7 +135,7 @@ async def start_lane(mesh: Mesh, asked: StartLane) -> JsonObject:
 
         return await launch(mesh, asked, doing, lease, prepare) | {"dependencies": provided}
 
-    return await mesh.fenced(asked, "lane_start", [asked.name], "active", work)
+    return await mesh.fenced(asked, "lane_start", [asked.name], "active", work, starts_tidy=True)
 
 
 async def adopt(mesh: Mesh, asked: Adopt) -> JsonObject:

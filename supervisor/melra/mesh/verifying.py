@@ -97,8 +97,6 @@ async def snapshot(mesh: Mesh, asked: Snapshot) -> JsonObject:
 
 async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
     async def work(doing: Doing) -> JsonObject:
-        # Its commands write only to overlays, so cutting it short leaves nothing in doubt.
-        doing.is_tidy = True
         checks.refuse_bad_locks(asked.bootstrap_python_locks)
         worktree = Path((await writers.active_writer(mesh, asked)).cwd)
         # None of the lane's change sets can land, and be taken back, between the two inspections.
@@ -134,7 +132,9 @@ async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
         tails = {"stdoutTail": checked.stdout[-_TAIL_CHARS:], "stderrTail": checked.stderr[-_TAIL_CHARS:]}
         return {"record": run.shown(), **{name: text for name, text in tails.items() if text}}
 
-    return await mesh.fenced(asked, "worker_verify", [await name_of(mesh, asked.lease_id)], "passed", work)
+    name = await name_of(mesh, asked.lease_id)
+    # Its commands write only to overlays, so cutting it short leaves nothing in doubt.
+    return await mesh.fenced(asked, "worker_verify", [name], "passed", work, starts_tidy=True)
 
 
 async def _check_while_fenced(mesh: Mesh, asked: Verify, run: Verification) -> Checked:
