@@ -59,7 +59,7 @@ async def _explain(request: Request) -> JsonObject:
     settings = opening.settings()
     async with open_kernel(settings, rehearsal=True) as kernel:
         rehearsed = await kernel.rehearse(request, Caller.local())
-    return Explainer(settings).explain(rehearsed, request.operation.to_json())
+    return Explainer(settings).explain(rehearsed, request.operation)
 
 
 def _show(found: JsonObject) -> None:

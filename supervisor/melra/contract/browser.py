@@ -4,6 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
+from melra.contract.kind import BaseOperation
 from melra.contract.wire import PathText, Wire
 
 Reading = Literal[
@@ -40,7 +41,7 @@ class FormField(Wire):
     credential: CredentialName | None = None
 
 
-class BrowserOperation(Wire):
+class BrowserOperation(BaseOperation):
     kind: Literal["browser"]
     action: Literal[Reading, Acting]
     url: Address | None = None
@@ -74,6 +75,9 @@ class BrowserOperation(Wire):
     max_elements: Annotated[int, Field(ge=0, le=MAX_ELEMENTS)] | None = None
     # Whether to say yes to a dialog. `value` is then the answer to a prompt.
     accept: bool | None = None
+
+    # The target of an upload or a download is on the page.
+    carries_files = True
 
     @property
     def entries(self) -> list[FormField]:

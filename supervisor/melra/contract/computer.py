@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from melra.contract.kind import BaseOperation
 from melra.contract.wire import Wire
 
 Coordinate = Annotated[float, Field(ge=0, le=100_000)]
@@ -18,7 +19,7 @@ class Element(Wire):
     name: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
 
 
-class ComputerOperation(Wire):
+class ComputerOperation(BaseOperation):
     kind: Literal["computer"]
     action: Literal["capabilities", "inspect", "screenshot", "click", "move", "drag", "type", "key", "scroll"]
     coordinate_space: Literal["normalized", "pixel"] = "normalized"

@@ -4,9 +4,12 @@ from typing import Protocol, Self
 
 
 class Explained(Protocol):
-    code: str
-    cause: str
-    fix: str
+    @property
+    def code(self) -> str: ...
+    @property
+    def cause(self) -> str: ...
+    @property
+    def fix(self) -> str: ...
 
 
 class MelraError(Exception):

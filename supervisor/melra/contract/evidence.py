@@ -4,10 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
+from melra.contract.canonical import MAX_SAFE_INTEGER
 from melra.contract.wire import PathText, Record, Sha256, Wire
 
-_SAFE_INTEGER = 2**53 - 1
-Integer = Annotated[int, Field(ge=-_SAFE_INTEGER, le=_SAFE_INTEGER)]
+Integer = Annotated[int, Field(ge=-MAX_SAFE_INTEGER, le=MAX_SAFE_INTEGER)]
 Text = Annotated[str, Field(max_length=10_000)]
 Needle = Annotated[str, Field(min_length=1, max_length=10_000)]
 Scalar = Text | bool | Integer | Annotated[float, Field(allow_inf_nan=False)] | None

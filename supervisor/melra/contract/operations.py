@@ -6,7 +6,10 @@ from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from melra.contract.browser import BrowserOperation
+from melra.contract.canonical import JsonObject
 from melra.contract.computer import ComputerOperation
+from melra.contract.effect import Effect
+from melra.contract.kind import BaseOperation
 from melra.contract.wire import DAY_MS, PathText, Sha256, Uuid, Wire
 
 # Kinds that the contract names and that have no handler here.
@@ -51,7 +54,7 @@ class Edit(Wire):
     all: bool = False
 
 
-class FileOperation(Wire):
+class FileOperation(BaseOperation):
     kind: Literal["file"]
     action: Literal["list", "read", "stat", "hash", "write", "move", "delete", "mkdir", "edit", "search"]
     path: PathText
@@ -69,8 +72,15 @@ class FileOperation(Wire):
     offset: Position | None = None
     limit: LineCount | None = None
 
+    free_fields = frozenset({"content", "encoding", "edits", "expectedSha256"})
+    acts_on_named_files = True
 
-class TerminalOperation(Wire):
+    def targets_of(self, effect: Effect) -> list[str]:
+        """Where its paths really lead."""
+        return effect.footprint.write or effect.footprint.read or [effect.target]
+
+
+class TerminalOperation(BaseOperation):
     kind: Literal["terminal"]
     action: Literal["run", "start", "status", "output", "send", "stop"]
     command: Command | None = None
@@ -93,6 +103,8 @@ class TerminalOperation(Wire):
     cursor: Position | None = None
     poll_ms: PollMs | None = None
 
+    free_fields = frozenset({"timeoutMs", "maxOutputChars"})
+
     @model_validator(mode="before")
     @classmethod
     def _only_a_job_may_have_no_end(cls, data: object) -> object:
@@ -110,7 +122,7 @@ class Spend(Wire):
     currency: Annotated[str, Field(pattern=r"^[A-Z]{3}$")]
 
 
-class HttpOperation(Wire):
+class HttpOperation(BaseOperation):
     kind: Literal["http"]
     action: Literal["request"]
     method: Method = "GET"
@@ -122,8 +134,17 @@ class HttpOperation(Wire):
     max_response_bytes: Annotated[int, Field(ge=1000, le=10 << 20)] = 1 << 20
     timeout_ms: Annotated[int, Field(ge=100, le=120_000)] = DEFAULT_TIMEOUT_MS
 
+    free_fields = frozenset({"content", "idempotencyKey", "timeoutMs", "maxResponseBytes"})
 
-class MemoryOperation(Wire):
+    def may_have_counted(self, output: JsonObject | None, error_code: str, *, sent: bool) -> bool:
+        """Unless the server plainly refused it: one can act and then fail."""
+        if output:
+            return not 400 <= output["status"] < 500
+        # A failed handshake sends bytes too, but no request.
+        return sent and not error_code.startswith("destination_")
+
+
+class MemoryOperation(BaseOperation):
     kind: Literal["memory"]
     action: Literal["put", "search", "list", "delete", "clear"]
     id: Uuid | None = None
@@ -142,6 +163,11 @@ class MemoryOperation(Wire):
     include_superseded: bool = False
     limit: MemoryCount = 20
 
+    free_fields = frozenset({"value"})
+    # Or a memory that was deleted would live on in the plans that stored it and looked for it.
+    fleeting_fields = ("value", "query")
+    changes_the_store = True
+
     @property
     def targets(self) -> tuple[str, ...]:
         """Its own, and then that of a record which it would supersede."""
@@ -150,8 +176,18 @@ class MemoryOperation(Wire):
             subjects.append(self.supersedes_id.lower())
         return tuple(f"{self.scope}:{self.action}:{subject}" for subject in subjects)
 
+    def targets_of(self, effect: Effect) -> list[str]:
+        return list(self.targets)
 
-class HistoryOperation(Wire):
+    def as_shown(self) -> JsonObject:
+        shown = {"content" if name == "value" else name: value for name, value in self.to_json().items()}
+        if self.action not in ("search", "list"):
+            # No change heeds it, and beside a `clear` it would mislead.
+            del shown["limit"]
+        return shown
+
+
+class HistoryOperation(BaseOperation):
     kind: Literal["history"]
     action: Literal["undo"]
     task_id: Uuid | None = None
@@ -159,12 +195,12 @@ class HistoryOperation(Wire):
     until: Moment | None = None
 
 
-class SystemOperation(Wire):
+class SystemOperation(BaseOperation):
     kind: Literal["system"]
     action: Literal["info"]
 
 
-class MeshOperation(Wire):
+class MeshOperation(BaseOperation):
     """Only the mesh's own tools make one. It holds no prompt and no token."""
 
     kind: Literal["mesh"]

@@ -1,20 +1,11 @@
 """A standing approval: an operator's yes to one task, and to those like it for a while."""
 
-from melra.contract.browser import BrowserOperation
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.effect import Effect
-from melra.contract.operations import FileOperation, HttpOperation, MemoryOperation, TerminalOperation
 from melra.contract.task import Boundary, Mode, Plan, Task
 from melra.contract.wire import Record
 from melra_executors.globs import glob_matches
 
-# What may differ between tasks that are alike.
-_FREE_FIELDS: dict[type, set[str]] = {
-    FileOperation: {"content", "encoding", "edits", "expectedSha256"},
-    MemoryOperation: {"value"},
-    TerminalOperation: {"timeoutMs", "maxOutputChars"},
-    HttpOperation: {"content", "idempotencyKey", "timeoutMs", "maxResponseBytes"},
-}
 _AUTHORITY = ("hosts", "ports", "credentials", "direct", "reveal", "published", "domains", "origins")
 
 
@@ -45,11 +36,11 @@ class Standing(Record):
         )
         if task.hold or not same_caller or not _reaches_no_further(asked, shown):
             return False
-        if isinstance(plan.request.operation, BrowserOperation) and not _carries_no_more(asked, shown):
+        if plan.request.operation.carries_files and not _carries_no_more(asked, shown):
             return False
         if self.target is None:
             return likeness(plan) == self.likeness
-        return all(glob_matches(self.target, each) for each in _targets(plan))
+        return all(glob_matches(self.target, each) for each in plan.request.operation.targets_of(asked))
 
     def present(self, uses: int) -> JsonObject:
         shown = self.to_json()
@@ -59,22 +50,12 @@ class Standing(Record):
 
 def likeness(plan: Plan) -> str:
     operation = plan.request.operation
-    free = _FREE_FIELDS.get(type(operation), set())
-    fixed = {name: value for name, value in operation.to_json().items() if name not in free}
+    fixed = {name: value for name, value in operation.to_json().items() if name not in operation.free_fields}
     # With where its paths really lead, since a link can change.
-    return digest({"operation": fixed, "targets": _targets(plan)})
-
-
-def _targets(plan: Plan) -> list[str]:
-    if isinstance(plan.request.operation, MemoryOperation):
-        return list(plan.request.operation.targets)
-    footprint = plan.effect.footprint
-    is_file = isinstance(plan.request.operation, FileOperation)
-    return (is_file and (footprint.write or footprint.read)) or [plan.effect.target]
+    return digest({"operation": fixed, "targets": operation.targets_of(plan.effect)})
 
 
 def _carries_no_more(asked: Effect, shown: Effect) -> bool:
-    """The target of an upload or a download is on the page, and says nothing of its files."""
     new, old = asked.footprint, shown.footprint
     return set(new.read) <= set(old.read) and set(new.write) <= set(old.write)
 

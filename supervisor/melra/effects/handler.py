@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel
 from melra.contract.browser import BrowserOperation
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
-from melra.contract.evidence import EvidenceItem, Predicate
+from melra.contract.evidence import EvidenceItem, Predicate, ResultEquals
 from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
 from melra.contract.task import Plan, Task
@@ -34,6 +34,7 @@ from melra.workspace.paths import Paths
 from melra.workspace.receiving import receive_set
 from melra.workspace.surveyor import Surveyor
 from melra.workspace.verifier import Verifier
+from melra_executors.destinations import Destination
 
 Kind = TypeVar("Kind")
 
@@ -69,6 +70,9 @@ class Surroundings:
         if kind not in self._shared:
             self._shared[kind] = kind(self)
         return cast(Kind, self._shared[kind])
+
+    def is_own_job(self, destination: Destination, owner: str) -> bool:
+        return destination.is_loopback and self.served_ports.get(destination.port or 0) == owner
 
     def way_out(self) -> WayOut:
         site = self.pool.site
@@ -194,6 +198,18 @@ class Witness(Protocol):
 
     async def witness(self, task: Task, plan: Plan, output: JsonObject) -> Testimony:
         """Look again, within a time limit of its own. After a crash, that world may be gone."""
+
+
+@runtime_checkable
+class Sender(Protocol):
+    """A handler whose mutations must not reach a host twice, though an agent asks again."""
+
+    def is_resend(self, asked: Request, earlier: Request) -> bool:
+        """Both have the same owner, capability and target, and `earlier` may have had its effect."""
+
+
+def is_true(field: str) -> Predicate:
+    return ResultEquals(type="result_equals", path=field, value=True)
 
 
 def with_default_evidence(request: Request, defaults: list[Predicate]) -> Request:

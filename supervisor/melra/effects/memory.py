@@ -9,11 +9,10 @@ from pydantic.alias_generators import to_camel
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
-from melra.contract.evidence import ResultEquals
 from melra.contract.operations import MemoryOperation
 from melra.contract.request import Request
 from melra.contract.wire import EffectClass, Risk
-from melra.effects.handler import Attempt, Surroundings, operation_as, with_default_evidence
+from melra.effects.handler import Attempt, Surroundings, is_true, operation_as, with_default_evidence
 from melra.egress.secrets import held_secrets
 from melra.memory import changing, searching
 from melra.memory.cleaning import cleaned
@@ -46,9 +45,7 @@ class MemoryHandler:
         operation, obstacle = self._cleaned(request)
         request = request.model_copy(update={"operation": operation})
         if claim := _CLAIMS.get(operation.action):
-            request = with_default_evidence(
-                request, [ResultEquals(type="result_equals", path=claim, value=True)]
-            )
+            request = with_default_evidence(request, [is_true(claim)])
         try:
             _check_fields(operation)
             if claim and (operation.id or operation.supersedes_id):
@@ -65,7 +62,9 @@ class MemoryHandler:
         effect = Effect(
             capability=f"memory.{operation.action}", effect=effect_class, risk=risk, target=targets[0]
         )
-        return Proposal(request, effect, targets, obstacle)
+        return Proposal(
+            request, effect, targets, obstacle, needs_no_undo=True, unasked_reason="memory_change"
+        )
 
     async def perform(self, attempt: Attempt) -> None:
         attempt.sandbox = {"backend": "supervisor"}

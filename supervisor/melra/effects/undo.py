@@ -10,13 +10,12 @@ from pydantic import Field
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Effect, Footprint
 from melra.contract.errors import MelraError
-from melra.contract.evidence import ResultEquals
 from melra.contract.operations import HistoryOperation
 from melra.contract.request import Request
 from melra.contract.task import OPERATOR
 from melra.contract.times import moment, now, stamp
 from melra.contract.wire import Sha256, Wire
-from melra.effects.handler import Attempt, Surroundings, operation_as, with_default_evidence
+from melra.effects.handler import Attempt, Surroundings, is_true, operation_as, with_default_evidence
 from melra.policy.decide import Proposal
 from melra.sandbox.channel import Channel
 from melra.store.store import Records
@@ -73,9 +72,7 @@ class UndoHandler:
         )
         target = target if operation.task_id else f"since:{operation.since}"
         request = request.model_copy(update={"operation": operation})
-        request = with_default_evidence(
-            request, [ResultEquals(type="result_equals", path="undone", value=True)]
-        )
+        request = with_default_evidence(request, [is_true("undone")])
         return Proposal(
             request,
             effect.model_copy(update={"footprint": footprint, "target": target}),

@@ -20,7 +20,7 @@ _MAX_BYTES = 16_384
 _MIN_KEY = 16
 _MIN_PASSWORD = 8
 _MAX_PASSWORD = 256
-_OWN_VARIABLES = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN", *SECRET_VARIABLES)
+OWN_VARIABLES = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN", *SECRET_VARIABLES)
 
 
 def for_the_proxy(
@@ -85,7 +85,7 @@ def _at_source(
 
 def held_secrets(policy: Policy, environment: Mapping[str, str]) -> list[str]:
     """Those of the policy's credentials that could be sent now, and the supervisor's own variables."""
-    found = [environment.get(name, "").strip() for name in _OWN_VARIABLES]
+    found = [environment.get(name, "").strip() for name in OWN_VARIABLES]
     for name, credential in policy.credentials.items():
         with suppress(MelraError):
             if credential.inject.field:

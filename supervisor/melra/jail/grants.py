@@ -6,14 +6,11 @@ from urllib.parse import urlsplit
 
 from melra.contract.errors import MelraError
 from melra.effects.terminal.reaching import refuse_docker_port
-from melra.egress.secrets import unknown_credential
+from melra.egress.secrets import OWN_VARIABLES, unknown_credential
 from melra.jail.agents import Agent, Provider
 from melra.policy.hosts import destinations, hosts_of, surely_private
 from melra.policy.model import Credential, CredentialSource, JailPolicy, Policy
-from melra.store.membership import SECRET_VARIABLES
 from melra_executors.destinations import Destination
-
-_SUPERVISORS_OWN = ("MELRA_PAYLOAD_KEY", "MELRA_HTTP_TOKEN", *SECRET_VARIABLES)
 
 
 @dataclass
@@ -41,7 +38,7 @@ def grants_for(
         raise refusal
     for name in listed.credentials:
         grants.credentials[name] = _listed_credential(name, policy, grants.hosts)
-    secret = {*_SUPERVISORS_OWN, *(each.source.env for each in policy.credentials.values())}
+    secret = {*OWN_VARIABLES, *(each.source.env for each in policy.credentials.values())}
     for name in (*agent.passed_on, *listed.environment, *names):
         if name in secret:
             raise MelraError(

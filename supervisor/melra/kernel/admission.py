@@ -49,6 +49,7 @@ class Admission:
     ) -> Run | Executed:
         """Raises `Superseded` if the task has moved on since it was read."""
         proposal = await self._proposal_now(task, plan)
+        handler = self._planner.handler_of(plan.request)
         # Or a receipt could claim one mode, and its effect have run under the other.
         if task.mode != (mode := self._governance.policy.mode):
             raise MelraError(
@@ -67,7 +68,9 @@ class Admission:
             outcome = verdict.decision.outcome
             if outcome == "deny" or (outcome == "confirm" and task.status == Status.PLANNED):
                 return verdict
-            if not self._governance.policy.unhinged and (twin := unsettled_twin(records, task, plan)):
+            if not self._governance.policy.unhinged and (
+                twin := unsettled_twin(records, task, plan, handler)
+            ):
                 denied = verdict.decision.model_copy(update={"outcome": "deny", "reason": twin.code})
                 return Verdict(denied, Advice.of(twin))
             approval = None

@@ -37,13 +37,15 @@ def describe(
 ) -> str:
     """Long texts come first, so that they cannot push the effect and its paths off the screen."""
     contract, task = question.contract, question.task
-    operation = {name: value for name, value in contract["operation"].items() if (name, value) not in _USUAL}
-    content = operation.pop("value" if operation["kind"] == "memory" else "content", None)
-    if operation["kind"] == "memory" and contract["effect"] != "read":
-        # No change heeds it, and beside a `clear` it would mislead.
-        del operation["limit"]
+    fields = question.operation.as_shown()
+    operation = {name: value for name, value in fields.items() if (name, value) not in _USUAL}
+    content = operation.pop("content", None)
     edits = "".join(map(_edit_as_diff, operation.pop("edits", ()))) or None
-    if question.diff and operation["kind"] == "file" and (not task.hold or "\n@@ " in question.diff):
+    if (
+        question.diff
+        and question.operation.acts_on_named_files
+        and (not task.hold or "\n@@ " in question.diff)
+    ):
         content = edits = None
         operation.pop("encoding", None)
     del operation["kind"], operation["action"]

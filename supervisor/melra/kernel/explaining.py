@@ -6,6 +6,7 @@ from pathlib import Path
 
 from melra.contract.canonical import JsonObject
 from melra.contract.documents import read_document
+from melra.contract.operations import Operation
 from melra.kernel.layout import lay_out
 from melra.kernel.settings import Settings
 from melra.policy.commands import PRIVILEGED, SHELLS, program_name
@@ -57,15 +58,15 @@ _MEANINGS = {
 class Explainer:
     settings: Settings
 
-    def explain(self, rehearsed: JsonObject, operation: JsonObject) -> JsonObject:
+    def explain(self, rehearsed: JsonObject, asked: Operation) -> JsonObject:
         """`rehearsed` is what `Kernel.rehearse` said of the operation."""
-        decision, effect = rehearsed["decision"], rehearsed["classified"]
+        decision, effect, operation = rehearsed["decision"], rehearsed["classified"], asked.to_json()
         because = " ".join(rehearsed.get("advice", {}).values()) or _MEANINGS.get(decision["reason"], "")
         found = {"decision": decision, "because": because, "rule": self._rule(decision["reason"], operation)}
         if decision["reason"] == "destination_private_blocked" and "`allowLocalhost`" in because:
             found["rule"] = self._rule("loopback_blocked", operation)
         found |= {"grant": rehearsed["grant"]} if "grant" in rehearsed else {}
-        if decision["reason"] == "undoable_change" and operation["kind"] == "file":
+        if decision["reason"] == "undoable_change" and asked.acts_on_named_files:
             found |= self._protection(effect["footprint"]["write"])
         return found | {"classified": effect}
 

@@ -35,10 +35,10 @@ class _Place(NamedTuple):
 
 def own_code() -> list[str]:
     """All that this process, or the next one, may import or run."""
-    return [*_packages(), sys.executable, *(os.path.abspath(entry) for entry in sys.path)]
+    return [*own_packages(), sys.executable, *(os.path.abspath(entry) for entry in sys.path)]
 
 
-def _packages() -> list[str]:
+def own_packages() -> list[str]:
     return [os.path.dirname(str(each.__file__)) for each in (melra, melra_executors, melra_profiles)]
 
 
@@ -52,7 +52,7 @@ def refuse_reachable(roots: Sequence[Path], assets: Iterable[tuple[Asset, str]])
         by_place = any(real.device == device and real.path.is_relative_to(path) for device, path in writable)
         if by_place or any(leads_through(os.path.abspath(spelt), root) for root in roots):
             raise _exposed(asset, f"{spelt} lies in the workspace, or is reached through it")
-    for library in (*_packages(), *map(sysconfig.get_path, ("purelib", "stdlib"))):
+    for library in (*own_packages(), *map(sysconfig.get_path, ("purelib", "stdlib"))):
         real = _place(Path(os.path.realpath(library)), mounts)
         if any(real.device == device and path.is_relative_to(real.path) for device, path in writable):
             raise _exposed("code", f"Part of {library} lies in the workspace")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from melra.contract.errors import MelraError
-from melra.contract.operations import FileOperation
 from melra.contract.task import Plan
 from melra.policy.decide import Proposal
 from melra.policy.lanes import Lane, refuse_request
@@ -35,7 +34,7 @@ branch {branch}; you cannot stash, tag, fetch, configure, or use another branch.
 async def within_lane(guard: LaneGuard, proposal: Proposal) -> Proposal:
     operation, effect = proposal.request.operation, proposal.effect
     obstacle = refuse_request(guard.lane, operation, effect)
-    if not obstacle and isinstance(operation, FileOperation):
+    if not obstacle:
         obstacle = await guard.refuse_named(operation, effect.footprint.write)
     if effect.mutates:
         footprint = effect.footprint.model_copy(update={"lane": guard.lane.limits})

@@ -5,10 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import melra
-import melra_executors
-import melra_profiles
 from melra.contract.canonical import JsonObject
+from melra.kernel.exposure import own_packages
 from melra.kernel.settings import Settings
 from melra.policy import defaults
 from melra.sandbox.backend import Backend, LinkedGit, Site
@@ -83,10 +81,7 @@ def _backend(settings: Settings, site: Site) -> Backend:
 
 def _own_files(settings: Settings) -> list[str]:
     """MELRA's policy and code, where they lie in the workspace: a supervisor will obey them."""
-    packages = (
-        os.path.dirname(str(package.__file__)) for package in (melra, melra_executors, melra_profiles)
-    )
-    own = [sys.prefix, sys.base_prefix, *packages, str(settings.policy_path or settings.home)]
+    own = [sys.prefix, sys.base_prefix, *own_packages(), str(settings.policy_path or settings.home)]
     real = {Path(os.path.realpath(path)) for path in own} | {Path(path) for path in own}
     return sorted(
         literal(str(p.relative_to(settings.workspace))) for p in real if settings.workspace in p.parents

@@ -5,20 +5,17 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
-import trio
-
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem
-from melra.contract.operations import MemoryOperation
+from melra.contract.operations import Operation
 from melra.contract.standing import Standing, likeness
 from melra.contract.states import Event, Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import now, stamp
+from melra.effects.previews import foresee
 from melra.kernel import approvals
 from melra.kernel.outcomes import Executed, Outcome, record_settlement, withdraw
-from melra.kernel.previews import preview
-from melra.memory.previews import losses
 from melra.receipts.redaction import redact
 from melra.store.store import Records, Store
 from melra.workspace.diffs import render_diff
@@ -33,6 +30,8 @@ class Question:
     """All that the operator is to be shown before deciding."""
 
     task: Task
+    # The one in `contract`.
+    operation: Operation
     contract: JsonObject
     render_digest: str
     diff: str | None
@@ -83,12 +82,10 @@ class Operator:
             diff, _ = await render_diff(found[1])
         elif task.site != self._store.site:
             pass  # What is at that path here is something else, so the request is all that is shown.
-        elif isinstance(operation := plan.request.operation, MemoryOperation):
-            home, identity = self._store.home, plan.request.claimed_identity
-            diff = await self._store.read(lambda records: losses(records, home, task, identity, operation))
-        elif foreseen := await trio.to_thread.run_sync(preview, task.workspace, plan):
+        elif foreseen := await foresee(self._store, task, plan):
             diff, base = foreseen
-        return Question(task, approvals.contract(task, plan), approvals.render_digest(task, plan), diff, base)
+        contract, render_digest = approvals.contract(task, plan), approvals.render_digest(task, plan)
+        return Question(task, plan.request.operation, contract, render_digest, diff, base)
 
     async def approve(
         self, question: Question, lasting: Lasting | None = None, *, seen: bool = True

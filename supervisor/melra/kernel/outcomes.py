@@ -11,7 +11,6 @@ from typing import Any, Self
 from melra.contract.canonical import JsonObject, digest
 from melra.contract.errors import MelraError
 from melra.contract.evidence import EvidenceItem
-from melra.contract.operations import MemoryOperation
 from melra.contract.states import Event, Status
 from melra.contract.task import Advice, Plan, PolicyDecision, Task
 from melra.contract.times import stamp
@@ -102,7 +101,7 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     certificate = issue_certificate(records, ended, body["evidence"])
 
     if ended.status != Status.RECOVERY_REQUIRED:
-        _drop_memory_text(records, task, plan)
+        _drop_fleeting_text(records, task, plan)
     if plan.effect.mutates and not outcome.landed and ended.status != Status.RECOVERY_REQUIRED:
         records.journal.discard(task.id)
     # What an operator found applied, or a command wrote itself, the journal cannot take back.
@@ -116,25 +115,18 @@ def record_outcome(records: Records, task: Task, plan: Plan, outcome: Outcome, *
     return Executed(ended, outcome.output, receipt, certificate)
 
 
-def _drop_memory_text(records: Records, task: Task, plan: Plan) -> None:
-    """Or a memory that was deleted would live on in the plans that stored it and looked for it."""
+def _drop_fleeting_text(records: Records, task: Task, plan: Plan) -> None:
     operation = plan.request.operation
-    if isinstance(operation, MemoryOperation) and (operation.value or operation.query):
-        texts = [name for name in ("value", "query") if getattr(operation, name)]
+    if texts := [name for name in operation.fleeting_fields if getattr(operation, name)]:
         operation = operation.model_copy(update=dict.fromkeys(texts, REDACTED_FIELD))
         request = plan.request.model_copy(update={"operation": operation})
         records.tasks.replace_plan(task, plan.model_copy(update={"request": request}))
 
 
 def _may_have_counted(plan: Plan, outcome: Outcome) -> bool:
-    """Whether a host was sent something and did not plainly refuse it. A server can act and then fail."""
     sent = any(host["sentBytes"] for host in (outcome.network or {}).get("hosts", ()))
-    if plan.request.operation.kind != "http":
-        return sent and outcome.output is not None
-    if outcome.output:
-        return not 400 <= outcome.output["status"] < 500
-    # A failed handshake sends bytes too, but no request.
-    return sent and not (outcome.error and outcome.error.code.startswith("destination_"))
+    error_code = outcome.error.code if outcome.error else ""
+    return plan.request.operation.may_have_counted(outcome.output, error_code, sent=sent)
 
 
 def _receipt(task: Task, plan: Plan, outcome: Outcome, evidence: list[EvidenceItem]) -> JsonObject:
@@ -185,7 +177,7 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
     listed = _listed(landed) if landed else {"changes": []} if complete else {}
     scratch = {"scratch": list(outcome.scratch)} if outcome.scratch else {}
     elsewhere = footprint.hosts or footprint.origins or footprint.display
-    beyond_files = elsewhere or isinstance(plan.request.operation, MemoryOperation)
+    beyond_files = elsewhere or plan.request.operation.changes_the_store
     undoable = complete and not beyond_files and (landed is None or landed.undoable)
     return {"undoable": undoable, **listed, **scratch}
 

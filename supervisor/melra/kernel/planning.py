@@ -48,12 +48,15 @@ class Planner:
     def operations(self) -> dict[str, list[str]]:
         return {kind: list(handler.actions) for kind, handler in self._handlers.items()}
 
-    async def propose(self, request: Request, owner: str) -> Proposal:
-        await self._governance.refresh()
+    def handler_of(self, request: Request) -> Handler:
         if (handler := self._handlers.get(kind := request.operation.kind)) is None:
             cause = f"This supervisor has no {kind} effects."
             raise MelraError(f"operation_capability_unavailable:{kind}", cause, "Ask where it was planned.")
-        proposal = self._with_checks(await handler.propose(request, owner), request, owner)
+        return handler
+
+    async def propose(self, request: Request, owner: str) -> Proposal:
+        await self._governance.refresh()
+        proposal = self._with_checks(await self.handler_of(request).propose(request, owner), request, owner)
         guard = self._surroundings.guard
         return await within_lane(guard, proposal) if guard else proposal
 

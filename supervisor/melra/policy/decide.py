@@ -7,7 +7,7 @@ from typing import Literal
 
 from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
-from melra.contract.operations import FileOperation, MemoryOperation, TerminalOperation
+from melra.contract.operations import FileOperation, TerminalOperation
 from melra.contract.request import Request
 from melra.contract.task import Advice, PolicyDecision
 from melra.contract.wire import Risk
@@ -28,7 +28,7 @@ class Proposal:
     targets: tuple[str, ...]
     # Why it could not work whatever policy says, such as a path outside the workspace.
     obstacle: MelraError | None = None
-    # Whether all that it changes, scratch folders aside, goes through the journal.
+    # Whether all that it changes in the workspace, scratch folders aside, goes through the journal.
     undoable: bool = False
     # Whether it is a command that only reads, and names a path outside the workspace.
     reads_outside: bool = False
@@ -36,6 +36,10 @@ class Proposal:
     authority: str | None = None
     # Hosts of its footprint that a person has opened already, for a sandbox that is kept.
     admitted: frozenset[str] = frozenset()
+    # Whether it may go unasked though it cannot be undone, as input to the caller's own job may.
+    needs_no_undo: bool = False
+    # The reason on record for a change that goes unasked, where its footprint gives none.
+    unasked_reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,12 +114,7 @@ def decide(
     if proposal.authority:
         return Verdict(decision("allow", proposal.authority, effect.risk), grant=grant)
     if (reason := _why_ask(policy, proposal)) is None:
-        changes = "private_desktop" if effect.footprint.display else "undoable_change"
-        changes = "own_job" if effect.footprint.origins and effect.footprint.ports else changes
-        changes = "host_listed" if effect.footprint.hosts else changes
-        changes = "memory_change" if isinstance(request.operation, MemoryOperation) else changes
-        reason = changes if effect.mutates else "read_only_operation"
-        return Verdict(decision("allow", reason, effect.risk), grant=grant)
+        return Verdict(decision("allow", _why_allow(proposal), effect.risk), grant=grant)
     if policy.approvals == "deny":
         return deny(nobody_to_ask(reason))
     return Verdict(decision("confirm", reason, effect.risk), grant=grant)
@@ -140,9 +139,22 @@ def _why_ask(policy: Policy, proposal: Proposal) -> str | None:
         and (effect.mutates or policy.preset == "coding")
     ):
         return "credential_used"
-    if proposal.undoable or not effect.mutates or isinstance(proposal.request.operation, MemoryOperation):
+    if proposal.undoable or proposal.needs_no_undo or not effect.mutates:
         return None
     return "changes_cannot_be_undone"
+
+
+def _why_allow(proposal: Proposal) -> str:
+    footprint = proposal.effect.footprint
+    if not proposal.effect.mutates:
+        return "read_only_operation"
+    if proposal.unasked_reason:
+        return proposal.unasked_reason
+    if footprint.hosts:
+        return "host_listed"
+    if footprint.origins and footprint.ports:
+        return "own_job"
+    return "private_desktop" if footprint.display else "undoable_change"
 
 
 def _reached(effect: Effect, what: Literal["hosts", "credentials"]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from melra.contract.operations import FileOperation
+from melra.contract.operations import FileOperation, Operation
 from melra.policy import lane_refusals as refusals
 from melra.policy.lane_refusals import LaneRefusal
 from melra.policy.lanes import GitRules, Lane, Places, is_gits, is_left_out, named_outside
@@ -21,7 +21,10 @@ class LaneGuard:
         self.lane = lane
         self._surveyor = surveyor
 
-    async def refuse_named(self, operation: FileOperation, paths: Sequence[str]) -> LaneRefusal | None:
+    async def refuse_named(self, operation: Operation, paths: Sequence[str]) -> LaneRefusal | None:
+        """What any other kind changes is known only when its change set is."""
+        if not isinstance(operation, FileOperation):
+            return None
         if outside := named_outside(self.lane.places, operation, paths):
             outside = named_outside(await self._with_scratch(outside), operation, outside)
         return self._refusal(outside)

@@ -159,4 +159,4 @@ def _failure(operation: BrowserOperation, reply: Reply, traffic: Traffic | None)
             return why
         if found.status in _REFUSING_STATUSES and found.url and (why := refusal_of(traffic, found.url)):
             return why
-    return MelraError(failure.code, failure.cause, failure.fix) if failure else None
+    return MelraError.of(failure) if failure else None

@@ -7,22 +7,19 @@ from melra.contract.browser import READS, BrowserOperation, Target
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Effect, Footprint
 from melra.contract.errors import MelraError
-from melra.contract.evidence import ResultEquals
 from melra.contract.request import Request
 from melra.effects.browser.carrying import paths_to_upload, place_of_download
 from melra.effects.browser.checking import check_fields, ref_of, targets_of
-from melra.effects.browser.reaching import is_own, reach_of
+from melra.effects.browser.reaching import reach_of
 from melra.effects.browser.session import Session
 from melra.effects.browser.settings import BrowserSettings
-from melra.effects.handler import Surroundings, operation_as, with_default_evidence
+from melra.effects.handler import Surroundings, is_true, operation_as, with_default_evidence
 from melra.effects.http.addressing import Url
 from melra.egress.secrets import unknown_credential
 from melra.policy.decide import Proposal
 from melra.policy.hosts import hosts_of
 from melra.policy.model import Policy
 from melra_executors.globs import glob_matches
-
-_SUCCEEDED = ResultEquals(type="result_equals", path="success", value=True)
 
 
 def propose_browsing(
@@ -50,7 +47,9 @@ def propose_browsing(
         elif not reads:
             found |= _acting(surroundings.policy, operation, session)
             # A job's server can change only what that job can. Under `ci`, listing a host is the approval.
-            own = all(is_own(surroundings, Url.parsed(each).destination, owner) for each in found["origins"])
+            own = all(
+                surroundings.is_own_job(Url.parsed(each).destination, owner) for each in found["origins"]
+            )
             unasked = (own or surroundings.policy.preset == "ci") and not settings.attachment
     except MelraError as error:
         obstacle = error
@@ -62,9 +61,9 @@ def propose_browsing(
         traits=["network"],
         footprint=Footprint(**found),
     )
-    request = request if reads else with_default_evidence(request, [_SUCCEEDED])
+    request = request if reads else with_default_evidence(request, [is_true("success")])
     admitted = session.admitted if session else frozenset()
-    return Proposal(request, effect, (target,), obstacle, undoable=unasked, admitted=admitted)
+    return Proposal(request, effect, (target,), obstacle, needs_no_undo=unasked, admitted=admitted)
 
 
 def _target(operation: BrowserOperation, session: Session | None) -> str:

@@ -10,7 +10,7 @@ from melra.effects.terminal.reaching import refuse_docker_port
 from melra.egress.gateway import Traffic
 from melra.policy.hosts import destinations, surely_private, unlisted
 from melra.policy.model import Policy
-from melra_executors.destinations import WEB_PORTS, Destination
+from melra_executors.destinations import WEB_PORTS
 
 _MAX_HOSTS = 200
 _MAX_TOLD = 10
@@ -24,10 +24,6 @@ def address_of(operation: BrowserOperation) -> str | None:
     return url.target + url.query + mark + fragment
 
 
-def is_own(surroundings: Surroundings, destination: Destination, owner: str) -> bool:
-    return destination.is_loopback and surroundings.served_ports.get(destination.port or 0) == owner
-
-
 def reach_of(
     surroundings: Surroundings, operation: BrowserOperation, owner: str, session: Session | None
 ) -> JsonObject:
@@ -35,7 +31,7 @@ def reach_of(
     policy, hosts, ports = surroundings.policy, set[str](), set[int]()
     in_url = [Url.parsed(operation.url).authority] if operation.url is not None else []
     for each in destinations([*in_url, *(operation.hosts or ())]):
-        if is_own(surroundings, each, owner):
+        if surroundings.is_own_job(each, owner):
             ports.add(each.port or 0)
         else:
             refuse_docker_port(each)
@@ -86,7 +82,7 @@ def refusal_of(traffic: Traffic, url: str | None) -> MelraError | None:
     for each in reversed(traffic.refused):
         if wanted in (None, each.host):
             if each.code != "destination_not_in_footprint":
-                return MelraError(each.code, each.cause, each.fix)
+                return MelraError.of(each)
             cause = f"The page leads to {each.host}, which is not among the browser's hosts."
             return MelraError(each.code, cause, "Navigate again with it in `hosts`.")
     return None

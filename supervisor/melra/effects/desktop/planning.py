@@ -8,10 +8,9 @@ from pydantic.alias_generators import to_camel
 from melra.contract.computer import ComputerOperation
 from melra.contract.effect import PRIVATE_DISPLAY, Effect, Footprint
 from melra.contract.errors import MelraError
-from melra.contract.evidence import ResultEquals
 from melra.contract.request import Request
 from melra.effects.desktop.desktops import Desktops
-from melra.effects.handler import with_default_evidence
+from melra.effects.handler import is_true, with_default_evidence
 from melra.policy.decide import Proposal
 
 READS = ("capabilities", "inspect", "screenshot")
@@ -44,9 +43,7 @@ def propose_action(
     if reads:
         footprint = Footprint(display=footprint.display)
     else:
-        request = with_default_evidence(
-            request, [ResultEquals(type="result_equals", path="success", value=True)]
-        )
+        request = with_default_evidence(request, [is_true("success")])
     effect = Effect(
         capability=f"computer.{action}",
         effect="read" if reads else "mutate",
@@ -57,7 +54,7 @@ def propose_action(
     )
     # As for input to a job: what stays in the sandboxes needs no undoing.
     stays_inside = footprint.display == PRIVATE_DISPLAY and not footprint.direct
-    return Proposal(request, effect, (effect.target,), obstacle, undoable=stays_inside)
+    return Proposal(request, effect, (effect.target,), obstacle, needs_no_undo=stays_inside)
 
 
 def _target(operation: ComputerOperation) -> str:

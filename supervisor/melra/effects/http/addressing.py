@@ -67,11 +67,7 @@ def _without_dots(path: str) -> str:
 
 def reach_of(surroundings: Surroundings, url: Url, method: str, owner: str) -> Reach:
     destination, asked = url.destination, f"http.{method.lower()}:{url.target}"
-    if (
-        destination.is_loopback
-        and destination.port
-        and surroundings.served_ports.get(destination.port) == owner
-    ):
+    if destination.port and surroundings.is_own_job(destination, owner):
         return Reach(ports=[destination.port])
     own = {
         name: (each.capability, each.inject.header)

@@ -5,10 +5,9 @@ import re
 from melra.contract.canonical import JsonObject
 from melra.contract.effect import Effect, Footprint, Reach
 from melra.contract.errors import MelraError
-from melra.contract.evidence import ResultEquals
 from melra.contract.operations import HttpOperation
 from melra.contract.request import Request
-from melra.effects.handler import Attempt, Surroundings, operation_as, with_default_evidence
+from melra.effects.handler import Attempt, Surroundings, is_true, operation_as, with_default_evidence
 from melra.effects.http.addressing import Url, reach_of
 from melra.effects.http.requesting import Call
 from melra.policy.decide import Proposal
@@ -37,9 +36,7 @@ class HttpHandler:
         except MelraError as error:
             obstacle = error
         if not reads:
-            request = with_default_evidence(
-                request, [ResultEquals(type="result_equals", path="success", value=True)]
-            )
+            request = with_default_evidence(request, [is_true("success")])
         effect = Effect(
             capability=f"http.{operation.method.lower()}",
             effect="read" if reads else "mutate",
@@ -50,7 +47,7 @@ class HttpHandler:
         )
         # A job's own server can change only what that job can. Under `ci`, listing a host is the approval.
         unasked = bool(reach.ports) or self._surroundings.policy.preset == "ci"
-        return Proposal(request, effect, (target,), obstacle, undoable=unasked)
+        return Proposal(request, effect, (target,), obstacle, needs_no_undo=unasked)
 
     async def perform(self, attempt: Attempt) -> None:
         operation, effect = operation_as(HttpOperation, attempt.plan.request), attempt.plan.effect
@@ -82,6 +79,10 @@ class HttpHandler:
             {"idempotencyKey": operation.idempotency_key} if operation.idempotency_key else {}
         )
 
+    def is_resend(self, asked: Request, earlier: Request) -> bool:
+        other = earlier.operation
+        return isinstance(other, HttpOperation) and _is_same(operation_as(HttpOperation, asked), other)
+
 
 def _headers(operation: HttpOperation) -> dict[str, str]:
     headers = dict(operation.headers or {})
@@ -96,3 +97,17 @@ def _headers(operation: HttpOperation) -> dict[str, str]:
                 "Leave it out, or take out its line breaks.",
             )
     return headers
+
+
+def _is_same(one: HttpOperation, other: HttpOperation) -> bool:
+    # Two keys say that two effects are meant. A key added to a resend says no such thing.
+    if None not in (keys := (_key(one), _key(other))) and keys[0] != keys[1]:
+        return False
+    # Headers are left out: a resend may spell them otherwise, or carry a new trace id.
+    first, second = ((Url.parsed(each.url), each.content or "") for each in (one, other))
+    return first == second
+
+
+def _key(operation: HttpOperation) -> str | None:
+    headers = {name.lower(): value for name, value in (operation.headers or {}).items()}
+    return operation.idempotency_key or headers.get("idempotency-key")

@@ -84,8 +84,7 @@ class Call:
         except MelraError:
             # The proxy knows better why than its client does.
             if (traffic := self.traffic) and traffic.refused:
-                first = traffic.refused[0]
-                raise MelraError(first.code, first.cause, first.fix) from None
+                raise MelraError.of(traffic.refused[0]) from None
             raise
         raise MelraError(
             "http_timeout", f"No whole reply came in {self.timeout_ms} ms.", "Raise `timeoutMs`."

@@ -7,10 +7,10 @@ from melra.contract.effect import Effect, Footprint
 from melra.contract.errors import MelraError
 from melra.contract.operations import TerminalOperation
 from melra.contract.request import Request
-from melra.effects.handler import Attempt, refuse_unused_fields, with_default_evidence
+from melra.effects.handler import Attempt, is_true, refuse_unused_fields, with_default_evidence
 from melra.effects.terminal.job import Job
 from melra.effects.terminal.jobs import Jobs
-from melra.effects.terminal.planning import FIELD_USERS, is_true
+from melra.effects.terminal.planning import FIELD_USERS
 from melra.policy.decide import Proposal
 from melra_executors.pipe import LEASE_LAPSED
 
@@ -40,7 +40,7 @@ def propose_control(jobs: Jobs, request: Request, operation: TerminalOperation, 
         target=f"job:{(operation.job_id or '').lower()}",
         footprint=footprint,
     )
-    return Proposal(request, effect, (effect.target,), obstacle, undoable=not footprint.direct)
+    return Proposal(request, effect, (effect.target,), obstacle, needs_no_undo=not footprint.direct)
 
 
 def _require_listening(job: Job, operation: TerminalOperation) -> None:

@@ -136,8 +136,7 @@ class Job:
             if self._inputs_answered < self._inputs_sent:
                 return False
             if self._fed.late:
-                late = lapse()
-                raise MelraError(late.code, late.cause, late.fix)
+                raise MelraError.of(lapse())
             return self._fed.taken
 
     async def _send(self, order: JsonObject, data: bytes = b"") -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from melra.contract.effect import PRIVATE_DISPLAY, Effect, Footprint
 from melra.contract.errors import MelraError
-from melra.contract.evidence import ExitCode, Predicate, ResultEquals
+from melra.contract.evidence import ExitCode, Predicate
 from melra.contract.operations import TerminalOperation
 from melra.contract.request import Budget, Request
 from melra.contract.wire import DAY_MS, Risk, Trait
 from melra.effects.desktop.desktops import Desktops
-from melra.effects.handler import Surroundings, refuse_unused_fields, with_default_evidence
+from melra.effects.handler import Surroundings, is_true, refuse_unused_fields, with_default_evidence
 from melra.effects.terminal.programs import program_in_workspace
 from melra.effects.terminal.reaching import network_of, refuse_docker_socket
 from melra.policy.commands import classify_command, program_name
@@ -79,7 +79,9 @@ async def propose_command(
     )
     request = request if is_job else _with_time_to_run(request, operation.timeout_ms or 0)
     outside = reads and not obstacle and _names_outside(surroundings, operation)
-    return Proposal(request, effect, (effect.target,), obstacle, not footprint.direct, outside)
+    return Proposal(
+        request, effect, (effect.target,), obstacle, undoable=not footprint.direct, reads_outside=outside
+    )
 
 
 def _names_outside(surroundings: Surroundings, operation: TerminalOperation) -> bool:
@@ -90,10 +92,6 @@ def _names_outside(surroundings: Surroundings, operation: TerminalOperation) -> 
     site, folder = surroundings.pool.site, working_folder(surroundings, operation)
     paths = (Path(os.path.normpath(os.path.join(folder, each))) for each in suspects)
     return not all(any(map(path.is_relative_to, (site.workspace, *site.aliases))) for path in paths)
-
-
-def is_true(field: str) -> Predicate:
-    return ResultEquals(type="result_equals", path=field, value=True)
 
 
 async def _footprint(surroundings: Surroundings, operation: TerminalOperation, *, reads: bool) -> Footprint:

@@ -49,9 +49,7 @@ def network_of(surroundings: Surroundings, operation: TerminalOperation, owner: 
     named = destinations([*(operation.hosts or ()), *(f"localhost:{port}" for port in ports if not is_job)])
     if is_job and any(each.is_loopback and each.port in ports for each in named):
         raise MelraError("port_unavailable", "A job cannot both serve a port and reach it.", "Name it once.")
-    own = [
-        each for each in named if each.is_loopback and surroundings.served_ports.get(each.port or 0) == owner
-    ]
+    own = [each for each in named if surroundings.is_own_job(each, owner)]
     for each in named:
         if each not in own:
             refuse_docker_port(each)

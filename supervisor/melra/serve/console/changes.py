@@ -11,8 +11,8 @@ from melra.contract.errors import MelraError
 from melra.contract.states import Status
 from melra.contract.task import Task
 from melra.contract.times import moment, stamp
+from melra.effects.files.previews import preview
 from melra.kernel.kernel import Kernel
-from melra.kernel.previews import preview
 from melra.serve.console.files import File, file_diff, files_of, hidden_among, shown_diff
 from melra.serve.console.listing import number_in
 from melra.serve.console.task import find_task
