@@ -147,6 +147,8 @@ def test_the_state_folder_holds_the_mesh_and_the_home_keeps_the_policy(tmp_path)
         assert refusal(team.ask, "apart", "more") == "mutations_disabled"
         team.site.home = state
         assert "mesh.handoff" in {each["capability"] for each in chain(team.site, "receipt")}
+        # Nothing takes back a prompt that was typed, or an agent that was started.
+        assert {each["undoable"] for each in chain(team.site, "receipt")} == {False}
         assert state.stat().st_mode & 0o777 == 0o700
 
 

@@ -176,7 +176,7 @@ def _changes(plan: Plan, outcome: Outcome, in_doubt: bool) -> JsonObject:
     complete = not (footprint.direct or footprint.is_on_a_real_display or in_doubt)
     listed = _listed(landed) if landed else {"changes": []} if complete else {}
     scratch = {"scratch": list(outcome.scratch)} if outcome.scratch else {}
-    elsewhere = footprint.hosts or footprint.origins or footprint.display
+    elsewhere = footprint.hosts or footprint.origins or footprint.display or footprint.mesh
     beyond_files = elsewhere or plan.request.operation.changes_the_store
     undoable = complete and not beyond_files and (landed is None or landed.undoable)
     return {"undoable": undoable, **listed, **scratch}
