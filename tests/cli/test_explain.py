@@ -115,3 +115,9 @@ def test_a_policys_path_is_json_on_request(site):
     made = printed(site.cli("policy", "init", "--json"))
     assert made == printed(site.cli("policy", "path", "--json"))
     assert made == {"policyPath": site.cli("policy", "path").stdout.strip()}
+
+
+def test_a_read_outside_the_workspace_is_explained(site):
+    found = explained(site, {}, "--mode enforced -- cat /etc/os-release")
+    assert (found["decision"]["reason"], found["rule"]["key"]) == ("read_outside_workspace", "preset")
+    assert "outside the workspace" in found["because"]

@@ -10,8 +10,9 @@ from melra.effects.desktop import host
 from melra.policy.model import Policy
 from tests.approvals.helpers import lasting, office
 from tests.lanes.team import API, Team
+from tests.support.commands import printed
 from tests.support.desktops import at, computer, on, program
-from tests.support.site import command
+from tests.support.site import command, request
 
 CLICK = at("click", 5, 5)
 
@@ -110,3 +111,10 @@ def test_doctor_warns_of_a_real_display(site, display):
     assert check() == "pass"
     display.give_to(site)
     assert check() == "warn"
+
+
+def test_input_to_the_private_desktop_is_explained(site):
+    site.use_preset("coding")
+    found = printed(site.cli("policy", "explain", "--request", "-", stdin=request(CLICK)))
+    assert (found["decision"]["reason"], found["rule"]["key"]) == ("private_desktop", "mutations")
+    assert "private desktop" in found["because"]

@@ -34,6 +34,8 @@ _KEYS = {
     "approval_unavailable": "approvals",
     "memory_change": "mutations",
     "own_job": "mutations",
+    "private_desktop": "mutations",
+    "read_outside_workspace": "preset",
     **dict.fromkeys(
         ("mutations_disabled", "explicit_approval_required", "undoable_change", "changes_cannot_be_undone"),
         "mutations",
@@ -44,6 +46,8 @@ _MEANINGS = {
     "undoable_change": "What it changes can be undone, so nobody is asked.",
     "memory_change": "It changes only the caller's own memory, so nobody is asked.",
     "own_job": "It acts on a page of the caller's own job, so nobody is asked. That cannot be undone.",
+    "private_desktop": "It acts on the caller's private desktop, so nobody is asked. That cannot be undone.",
+    "read_outside_workspace": "It names a path outside the workspace, which in enforced mode needs approval.",
     "host_listed": "The policy lists its hosts, so nobody is asked. What it does there cannot be undone.",
     "explicit_approval_required": "Every change needs approval.",
     "changes_cannot_be_undone": "It writes directly or to a server, with no undo, so it needs approval.",
