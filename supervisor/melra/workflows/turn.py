@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 import trio
 
@@ -17,8 +16,6 @@ from melra.store.leases import LEASE_TIME, Lease
 from melra.store.store import Records
 from melra.workflows.ledger import Entry, Ledger
 from melra.workflows.progress import Progress
-
-T = TypeVar("T")
 
 _RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 _RELEASE_RETRY_SECONDS = 1.0
