@@ -9,13 +9,15 @@ import os
 import time
 
 from melra_executors import lean_json
-from melra_executors.failure import Failure
+from melra_executors.failure import Failure, os_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     Message = dict[str, Any]
+    Answering = Callable[[Message], tuple[Message, bytes]]
 
 HEADER_BYTES = 8
 CHUNK_BYTES = 1 << 20
@@ -86,6 +88,17 @@ class Pipe:
         body = self._read(text_bytes + int.from_bytes(header[4:], "big"))
         self._last_frame = time.monotonic()
         return lean_json.loads(body[:text_bytes].decode()), body[text_bytes:]
+
+    def answer_each(self, answer: Answering) -> None:
+        """For an executor that stays: a request that fails does not end it."""
+        while request := self.receive()[0]:
+            try:
+                message, blob = answer(request)
+                self.send({"type": "result", **message}, blob)
+            except Failure as failure:
+                self.fail(failure)
+            except OSError as error:
+                self.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
 
     def receive_descriptor(self) -> int:
         import socket  # Slow to import, and seldom needed.

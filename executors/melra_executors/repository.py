@@ -12,15 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from melra_executors import linux, processes
-from melra_executors.failure import Failure, os_failure
+from melra_executors.failure import Failure
 from melra_executors.gitrunning import Said, git
 from melra_executors.pipe import Pipe, SupervisorGone
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from melra_executors.pipe import Message
-
-    Answering = Callable[[Message], tuple[Message, bytes]]
 
 _PATHS_LISTED = 20
 
@@ -32,24 +30,15 @@ def main() -> None:
     with suppress(SupervisorGone):
         setup = pipe.receive()[0]
         pipe.send({"type": "ready", "landlock": 0})
-        answer: Answering
         if setup["libraries"]:
             sys.path.append(setup["libraries"])
             # pygit2 will not load with nowhere to look for certificates, though it needs none here.
             os.environ["SSL_CERT_DIR"] = "/tmp"
             from melra_executors.commits import Commits
 
-            answer = Commits(setup, pipe.pulse).answer
+            pipe.answer_each(Commits(setup, pipe.pulse).answer)
         else:
-            answer = _Checkout(setup, pipe.pulse).answer
-        while request := pipe.receive()[0]:
-            try:
-                message, blob = answer(request)
-                pipe.send({"type": "result", **message}, blob)
-            except Failure as failure:
-                pipe.fail(failure)
-            except OSError as error:
-                pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
+            pipe.answer_each(_Checkout(setup, pipe.pulse).answer)
     os._exit(0)
 
 

@@ -7,7 +7,6 @@ import resource
 from contextlib import suppress
 
 from melra_executors import linux, processes
-from melra_executors.failure import Failure, os_failure
 from melra_executors.gitasking import Git
 from melra_executors.gitfiles import Files
 from melra_executors.pipe import Pipe, SupervisorGone
@@ -32,14 +31,7 @@ def main() -> None:
         pipe.send({"type": "ready", "landlock": 0})
         git = Git(setup["workspace"], setup["env"], pipe.pulse)
         files = Files(git)
-        while request := pipe.receive()[0]:
-            try:
-                message, blob = _answer(git, files, setup, request)
-                pipe.send({"type": "result", **message}, blob)
-            except Failure as failure:
-                pipe.fail(failure)
-            except OSError as error:
-                pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
+        pipe.answer_each(lambda request: _answer(git, files, setup, request))
     os._exit(0)
 
 

@@ -1,9 +1,6 @@
 """Setup's questions. Nothing is written until the last one has been answered."""
 
-import os
 import re
-import sys
-import termios
 from collections.abc import Sequence
 
 from melra.cli import shell
@@ -19,7 +16,6 @@ _PRESETS: dict[Preset, str] = {
     "careful": "asks for every change",
     "ci": "never asks",
 }
-_LINE_BYTES = 4096
 
 
 def ask_to_install(
@@ -94,17 +90,14 @@ def _agrees(question: str, *, default: bool) -> bool:
 
 
 def _answer(question: str) -> str:
-    # What was typed before the question was shown is no answer to it.
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)
     try:
-        print(f"{question} ", end="", file=sys.stderr, flush=True)
         # Ctrl-D must not pass for Enter, which accepts a default.
-        if not (line := os.read(sys.stdin.fileno(), _LINE_BYTES)):
+        if (answer := shell.answer_to(question)) is None:
             raise KeyboardInterrupt
     except KeyboardInterrupt:
         _say("", "Nothing was changed.")
         raise
-    return line.decode(errors="replace").strip().lower()
+    return answer
 
 
 def _say(*lines: str) -> None:

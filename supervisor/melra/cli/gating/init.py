@@ -1,9 +1,7 @@
 """`melra gate init`"""
 
-import os
-from pathlib import Path
-
 from melra.cli import shell
+from melra.cli.gating import common
 
 
 def init() -> None:
@@ -12,8 +10,7 @@ def init() -> None:
     from melra.gate.file import NAME
     from melra.gate.repository import find_checkout
 
-    start = os.path.realpath(os.path.expanduser(os.environ.get("MELRA_WORKSPACE") or "."))
-    top = find_checkout(Path(start))
+    top = find_checkout(common.start_folder())
     drafted = write_first(top)
     lines = [
         f"Wrote {top / NAME}, with these checks: {', '.join(drafted.checks)}.",
