@@ -6,6 +6,7 @@ from pathlib import Path
 
 from melra.contract.canonical import JsonObject
 from melra.contract.documents import read_document
+from melra.contract.operations import Operation
 from melra.kernel.layout import lay_out
 from melra.kernel.settings import Settings
 from melra.policy.commands import PRIVILEGED, SHELLS, program_name
@@ -33,6 +34,8 @@ _KEYS = {
     "approval_unavailable": "approvals",
     "memory_change": "mutations",
     "own_job": "mutations",
+    "private_desktop": "mutations",
+    "read_outside_workspace": "preset",
     **dict.fromkeys(
         ("mutations_disabled", "explicit_approval_required", "undoable_change", "changes_cannot_be_undone"),
         "mutations",
@@ -43,6 +46,8 @@ _MEANINGS = {
     "undoable_change": "What it changes can be undone, so nobody is asked.",
     "memory_change": "It changes only the caller's own memory, so nobody is asked.",
     "own_job": "It acts on a page of the caller's own job, so nobody is asked. That cannot be undone.",
+    "private_desktop": "It acts on the caller's private desktop, so nobody is asked. That cannot be undone.",
+    "read_outside_workspace": "It names a path outside the workspace, which in enforced mode needs approval.",
     "host_listed": "The policy lists its hosts, so nobody is asked. What it does there cannot be undone.",
     "explicit_approval_required": "Every change needs approval.",
     "changes_cannot_be_undone": "It writes directly or to a server, with no undo, so it needs approval.",
@@ -57,15 +62,15 @@ _MEANINGS = {
 class Explainer:
     settings: Settings
 
-    def explain(self, rehearsed: JsonObject, operation: JsonObject) -> JsonObject:
+    def explain(self, rehearsed: JsonObject, asked: Operation) -> JsonObject:
         """`rehearsed` is what `Kernel.rehearse` said of the operation."""
-        decision, effect = rehearsed["decision"], rehearsed["classified"]
+        decision, effect, operation = rehearsed["decision"], rehearsed["classified"], asked.to_json()
         because = " ".join(rehearsed.get("advice", {}).values()) or _MEANINGS.get(decision["reason"], "")
         found = {"decision": decision, "because": because, "rule": self._rule(decision["reason"], operation)}
         if decision["reason"] == "destination_private_blocked" and "`allowLocalhost`" in because:
             found["rule"] = self._rule("loopback_blocked", operation)
         found |= {"grant": rehearsed["grant"]} if "grant" in rehearsed else {}
-        if decision["reason"] == "undoable_change" and operation["kind"] == "file":
+        if decision["reason"] == "undoable_change" and asked.acts_on_named_files:
             found |= self._protection(effect["footprint"]["write"])
         return found | {"classified": effect}
 
