@@ -9,7 +9,7 @@ import httpx2
 import trio
 
 from melra.kernel.caller import Caller
-from melra.serve.web import serve_socket
+from melra.serve.web.accepting import serve_socket
 from melra.serve.web.access import Access
 from melra.serve.web.shares import Limits, Shares
 from tests.support.listening import socket_folder

@@ -27,6 +27,9 @@ def serve() -> None:
 
 
 async def _serve(settings: "Settings") -> None:
+    from melra.serve.sdk import load_sdk
+
+    load_sdk()
     from melra.cli.serve import serve_until_signalled
     from melra.mesh.mesh import open_mesh
     from melra.mesh.peers import Peer

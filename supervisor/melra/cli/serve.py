@@ -90,10 +90,12 @@ async def _serve_stdio(settings: "Settings") -> None:
     from melra.kernel.settings import is_on
     from melra.kernel.startup import open_kernel
     from melra.serve.logs import warn_unconfined
+    from melra.serve.sdk import load_sdk
 
     harness_tools = is_on(settings.environment, "MELRA_HARNESS_TOOLS")
     async with open_kernel(settings, warm=True) as kernel:
-        # The SDK takes a second to import, in which the pool's sandboxes start.
+        # The SDK is slow to load, and meanwhile the pool's sandboxes start.
+        load_sdk()
         from melra.serve.server import build_server
 
         if settings.mode == "enforced":
@@ -142,6 +144,7 @@ async def _listen(
 
     from melra.kernel.settings import is_on
     from melra.kernel.startup import open_kernel
+    from melra.serve.sdk import load_sdk
 
     harness_tools = is_on(settings.environment, "MELRA_HARNESS_TOOLS")
     # A shell starts a background job with it ignored, and it should stay so.
@@ -156,6 +159,7 @@ async def _listen(
             open_kernel(settings, warm=True, keeps_policy=True) as kernel,
             trio.open_nursery() as nursery,
         ):
+            load_sdk()
             from melra.serve.web.service import reload_on, run_service
 
             shell.settle_memory()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
 
 from melra.contract.canonical import JsonObject
 
@@ -34,9 +35,16 @@ _TYPE_NAMES: Final = {
 }
 
 
+class _QuickDefaults(GenerateJsonSchema):
+    """Pydantic builds a serializer for each default, even for one that is JSON already."""
+
+    def encode_default(self, dft: Any) -> Any:
+        return dft if dft is None or type(dft) in (str, int, bool) else super().encode_default(dft)
+
+
 def flat_schema(model: type[BaseModel]) -> JsonObject:
     """The model's schema by alias. Field descriptions are published; class docstrings are not."""
-    root = model.model_json_schema(by_alias=True)
+    root = model.model_json_schema(by_alias=True, schema_generator=_QuickDefaults)
     root.pop("description", None)
     return {"type": "object", "properties": {}} | _flatten([root], root.get("$defs", {}), frozenset())
 

@@ -28,6 +28,7 @@ from melra.kernel.startup import open_kernel
 from melra.policy import defaults
 from melra.receipts.redaction import redact
 from melra.sandbox.process import Sandbox
+from melra.serve.sdk import load_sdk
 from melra_executors import landlock
 
 if TYPE_CHECKING:
@@ -167,7 +168,8 @@ def _working_folder(settings: Settings) -> str:
 async def _run_agent(
     kernel: Kernel, sandbox: Sandbox, keeper: Keeper, jail: Jail, request: JsonObject
 ) -> int:
-    # The SDK takes a second to import, which a refusal need not wait for.
+    # The SDK is slow to load, which a refusal need not wait for.
+    load_sdk()
     from melra.serve.web.accepting import serve_socket
 
     streams, serve = Streams(), partial(serve_socket, harness_tools=True, routes=jail.routes)

@@ -14,7 +14,8 @@ def main() -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
     # A plugin would be a stranger's code that sees every request.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # Imports make many objects and little garbage.
+    gc.disable()
 
     from contextlib import suppress
 
@@ -22,9 +23,14 @@ def main() -> int:
 
     from melra.contract.errors import MelraError
     from melra.contract.visible import visible
+    from melra.serve.sdk import load_sdk
+
+    load_sdk()
     from melra.mesh.lane.life import live
 
     gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.enable()
     try:
         if len(sys.argv) != 2:
             raise MelraError("usage", "A lane takes one lease id.", "Start agents through the mesh.")
