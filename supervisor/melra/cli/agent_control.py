@@ -1,6 +1,7 @@
 """`herdr-agent-control`: handoffs from a coordinator's shell, which never sees the fence."""
 
 import argparse
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -90,6 +91,7 @@ async def _call(name: str, given: JsonObject) -> JsonObject | str:
 def main() -> int:
     shell.prepare_streams()
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    shell.settle_memory()
     if sys.argv[1:2] in ([], ["-h"], ["--help"]):
         print(_USAGE)
         return 0
@@ -106,4 +108,6 @@ def main() -> int:
         shell.tell(shell.visible(f"agent-control: {error}", keep=""))
         return 1
     shell.print_json(result)
+    # Spares Python a last walk over everything.
+    gc.freeze()
     return 2 if isinstance(result, dict) and (result.get("failed") or result.get("blocked")) else 0
