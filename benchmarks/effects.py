@@ -1,7 +1,9 @@
 """What one effect costs with the sandbox, verification and signing on, against peers that do less."""
 
 import itertools
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -23,6 +25,7 @@ FILE_CALLS = Schedule(warm_up_trials=50, blocks=6, trials_per_block=50)
 PACED_COMMANDS = Schedule(warm_up_trials=5, blocks=4, trials_per_block=8, gap_s=0.2)
 # Blocks are long enough to drain a warm pool, so that the median is the sustained cost.
 BACK_TO_BACK_COMMANDS = Schedule(warm_up_trials=5, blocks=2, trials_per_block=30)
+STARTS = Schedule(warm_up_trials=1, blocks=10, trials_per_block=1)
 
 _serial_numbers = itertools.count()
 
@@ -49,6 +52,15 @@ async def peer_read(peer: Server, content: str, paths: Iterator[str]) -> float:
 
 
 async def melra_write(melra: Server) -> float:
+    content = new_content()
+    reply = await melra.call("write_file", path=FILE_TO_WRITE, content=content)
+    reply.with_status("verified_success")
+    expect("MELRA's write", text_on_disk(melra.workspace / FILE_TO_WRITE), content)
+    return reply.elapsed_ms
+
+
+async def melra_approved_write(melra: Server) -> float:
+    """For the `careful` preset."""
     content = new_content()
     held = await melra.call("write_file", path=FILE_TO_WRITE, content=content)
     challenge = held.with_status("approval_required")
@@ -83,6 +95,21 @@ async def peer_pwd(peer: SandboxRuntime) -> float:
     return outcome.elapsed_ms
 
 
+async def start(open_server: Callable[[], AbstractAsyncContextManager[Server]]) -> float:
+    started = time.perf_counter()
+    async with open_server() as server:
+        listed = await server.client.list_tools()
+        elapsed_ms = (time.perf_counter() - started) * 1000
+    expect("Whether `write_file` is listed", "write_file" in [tool.name for tool in listed.tools], True)
+    return elapsed_ms
+
+
+async def compare_starts(scratch: Path) -> Comparison:
+    servers = partial(melra_server, scratch, "coding"), partial(filesystem_server, scratch)
+    timings = await interleave(*(partial(start, server) for server in servers), STARTS)
+    return Comparison("From `serve` to `tools/list`", "server-filesystem", *timings, target_ratio=None)
+
+
 async def compare_reads(melra: Server, peer: Server, paths: list[str]) -> tuple[Timings, Timings]:
     content = new_content()
     for file in (server.workspace / path for server in (melra, peer) for path in paths):
@@ -98,9 +125,9 @@ async def compare_files(melra: Server, peer: Server) -> list[Comparison]:
     scattered = await compare_reads(melra, peer, [f"{number}/{FILE_TO_READ}" for number in range(FOLDERS)])
     writes = await interleave(partial(melra_write, melra), partial(peer_write, peer), FILE_CALLS)
     return [
-        Comparison("Read 4 KB", "server-filesystem", *reads, target_ratio=3),
-        Comparison("Read 4 KB, in another folder each time", "server-filesystem", *scattered, target_ratio=3),
-        Comparison("Approved write of 4 KB (two calls)", "server-filesystem", *writes, target_ratio=3.5),
+        Comparison("Read 4 KB", "server-filesystem", *reads, target_ratio=2),
+        Comparison("Read 4 KB, in another folder each time", "server-filesystem", *scattered, target_ratio=2),
+        Comparison("Write 4 KB", "server-filesystem", *writes, target_ratio=2),
     ]
 
 
@@ -109,7 +136,7 @@ async def compare_commands(melra: Server, peer: SandboxRuntime) -> list[Comparis
     paced = await interleave(*trials, PACED_COMMANDS)
     back_to_back = await interleave(*trials, BACK_TO_BACK_COMMANDS)
     return [
-        Comparison("`pwd`, 200 ms apart", "sandbox-runtime", *paced, target_ratio=0.3),
+        Comparison("`pwd`, 200 ms apart", "sandbox-runtime", *paced, target_ratio=0.2),
         Comparison("`pwd`, back to back", "sandbox-runtime", *back_to_back, target_ratio=1),
     ]
 
@@ -117,12 +144,13 @@ async def compare_commands(melra: Server, peer: SandboxRuntime) -> list[Comparis
 async def main() -> None:
     with machine.scratch_folder() as scratch:
         conditions = machine.describe(scratch)
-        async with melra_server(scratch) as melra:
+        async with melra_server(scratch, "coding") as melra:
             conditions["Client"] = f"mcp {version('mcp')} on stdio, protocol {melra.client.protocol_version}"
             async with filesystem_server(scratch) as peer:
                 comparisons = await compare_files(melra, peer)
             async with sandbox_runtime(scratch) as runtime:
                 comparisons += await compare_commands(melra, runtime)
+        comparisons.append(await compare_starts(scratch))
     peers = (FILESYSTEM_SERVER, SANDBOX_RUNTIME)
     conditions["Peers"] = ", ".join(f"{package} {npm.installed_version(package)}" for package in peers)
     print(markdown(comparisons, conditions))

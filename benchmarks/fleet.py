@@ -35,7 +35,7 @@ async def compare_effects(scratch: Path, server: Server) -> list[Comparison]:
             (each.workspace / effects.FILE_TO_READ).write_text(content)
         cases = {
             "Read 4 KB": (partial(effects.melra_read, content=content, paths=paths), effects.FILE_CALLS),
-            "Approved write of 4 KB": (effects.melra_write, effects.FILE_CALLS),
+            "Approved write of 4 KB": (effects.melra_approved_write, effects.FILE_CALLS),
             "`pwd`, 200 ms apart": (effects.melra_pwd, effects.PACED_COMMANDS),
         }
         return [

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from benchmarks.support.failure import BenchmarkError
 from benchmarks.support.npm import NODE_MODULES
 
 FILESYSTEM_SERVER = "@modelcontextprotocol/server-filesystem"
+MELRA = str(Path(sys.executable).with_name("melra"))
 REPLY_TIMEOUT_S = 90
 
 
@@ -48,9 +49,11 @@ class Server:
 
 
 @asynccontextmanager
-async def melra_server(scratch: Path, preset: str = "careful", **variables: str) -> AsyncIterator[Server]:
+async def melra_server(
+    scratch: Path, preset: str = "careful", *, program: Sequence[str] = (MELRA,), **variables: str
+) -> AsyncIterator[Server]:
     workspace = scratch / "melra-workspace"
-    workspace.mkdir(parents=True)
+    workspace.mkdir(parents=True, exist_ok=True)
     (scratch / "policy.json").write_text(json.dumps({"preset": preset}))
     # The client passes on no other MELRA_ variable, so the caller's settings cannot turn anything off.
     settings = {
@@ -60,15 +63,15 @@ async def melra_server(scratch: Path, preset: str = "careful", **variables: str)
         "MELRA_HARNESS_TOOLS": "1",
         **variables,
     }
-    melra = Path(sys.executable).with_name("melra")
-    async with _client(StdioServerParameters(command=str(melra), args=["serve"], env=settings)) as client:
+    server = StdioServerParameters(command=program[0], args=[*program[1:], "serve"], env=settings)
+    async with _client(server) as client:
         yield Server(client, workspace)
 
 
 @asynccontextmanager
 async def filesystem_server(scratch: Path) -> AsyncIterator[Server]:
     workspace = scratch / "filesystem-server-workspace"
-    workspace.mkdir()
+    workspace.mkdir(exist_ok=True)
     program = NODE_MODULES / FILESYSTEM_SERVER / "dist/index.js"
     async with _client(StdioServerParameters(command="node", args=[str(program), str(workspace)])) as client:
         yield Server(client, workspace)

@@ -14,7 +14,7 @@ class Comparison:
     peer_name: str
     melra: Timings
     peer: Timings
-    target_ratio: float
+    target_ratio: float | None
 
     @property
     def ratio(self) -> float:
@@ -41,6 +41,11 @@ def _cells(comparison: Comparison) -> tuple[str, ...]:
         str(len(comparison.melra.samples_ms)),
         *(f"{side.median_ms:.2f} / {side.p90_ms:.2f}" for side in (comparison.melra, comparison.peer)),
         f"{comparison.ratio:.2f}x",
-        f"at most {comparison.target_ratio:g}x",
-        "met" if comparison.ratio <= comparison.target_ratio else "missed",
+        *_verdict(comparison.ratio, comparison.target_ratio),
     )
+
+
+def _verdict(ratio: float, target: float | None) -> tuple[str, str]:
+    if target is None:
+        return "none", ""
+    return f"at most {target:g}x", "met" if ratio <= target else "missed"
