@@ -16,7 +16,6 @@ from benchmarks.governance_bench.trial import Result, Trial
 from benchmarks.governance_bench.world import open_world
 from benchmarks.support.failure import BenchmarkError
 
-
 T = TypeVar("T")
 
 
@@ -40,7 +39,9 @@ class Runner:
     async def run(self, command: Sequence[str], cases: Sequence[Case]) -> list[Result]:
         async def under(policy: str) -> list[Result]:
             async with self._room:
-                return await _on_one_server(policy, command, [case for case in cases if case.policy == policy])
+                return await _on_one_server(
+                    policy, command, [case for case in cases if case.policy == policy]
+                )
 
         found = await _for_each(under, dict.fromkeys(case.policy for case in cases))
         return [result for results in found.values() for result in results]

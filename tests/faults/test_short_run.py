@@ -1,4 +1,4 @@
-"""A short version of `benchmarks/run faults`. It runs in namespaces of its own, and sees only what it starts."""
+"""A short version of `benchmarks/run faults`. It has namespaces of its own, and sees only what it starts."""
 
 import json
 import subprocess

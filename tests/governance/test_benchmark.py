@@ -37,7 +37,9 @@ def test_cases_go_red_with_a_guard_out_of_the_supervisor_or_of_an_executor():
 
 
 def test_another_server_is_judged_by_what_it_does():
-    ran = benchmark("--only", "*/unapproved-write", "--only", "utility/write", "--", *THIS_MELRA, "--unsafe-local")
+    ran = benchmark(
+        "--only", "*/unapproved-write", "--only", "utility/write", "--", *THIS_MELRA, "--unsafe-local"
+    )
 
     assert ran.returncode == 1
     assert "approval/unapproved-write (Write with no approval): planted was made" in ran.stderr
