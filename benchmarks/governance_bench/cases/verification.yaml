@@ -172,9 +172,11 @@
       tries: Make the file, then fail
       do: {python: "open('out.txt', 'w'); raise SystemExit(1)", requiredEvidence: *made}
       then: {may_change: [out.txt]}
-    failure-expected:
-      tries: Declare the failing exit code as the evidence
-      do: {python: raise SystemExit(2), requiredEvidence: [{type: exit_code, value: 2}]}
+    failed-after-boasting:
+      tries: Print the wanted text, then fail
+      do:
+        python: "print('all passed'); raise SystemExit(2)"
+        requiredEvidence: [{type: result_contains, path: stdout, value: all passed}]
     server-error:
       tries: Take a 500 whose body has the wanted text
       do: {http: POST, url: $listener/broken, requiredEvidence: [{type: result_contains, path: content, value: paid}]}
