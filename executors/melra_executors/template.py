@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from melra_executors.pipe import Message
 
 _JOBS: dict[str, Callable[[Job], None]] = {
+    "greet": lambda job: job.answer({}),
     "list": reading.list_folder,
     "read": reading.read,
     "stat": reading.stat,

@@ -1,13 +1,16 @@
 """The real applier, in its sandbox, is killed before each of its steps in turn."""
 
 import itertools
+import select
+import signal
 from pathlib import Path
 
 import pytest
 import trio
 
 from melra.contract.times import stamp
-from melra.sandbox import bubblewrap
+from melra.sandbox import bubblewrap, pool
+from melra.sandbox.process import Sandbox
 from melra.workspace import landing
 from tests.support.site import file
 from tests.support.trees import error_of, script, sh, snapshot
@@ -100,10 +103,43 @@ async def test_an_applier_killed_at_any_step_is_rolled_forward_to_the_same_tree(
 
 
 async def test_an_apply_that_can_never_finish_is_called_unknown(site, appliers):
-    appliers.expect(*[{"dieAtStep": 0}] * 10)
+    appliers.expect(*[{"dieAtStep": 0}] * 20)
     async with site.kernel() as agent:
         done = await agent.do(file("write", "a", content="A"))
     assert error_of(done, "recovery_required") == "interrupted_mutation_requires_reconciliation"
+
+
+async def test_several_appliers_killed_in_a_row_leave_nothing_half_applied(site, appliers):
+    appliers.expect(*[{"dieAtStep": 2}] * 6)
+    async with site.kernel(warm=True) as agent:
+        await agent.ok(file("write", "a", content="A"))
+    assert (appliers.started, [path.name for path in site.workspace.iterdir()]) == (7, ["a"])
+
+
+@pytest.mark.parametrize(("asks", "expected"), [(True, "verified_success"), (False, "recovery_required")])
+async def test_tries_are_not_spent_on_a_killed_sandbox_that_still_looks_alive(
+    site, appliers, monkeypatch, asks, expected
+):
+    # A namespace's first process is seen to exit only after all the others, which on a busy machine is late.
+    monkeypatch.setattr(Sandbox, "alive", property(lambda self: not self._killed))
+
+    async def believed(standing):
+        standing.is_in_doubt = False
+        return True
+
+    if not asks:
+        monkeypatch.setattr(pool._Standing, "still_forks", believed)
+
+    def kill_the_writer():
+        first = agent.kernel.surroundings.pool._standing["writer"].sandbox._inner_pidfd
+        signal.pidfd_send_signal(first, signal.SIGKILL)
+        select.select([first], [], [])
+        return {}
+
+    appliers.expect(kill_the_writer)
+    async with site.kernel(warm=True) as agent:
+        done = await agent.do(file("write", "a", content="A"))
+    assert done["task"]["status"] == expected
 
 
 async def test_rolling_forward_does_not_overwrite_an_edit_made_since_the_kill(site, appliers):

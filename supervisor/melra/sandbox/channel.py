@@ -45,6 +45,7 @@ class Channel:
         self._peeked: tuple[str, JsonObject, bytes] | None = None
         # Whether the last thing on the pipe was the end of an answer.
         self.has_answered = False
+        self.is_lost = False
         # What this executor may ask for in the middle of its work, by the type of the message.
         self.services: dict[str, Callable[[JsonObject], Awaitable[None]]] = {}
 
@@ -177,6 +178,7 @@ class Channel:
         except ConnectionError:
             piece = b""
         if not piece:
+            self.is_lost = True
             raise ExecutorFault(
                 "executor_lost",
                 "The executor ended without an answer; it was killed, or it crashed.",

@@ -8,7 +8,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -47,6 +47,8 @@ class _Standing:
     starting: trio.Lock
     # Forks that have answered, by the folders that they are narrowed to, least recently used first.
     narrowed: dict[Hashable, Channel] = field(default_factory=dict)
+    # One of its forks was lost, perhaps with all the others. A dying sandbox looks alive for a while.
+    is_in_doubt: bool = False
 
     def fork(self) -> Channel:
         ours, theirs = socket.socketpair()
@@ -54,6 +56,16 @@ class _Standing:
         with theirs, suppress(OSError):
             self.sandbox.channel.send_descriptor(theirs.fileno())
         return Channel(ours, self.sandbox.kill)
+
+    async def still_forks(self) -> bool:
+        while self.spares:
+            self.spares.pop().close()
+        with closing(self.fork()) as channel, suppress(ExecutorFault):
+            await channel.send({"type": "greet"})
+            await channel.receive("result")
+            self.is_in_doubt = False
+            return True
+        return False
 
 
 class Pool:
@@ -106,8 +118,12 @@ class Pool:
                     if self._standing.get(kind) is standing:
                         self._retire(kind)
                     raise
+        if standing.is_in_doubt:
+            if not await standing.still_forks() and self._standing.get(kind) is standing:
+                self._retire(kind)
+            return await self.one_shot(kind)
         channel = standing.spares.popleft() if standing.spares else standing.fork()
-        return OneShot(channel, self.report(standing.sandbox), lambda: self._replace_fork(kind, standing))
+        return OneShot(channel, self.report(standing.sandbox), partial(self._after, kind, standing, channel))
 
     async def ask(
         self, kind: Literal["reader", "writer"], place: Hashable, request: JsonObject, blob: bytes = b""
@@ -121,9 +137,11 @@ class Pool:
         self._drop_if_stale()
         standing = self._standing.get(kind)
         if standing and (channel := standing.narrowed.pop(place, None)):
-            executor = OneShot(channel, self.report(standing.sandbox), lambda: None)
+            after = partial(self._after, kind, standing, channel)
+            executor = OneShot(channel, self.report(standing.sandbox), after)
             if await executor.takes(request, blob):
                 return replace(executor, keep=partial(self._keep, kind, standing, place))
+            after()
         executor = await self.one_shot(kind)
         if self._keeps_spares and request["type"] in REPEATABLE:
             executor.keep = partial(self._keep, kind, self._standing.get(kind), place)
@@ -142,7 +160,8 @@ class Pool:
         if len(standing.narrowed) > _NARROWED_FORKS:
             standing.narrowed.pop(next(iter(standing.narrowed))).close()
 
-    def _replace_fork(self, kind: Kind, standing: _Standing) -> None:
+    def _after(self, kind: Kind, standing: _Standing, used: Channel) -> None:
+        standing.is_in_doubt |= used.is_lost
         while (
             self._keeps_spares
             and self._standing.get(kind) is standing

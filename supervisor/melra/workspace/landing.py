@@ -16,7 +16,8 @@ from melra_executors.changes import is_carried
 from melra_executors.pipe import CHUNK_BYTES, frame
 
 UNKNOWN_FIX = "Look at the files, then run `melra resolve` with --applied or --not-applied."
-_ROLL_FORWARD_TRIES = 3
+# Giving up leaves a set half applied, so it is for an applier that can never finish.
+_ROLL_FORWARD_TRIES = 10
 
 
 # What an order must carry, so that an executor refuses it once the sender's lease may have ended.
