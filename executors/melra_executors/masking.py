@@ -39,10 +39,14 @@ class Mask:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._needles = {each.lower() for secret in secrets for each in spellings(secret)}
         self._longest = max(map(len, self._needles), default=0)
-        self._held = b""
+        # The same bytes, as they came and as they will go. Stars would hide a secret that holds another.
+        self._unmasked = self._held = b""
 
     def whole(self, data: bytes) -> bytes:
-        lowered, masked = data.lower(), bytearray(data)
+        return self._starred(data, data)
+
+    def _starred(self, searched: bytes, shown: bytes) -> bytes:
+        lowered, masked = searched.lower(), bytearray(shown)
         for needle in self._needles:
             at = -1
             while (at := lowered.find(needle, at + 1)) >= 0:
@@ -54,11 +58,12 @@ class Mask:
 
         How much must not depend on the secret's text, or the cuts in a reply would spell it out.
         """
-        data = self.whole(self._held + data)
+        unmasked = self._unmasked + data
+        data = self._starred(unmasked, self._held + data)
         tail = data[max(0, len(data) - self._longest) :]
-        held = len(tail) - len(tail.rstrip(_PRINTABLE))
-        self._held = data[len(data) - held :]
-        return data[: len(data) - held]
+        cut = len(data) - len(tail) + len(tail.rstrip(_PRINTABLE))
+        self._unmasked, self._held = unmasked[cut:], data[cut:]
+        return data[:cut]
 
     def rest(self) -> bytes:
         return self._held

@@ -339,6 +339,15 @@ def test_a_secret_is_masked_however_it_is_spelt_and_wherever_the_stream_is_cut(s
     assert [part.count("*") >= len(secret) for part in out.decode().split(" | ")] == [True] * len(forms)
 
 
+def test_a_secret_that_holds_another_is_masked_whole_wherever_the_stream_is_cut():
+    secrets = ["a-long-name-of-a-user:4711", "a-long-name-of-a-user"]
+    text = f"<{secrets[0]}> and more that is no secret at all".encode()
+    for cut in range(len(text)):
+        mask = Mask(secrets)
+        out = mask.feed(text[:cut]) + mask.feed(text[cut:]) + mask.rest()
+        assert out == text.replace(secrets[0].encode(), b"*" * len(secrets[0]))
+
+
 def test_where_a_reply_is_cut_says_nothing_of_the_secret_and_whole_lines_flow():
     right, wrong = (Mask([TOKEN]).feed(b"data: 1\n\n" + guess) for guess in (TOKEN[:5].encode(), b"~~~~~"))
     assert right == wrong == b"data: 1\n\n"
