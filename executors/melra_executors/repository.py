@@ -70,9 +70,10 @@ class _Checkout:
                 f"{name!r} names more than one thing, such as a tag and a branch.",
                 "Give it in full, as in refs/remotes/origin/main, or give the commit's id.",
             )
-        if said.code == 0:
+        # `^main` is a revision too, and Git prints it with its sign.
+        if said.code == 0 and commit.isalnum():
             return commit
-        if "Needed a single revision" not in said.error or "alternate" in said.error:
+        if said.code and ("Needed a single revision" not in said.error or "alternate" in said.error):
             raise _unreadable(said)
         fix = "Commit first." if name == "HEAD" else "Check the name, or fetch it: `git fetch origin BRANCH`."
         if name != "HEAD" and self._git("rev-parse", "--is-shallow-repository").out.startswith(b"true"):

@@ -138,6 +138,12 @@ def test_a_clone_that_borrows_its_objects(project):
     refuses(project, "gate_ref_not_found", "Check the name", base="origin/none")
 
 
+def test_a_revision_that_leaves_a_commit_out_names_none(project):
+    clone(project)
+    passes(project, base="origin/main")
+    refuses(project, "gate_ref_not_found", "Check the name", base="^origin/main")
+
+
 def test_a_sha256_repository(project):
     project.workspace = project.folder / "other"
     project.git("init", "--object-format=sha256", project.workspace, cwd=project.folder)
