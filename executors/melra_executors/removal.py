@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 from collections.abc import Callable
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -12,6 +13,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 def remove_tree(path: str, within: int | None = None, pulse: Callable[[], None] = lambda: None) -> None:
     """Nothing may be writing in the tree."""
     try:
+        if stat.S_ISDIR(os.lstat(path, dir_fd=within).st_mode):
+            _unlock(path, within)
         fd = os.open(path, _FOLDER, dir_fd=within)
     except FileNotFoundError:
         return
@@ -23,8 +26,7 @@ def remove_tree(path: str, within: int | None = None, pulse: Callable[[], None] 
             if folders:
                 name = folders.pop()
                 pulse()
-                if not os.access(name, os.R_OK | os.W_OK | os.X_OK, dir_fd=fd, effective_ids=True):
-                    os.chmod(name, 0o700, dir_fd=fd)
+                _unlock(name, fd)
                 fd = _step(fd, name)
                 trail.append((name, folders))
                 folders = _remove_leaves(fd)
@@ -35,6 +37,11 @@ def remove_tree(path: str, within: int | None = None, pulse: Callable[[], None] 
     finally:
         os.close(fd)
     os.rmdir(path, dir_fd=within)
+
+
+def _unlock(folder: str, within: int | None) -> None:
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK, dir_fd=within, effective_ids=True):
+        os.chmod(folder, 0o700, dir_fd=within)
 
 
 def _step(fd: int, name: str) -> int:

@@ -222,6 +222,16 @@ async def test_an_unused_worktree_goes_with_its_scratch_folders(maker):
     assert not await maker.discard()
 
 
+async def test_a_scratch_folder_that_a_tool_left_read_only_goes_too(maker):
+    before = maker.state()
+    await maker.create()
+    (maker.folder / "node_modules").mkdir()
+    (maker.folder / "node_modules/file").touch()
+    (maker.folder / "node_modules").chmod(0o555)
+    assert await maker.discard()
+    assert maker.state() == before
+
+
 async def test_the_branch_goes_too_if_the_folder_was_deleted_by_hand(maker):
     before = maker.state()
     await maker.create()
