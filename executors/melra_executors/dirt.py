@@ -27,6 +27,12 @@ _MAX_SUBMODULE_DEPTH = 8
 _OFF = ("false", "no", "off", "0", "")
 
 
+def _setting(row: str) -> tuple[str, str]:
+    """A key with no value is on, and one with an empty value is off."""
+    key, has_value, value = row.partition("\n")
+    return key, value.lower() if has_value else "true"
+
+
 class Dirt:
     def __init__(self, git: Git, setup: Message, since: str, head: str, depth: int = 0) -> None:
         self._git, self._setup, self._since, self._depth = git, setup, since, depth
@@ -36,12 +42,10 @@ class Dirt:
         self._folders = parents.union(*map(ancestors, parents))
         self._algorithm = "sha1" if len(head) == 40 else "sha256"
         rows = git.rows("config", "--list", "--show-scope", "-z")
-        settings = [
-            (scope, *row.partition("\n")[::2]) for scope, row in zip(rows[::2], rows[1::2], strict=True)
-        ]
-        self._shared = {key: value.lower() for scope, key, value in settings if scope != "worktree"}
+        settings = [(scope, *_setting(row)) for scope, row in zip(rows[::2], rows[1::2], strict=True)]
+        self._shared = {key: value for scope, key, value in settings if scope != "worktree"}
         sparse = [value for _, key, value in settings if key == "core.sparsecheckout"]
-        self._is_sparse = sparse[-1:] == ["true"]
+        self._is_sparse = bool(sparse) and sparse[-1] not in _OFF
 
     def changed(self, untracked: list[str]) -> set[str]:
         """`untracked` is Git's own list, which follows the ignore rules as they now are."""

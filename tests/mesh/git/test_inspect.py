@@ -112,6 +112,16 @@ async def test_the_users_settings_count(repository, setting):
     assert ("run" in evidence.changed) == ("fileMode" not in setting)
 
 
+@pytest.mark.parametrize(("line", "changed"), [("fileMode", ["README"]), ("fileMode =", [])])
+async def test_a_setting_with_no_value_is_on_and_an_empty_one_is_off(repository, line, changed):
+    repository.branch_off()
+    with open(repository.primary / ".git/config", "a") as config:
+        config.write(f"[core]\n{line}\n")
+    (repository.workspace / "README").chmod(0o755)
+    assert bool(repository.status) == bool(changed)
+    assert await repository.changed() == changed
+
+
 async def test_changes_count_from_since(repository):
     repository.branch_off()
     since = repository.commit({"earlier": "1"})
@@ -184,6 +194,15 @@ async def test_what_a_sparse_checkout_leaves_out_has_not_changed(repository):
     repository.git("sparse-checkout", "set", "in")
     assert not (repository.workspace / "out").exists()
     assert await repository.changed() == []
+
+
+async def test_a_checkout_is_sparse_however_that_is_spelt(repository):
+    repository.branch_off({"in/a": "1", "out/b": "1"})
+    repository.git("sparse-checkout", "set", "in")
+    repository.git("config", "--worktree", "core.sparseCheckout", "Yes")
+    assert await repository.changed() == []
+    repository.git("config", "--worktree", "core.sparseCheckout", "No")
+    assert await repository.changed() == ["out/b"]
 
 
 async def test_a_submodule_that_is_said_to_be_ignored_is_looked_at(repository):
