@@ -98,7 +98,7 @@ def _parse(data: bytes, hash_bytes: int) -> Index:
     version, count = int.from_bytes(data[4:8], "big"), int.from_bytes(data[8:12], "big")
     if version not in (2, 3, 4):
         raise ValueError
-    entries, at, path = [], 12, b""
+    entries, at, path, path_bytes = [], 12, b"", 0
     for _ in range(count):
         start, at = at, at + _STAT_BYTES + hash_bytes
         fixed, flags, extended = data[start:at], data[at] << 8 | data[at + 1], 0
@@ -112,6 +112,9 @@ def _parse(data: bytes, hash_bytes: int) -> Index:
         end = data.index(b"\0", at)
         path = shared + data[at:end]
         if min(len(path), _NAME_MASK) != flags & _NAME_MASK or len(path) > 2 * _NAME_MASK:
+            raise ValueError
+        # Version 4 can stand for a hundred times its size in paths.
+        if (path_bytes := path_bytes + len(path)) > MAX_BYTES:
             raise ValueError
         at = end + 1 if version == 4 else end + 8 - (end - start) % 8
         entries.append(IndexEntry(path, fixed, flags, extended))
