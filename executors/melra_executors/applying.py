@@ -28,7 +28,7 @@ from melra_executors.changes import (
     same_state,
 )
 from melra_executors.drafts import SYNC_SINGLY_UP_TO, Drafts, name_of, rename
-from melra_executors.failure import Failure, os_failure
+from melra_executors.failure import Failure, failure_of, os_failure
 from melra_executors.gitlocks import GitLocks
 from melra_executors.job import Job
 from melra_executors.repositories import in_git_folder, is_locked_by_git
@@ -102,7 +102,7 @@ class _Applier:
         except OSError as error:
             with suppress(OSError):
                 self._drafts.discard()
-            failure = os_failure(error.errno, str(error.filename))
+            failure = failure_of(error)
             raise Failure(HALF_APPLIED, f"Only some changes landed. {failure.cause}", failure.fix) from None
 
     def _require_unfinished(self, pending: list[Change], begun_ns: int) -> None:

@@ -10,7 +10,7 @@ import os
 
 from melra_executors import landlock, linux, processes, view
 from melra_executors.attending import Attendant
-from melra_executors.failure import Failure, os_failure
+from melra_executors.failure import Failure, failure_of
 from melra_executors.launch import launch
 from melra_executors.pipe import Pipe, SupervisorGone
 from melra_executors.renames import Renames
@@ -86,7 +86,7 @@ def _serve(pipe: Pipe) -> None:
     except Failure as failure:
         pipe.fail(failure)
     except OSError as error:
-        pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
+        pipe.fail(failure_of(error))
     else:
         # A refusal means that nothing ran, so from here on an error must end the executor instead.
         Attendant(pipe, request, private, renames, *started).attend(mounted)

@@ -40,6 +40,12 @@ def os_failure(number: int | None, path: str) -> Failure:
     )
 
 
+def failure_of(error: OSError, otherwise: str = ".") -> Failure:
+    """`otherwise` is the path to name if the error names none, or only a descriptor."""
+    named = None if isinstance(error.filename, int) else error.filename
+    return os_failure(error.errno, os.fsdecode(named or otherwise))
+
+
 def destination_exists(path: str) -> Failure:
     return Failure(
         "file_destination_exists",

@@ -15,7 +15,7 @@ from contextlib import suppress
 from melra_executors import landlock, launch, linux, processes, view
 from melra_executors.changes import ancestors, parent
 from melra_executors.command import serve_as_first_process
-from melra_executors.failure import Failure, os_failure
+from melra_executors.failure import Failure, failure_of
 from melra_executors.listening import Line
 from melra_executors.pipe import Pipe
 from melra_executors.screens import Screens, cover_ways_out
@@ -53,7 +53,7 @@ def _serve(pipe: Pipe) -> None:
     except Failure as failure:
         pipe.fail(failure)
     except OSError as error:
-        pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
+        pipe.fail(failure_of(error))
     else:
         pipe.send({"type": "started", "pidNamespace": os.stat("/proc/self/ns/pid").st_ino})
         status = _attend(pipe, screens, pid)

@@ -9,7 +9,7 @@ import os
 import time
 
 from melra_executors import lean_json
-from melra_executors.failure import Failure, os_failure
+from melra_executors.failure import Failure, failure_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Pipe:
             except Failure as failure:
                 self.fail(failure)
             except OSError as error:
-                self.fail(os_failure(error.errno, os.fsdecode(error.filename or ".")))
+                self.fail(failure_of(error))
 
     def receive_descriptor(self) -> int:
         import socket  # Slow to import, and seldom needed.

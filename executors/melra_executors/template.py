@@ -28,7 +28,7 @@ from melra_executors import (
     survey,
     writing,
 )
-from melra_executors.failure import Failure, os_failure
+from melra_executors.failure import Failure, failure_of
 from melra_executors.job import REPEATABLE, Job, Unfit
 from melra_executors.pipe import Pipe, SupervisorGone
 
@@ -98,7 +98,7 @@ def _serve(pipe: Pipe, setup: Message) -> NoReturn:
         except Failure as failure:
             pipe.fail(failure)
         except OSError as error:
-            pipe.fail(os_failure(error.errno, os.fsdecode(error.filename or request.get("path", "."))))
+            pipe.fail(failure_of(error, request.get("path", ".")))
     except SupervisorGone:
         pass
     except BaseException:
