@@ -49,6 +49,12 @@ async def test_npm_gets_its_registries(equipped):
     assert "TOKEN" not in "".join(said)
 
 
+async def test_npms_variables_are_read_as_npm_reads_them(equipped):
+    equipped.put(".npmrc", "ignore-scripts=false\nsave-exact=true\n")
+    equipped.variables |= {"NPM_CONFIG_IGNORE_SCRIPTS": "true", "npm_config_save_exact": ""}
+    assert (await equipped.inside("cat ~/.npmrc")).split()[:2] == ["ignore-scripts=true", "save-exact=true"]
+
+
 async def test_cargo_gets_its_registries_and_flags(equipped):
     equipped.put(
         ".cargo/config.toml",

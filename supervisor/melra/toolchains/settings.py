@@ -186,7 +186,12 @@ def npm_variables(host: Mapping[str, str]) -> dict[str, str]:
 def _npm_settings(host: Mapping[str, str]) -> dict[str, str]:
     path = located(host, "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.npmrc")
     prefix = "npm_config_"
-    variables = {n.lower()[len(prefix) :]: value for n, value in host.items() if n.lower().startswith(prefix)}
+    # As npm reads them: `_` stands for `-`, and an empty one sets nothing.
+    variables = {
+        name.lower().removeprefix(prefix).replace("_", "-"): value
+        for name, value in host.items()
+        if name.lower().startswith(prefix) and value
+    }
     return dict(_NPM_SETTING.findall(read_text(path))) | variables
 
 
