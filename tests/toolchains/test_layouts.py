@@ -49,6 +49,16 @@ async def test_a_toolchain_runs_without_the_tokens_beside_it(user, site, name):
     assert len(await user.tokens_in_sight()) == 1 + len(secrets)
 
 
+@pytest.mark.parametrize("name", ["cargo", "cargo [1]"])
+async def test_cargos_token_is_covered_where_its_home_is_shown(user, name):
+    user.program("kit/bin/tool")
+    user.put(f"kit/share/{name}/credentials.toml", "TOKEN-cargo")
+    user.put(f"kit/share/{name}/plain", "TOKEN-shown")
+    user.on_path("kit/bin")
+    user.variables["CARGO_HOME"] = str(user.home / "kit/share" / name)
+    assert await user.tokens_in_sight() == ["TOKEN-shown"]
+
+
 async def test_notes_among_scripts_stay_unseen_as_they_come_and_go(user, site):
     user.program("bin/one", "echo TOKEN-script")
     user.program("bin/two")

@@ -1,5 +1,6 @@
 """Look at the supervisor's environment once, and work out what its commands are given."""
 
+import glob
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -139,7 +140,8 @@ def _show_programs(host: Mapping[str, str], shown: Shown) -> dict[str, str]:
         if prefix := located(host, f"${name}"):
             shown.add_prefix(prefix)
             variables[name] = str(prefix)
-    shown.covered.update(filter(None, (located(host, path) for path in layouts()["cover"]["paths"])))
+    literal = {name: glob.escape(value) for name, value in host.items()}
+    shown.covered.update(filter(None, (located(literal, path) for path in layouts()["cover"]["paths"])))
     entries = dict.fromkeys(host.get("PATH", os.defpath).split(os.pathsep))
     folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
     for folder in folders:
