@@ -1,1 +1,1 @@
-"""Code that runs inside sandboxes. It imports the standard library and nothing else."""
+"""Code that runs inside sandboxes. It imports nothing of the supervisor, and few parts need a library."""

@@ -23,11 +23,12 @@ from melra_executors.changes import (
     child,
     is_carried,
     is_folder,
+    name_of,
     parent,
     same_content,
     same_state,
 )
-from melra_executors.drafts import SYNC_SINGLY_UP_TO, Drafts, name_of, rename
+from melra_executors.drafts import SYNC_SINGLY_UP_TO, Drafts, rename
 from melra_executors.failure import Failure, failure_of, os_failure
 from melra_executors.gitlocks import GitLocks
 from melra_executors.job import Job

@@ -62,6 +62,10 @@ def parent(path: str) -> str:
     return path.rpartition("/")[0] or "."
 
 
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
 def child(folder: str, name: str) -> str:
     return name if folder == "." else f"{folder}/{name}"
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from melra_executors import linux
-from melra_executors.changes import DIRECTORY, SYMLINK, Change, Entry, child, is_folder, parent
+from melra_executors.changes import DIRECTORY, SYMLINK, Change, Entry, child, is_folder, name_of, parent
 from melra_executors.failure import Failure
 from melra_executors.pipe import Pipe
 from melra_executors.tree import Descriptor, Tree, type_of
@@ -23,10 +23,6 @@ from melra_executors.tree import Descriptor, Tree, type_of
 SYNC_SINGLY_UP_TO = 32
 _OVERWRITING = ".overwriting"
 _UNFINISHED = ".unfinished"
-
-
-def name_of(path: str) -> str:
-    return path.rpartition("/")[2]
 
 
 def rename(tree: Tree, source: str, destination: str, *, replace: bool) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 MAX_BYTES = 256 << 20
 _STAT_BYTES = 40
-_EXTENDED, _STAGE, _NAME_MASK = 0x4000, 0x3000, 0xFFF
+_EXTENDED, STAGE, _NAME_MASK = 0x4000, 0x3000, 0xFFF
 _SKIP_WORKTREE = 0x4000
 # Both hold offsets into the file, and Git does without them.
 _POSITIONAL = (b"EOIE", b"IEOT")
@@ -47,7 +47,7 @@ class Index(NamedTuple):
             length = min(len(shared[at].path), _NAME_MASK)
             entries[at] = entry._replace(path=shared[at].path, flags=entry.flags & ~_NAME_MASK | length)
         entries = [entry for at, entry in enumerate(entries) if at not in deleted]
-        by_stage = {(e.path, e.flags & _STAGE): e for e in (*entries, *self.entries[len(replaced) :])}
+        by_stage = {(e.path, e.flags & STAGE): e for e in (*entries, *self.entries[len(replaced) :])}
         extensions = [each for each in self.extensions if each[0] != b"link"]
         return Index([by_stage[key] for key in sorted(by_stage)], extensions, self.hash_bytes)
 

@@ -7,8 +7,7 @@ import os
 import time
 from contextlib import suppress
 
-from melra_executors.changes import Change, is_folder, parent
-from melra_executors.drafts import name_of
+from melra_executors.changes import Change, is_folder, name_of, parent
 from melra_executors.failure import Failure
 from melra_executors.repositories import folder_above, is_locked_by_git
 from melra_executors.staging import conflict

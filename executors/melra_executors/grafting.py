@@ -12,8 +12,7 @@ import stat
 from contextlib import suppress
 
 from melra_executors import landlock
-from melra_executors.changes import DIRECTORY, OTHER, SYMLINK, ancestors, child, parent
-from melra_executors.drafts import name_of
+from melra_executors.changes import DIRECTORY, OTHER, SYMLINK, ancestors, child, name_of, parent
 from melra_executors.job import Job
 from melra_executors.removal import remove_tree
 from melra_executors.tree import Descriptor, Tree, checked_length

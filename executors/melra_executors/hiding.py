@@ -11,6 +11,7 @@ from melra_executors.changes import DIRECTORY, ancestors, child, parent
 from melra_executors.failure import Failure
 from melra_executors.ignoring import MAX_FILE_BYTES, FolderRules, lines_of
 from melra_executors.patterns import Patterns
+from melra_executors.repositories import read_or_nothing
 from melra_executors.tree import Tree, type_of
 
 IGNORE_FILE = ".melraignore"
@@ -38,6 +39,12 @@ class Hiding:
     def forget(self, folder: str) -> None:
         self._files.forget(folder)
         self.sources.pop(child(folder, IGNORE_FILE), None)
+
+    def is_outdated(self) -> bool:
+        """Whether a file that has been read now says something else."""
+        return any(
+            read_or_nothing(self._tree, path, MAX_FILE_BYTES) != data for path, data in self.sources.items()
+        )
 
     def mentions(self, name: str) -> bool:
         return f"{name.lower()}/" in self._said

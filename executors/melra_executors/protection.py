@@ -27,8 +27,8 @@ from melra_executors.changes import (
     parent,
     within,
 )
-from melra_executors.failure import Failure
 from melra_executors.patterns import Patterns, fixed_start
+from melra_executors.repositories import read_or_nothing
 from melra_executors.tree import Tree
 
 _GIT_CONFIGS = ("config", "config.worktree")
@@ -213,9 +213,7 @@ class Protection:
         return []
 
     def _read(self, path: str) -> bytes:
-        with suppress(OSError, Failure):
-            return self._tree.read(path, _MAX_CONFIG_BYTES) or b""
-        return b""
+        return read_or_nothing(self._tree, path, _MAX_CONFIG_BYTES)
 
 
 def protected_changes(

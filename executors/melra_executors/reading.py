@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import os
 from collections.abc import Iterator
@@ -115,7 +114,7 @@ def _look(tree: Tree, path: str, wants_hash: bool, text: str | None) -> dict[str
             seen["contains"] = _contains(tree, path, os.fsencode(text))
         return seen
     except OSError as error:
-        return {"unreadable": os_failure(error.errno or errno.EIO, path).cause}
+        return {"unreadable": os_failure(error.errno, path).cause}
 
 
 def _contains(tree: Tree, path: str, needle: bytes) -> bool:

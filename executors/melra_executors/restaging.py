@@ -10,8 +10,6 @@ from melra_executors.repositories import index_content, read_or_nothing
 from melra_executors.shielding import is_under
 from melra_executors.tree import Tree
 
-_STAGE = 0x3000
-
 
 def staged_outside(lower: Tree, upper: Tree, changes: list[Change], scopes: list[str]) -> list[str]:
     """An index that cannot be read counts as one that tracks nothing."""
@@ -35,4 +33,5 @@ def staged_outside(lower: Tree, upper: Tree, changes: list[Change], scopes: list
 
 
 def _staged(index: gitindex.Index | None) -> set[tuple[bytes, bytes, int]]:
-    return {(path, content, flags & _STAGE) for path, content, flags, _ in index.staged()} if index else set()
+    rows = index.staged() if index else []
+    return {(path, content, flags & gitindex.STAGE) for path, content, flags, _ in rows}

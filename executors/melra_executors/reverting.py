@@ -14,9 +14,9 @@ from melra_executors.changes import (
     ancestors,
     child,
     is_folder,
+    name_of,
     same_state,
 )
-from melra_executors.drafts import name_of
 from melra_executors.failure import Failure
 from melra_executors.job import Job
 from melra_executors.repositories import folder_above, is_index, read_or_nothing

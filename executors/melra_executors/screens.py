@@ -18,8 +18,6 @@ from melra_executors import linux
 from melra_executors.changes import DIRECTORY, OTHER, ancestors, child, parent
 from melra_executors.failure import Failure
 from melra_executors.hiding import IGNORE_FILE, Hiding
-from melra_executors.ignoring import MAX_FILE_BYTES
-from melra_executors.repositories import read_or_nothing
 from melra_executors.scratch import named_as_scratch
 from melra_executors.tree import Tree
 from melra_executors.watching import Watcher
@@ -80,10 +78,8 @@ class Screens:
     def _rules_changed(self, changes: list[tuple[str, str, bool]]) -> bool:
         # The rules of a folder that has been replaced are another folder's.
         ruled = {folder for path in self._hiding.sources for folder in ancestors(path)}
-        return any(name == IGNORE_FILE or child(folder, name) in ruled for folder, name, _ in changes) or any(
-            read_or_nothing(self._real, path, MAX_FILE_BYTES) != data
-            for path, data in self._hiding.sources.items()
-        )
+        is_named = any(name == IGNORE_FILE or child(folder, name) in ruled for folder, name, _ in changes)
+        return is_named or self._hiding.is_outdated()
 
     def _look_at_all(self) -> None:
         self.watcher.close()

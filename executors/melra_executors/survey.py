@@ -14,9 +14,8 @@ from melra_executors import gitindex
 from melra_executors.changes import DIRECTORY, ancestors, child, parent, within
 from melra_executors.failure import Failure
 from melra_executors.hiding import IGNORE_FILE, Hiding
-from melra_executors.ignoring import MAX_FILE_BYTES
 from melra_executors.job import Job
-from melra_executors.repositories import as_tracked, index_content, read_or_nothing, repository_of
+from melra_executors.repositories import as_tracked, index_content, repository_of
 from melra_executors.scratch import Scratch, may_be_scratch, named_as_scratch
 from melra_executors.shielding import is_under
 from melra_executors.tree import ABSENT, checked_length, outermost
@@ -77,10 +76,7 @@ class _Survey:
         self._scan([folder for folder in {folder for folder, _, _ in changes} if folder in self._folders])
 
     def _rules_changed(self, changes: list[tuple[str, str, bool]]) -> bool:
-        return any(name == IGNORE_FILE for _, name, _ in changes) or any(
-            read_or_nothing(self._tree, path, MAX_FILE_BYTES) != data
-            for path, data in self._hiding.sources.items()
-        )
+        return any(name == IGNORE_FILE for _, name, _ in changes) or self._hiding.is_outdated()
 
     def _forget(self, top: str) -> None:
         waiting = [top]

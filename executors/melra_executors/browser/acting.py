@@ -16,6 +16,7 @@ from playwright.async_api import TimeoutError as TimedOut
 from melra_executors.browser import scripts
 from melra_executors.browser.aiming import aim_at, spare_password
 from melra_executors.browser.finding import POLL_SECONDS, Found
+from melra_executors.browser.limits import MAX_TEXT_CHARS
 from melra_executors.browser.refusals import Refusal, in_short
 from melra_executors.browser.starting import DOWNLOADS
 from melra_executors.browser.step import Step
@@ -153,7 +154,7 @@ async def download(step: Step) -> Message:
         step.veil.is_in(step.content.decode(each, "replace")) for each in ("utf-8", "utf-16")
     ):
         raise _after_click("password_guarded", "the file holds a password, and was not saved")
-    name = step.veil.over(begun.suggested_filename, 1000)
+    name = step.veil.over(begun.suggested_filename, MAX_TEXT_CHARS)
     return {"downloaded": True, "name": name, "url": step.tabs.url_of(begun)}
 
 

@@ -12,7 +12,7 @@ from playwright.async_api import Error, Page, Response
 
 from melra_executors.browser import scripts
 from melra_executors.browser.finding import POLL_SECONDS
-from melra_executors.browser.limits import MAX_PAGE_CHARS, MAX_PIXELS
+from melra_executors.browser.limits import MAX_PAGE_CHARS, MAX_PIXELS, MAX_TEXT_CHARS
 from melra_executors.browser.looking import paged
 from melra_executors.browser.outline import squeezed
 from melra_executors.browser.refusals import Refusal, guards_password, in_short
@@ -82,7 +82,7 @@ async def inspect(step: Step) -> Message:
     text, html = (step.veil.over(str(content[name])) for name in ("text", "html"))
     longer = paged(max(text, html, key=len), offset, most)
     end = longer.get("nextOffset")
-    title = step.veil.over(await step.page.title(), 1000)
+    title = step.veil.over(await step.page.title(), MAX_TEXT_CHARS)
     found = {"text": text[offset:end], "html": html[offset:end], "title": title}
     return longer | found | {"url": step.tabs.url_of(step.page)}
 

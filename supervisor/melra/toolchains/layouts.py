@@ -1,18 +1,17 @@
 """The layouts in `melra_profiles/toolchains.json`."""
 
-import json
 import os
 from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
 from melra.contract.canonical import JsonObject
+from melra.sandbox.profiles import read_data
 
 
 @cache
 def layouts() -> JsonObject:
-    return dict(json.loads((files("melra_profiles") / "toolchains.json").read_bytes()))
+    return read_data("toolchains")
 
 
 def located(host: Mapping[str, str], *spellings: str) -> Path | None:
