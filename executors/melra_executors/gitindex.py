@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 MAX_BYTES = 256 << 20
 _STAT_BYTES = 40
-_EXTENDED, _STAGE, _NAME_MASK = 0x4000, 0x3000, 0xFFF
+_EXTENDED, STAGE, _NAME_MASK = 0x4000, 0x3000, 0xFFF
 _SKIP_WORKTREE = 0x4000
 # Both hold offsets into the file, and Git does without them.
 _POSITIONAL = (b"EOIE", b"IEOT")
@@ -47,7 +47,7 @@ class Index(NamedTuple):
             length = min(len(shared[at].path), _NAME_MASK)
             entries[at] = entry._replace(path=shared[at].path, flags=entry.flags & ~_NAME_MASK | length)
         entries = [entry for at, entry in enumerate(entries) if at not in deleted]
-        by_stage = {(e.path, e.flags & _STAGE): e for e in (*entries, *self.entries[len(replaced) :])}
+        by_stage = {(e.path, e.flags & STAGE): e for e in (*entries, *self.entries[len(replaced) :])}
         extensions = [each for each in self.extensions if each[0] != b"link"]
         return Index([by_stage[key] for key in sorted(by_stage)], extensions, self.hash_bytes)
 
@@ -98,7 +98,7 @@ def _parse(data: bytes, hash_bytes: int) -> Index:
     version, count = int.from_bytes(data[4:8], "big"), int.from_bytes(data[8:12], "big")
     if version not in (2, 3, 4):
         raise ValueError
-    entries, at, path = [], 12, b""
+    entries, at, path, path_bytes = [], 12, b"", 0
     for _ in range(count):
         start, at = at, at + _STAT_BYTES + hash_bytes
         fixed, flags, extended = data[start:at], data[at] << 8 | data[at + 1], 0
@@ -112,6 +112,9 @@ def _parse(data: bytes, hash_bytes: int) -> Index:
         end = data.index(b"\0", at)
         path = shared + data[at:end]
         if min(len(path), _NAME_MASK) != flags & _NAME_MASK or len(path) > 2 * _NAME_MASK:
+            raise ValueError
+        # Version 4 can stand for a hundred times its size in paths.
+        if (path_bytes := path_bytes + len(path)) > MAX_BYTES:
             raise ValueError
         at = end + 1 if version == 4 else end + 8 - (end - start) % 8
         entries.append(IndexEntry(path, fixed, flags, extended))
