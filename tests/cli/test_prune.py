@@ -64,6 +64,15 @@ def test_a_removal_beyond_the_checkpoint_is_caught(site, pruned, sequence):
     assert error_code(site.cli("verify")) == "entry_missing"
 
 
+@pytest.mark.parametrize("padding", ["", " "], ids=["control", "respelt"])
+def test_the_checkpoint_names_what_was_signed_however_its_row_is_spelt(site, padding):
+    _, cutoff = do(site, LIST)
+    do(site, LIST)
+    sql(site, "UPDATE chain_entries SET line = line || ?", padding)
+    assert printed(site.cli("prune", "--before", cutoff))["entries"] == 2
+    assert printed(site.cli("verify"))["complete"]
+
+
 def test_a_damaged_chain_gets_no_checkpoint(site):
     _, cutoff = do(site, LIST, LIST)
     sql(site, "DELETE FROM chain_entries WHERE sequence = 2")

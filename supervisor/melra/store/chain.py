@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from melra.contract.canonical import JsonObject
+from melra.contract.canonical import JsonObject, canonical
 from melra.contract.errors import MelraError
 from melra.contract.times import stamp
-from melra.receipts.chain import ROTATION_TYPE, Head, append, read_head, sign_head
+from melra.receipts.chain import ROTATION_TYPE, Head, append, head_before, read_head, sign_head
 from melra.receipts.reading import parse_object
 from melra.receipts.signing import Retirement, Signer
 from melra.store.database import Connection, damaged
@@ -136,6 +136,14 @@ class ChainEntries:
         sql = "SELECT line FROM chain_entries WHERE chain = ? AND sequence = ?"
         row = self._sql(sql, (chain, sequence)).fetchone()
         return None if row is None else _entry(row[0])
+
+    def head_at(self, chain: str, sequence: int) -> Head | None:
+        """Where the chain ended once it had that entry. Its digest is of what was signed, not of the row."""
+        if entry := self.at(chain, sequence):
+            return head_before(entry, "An entry").advance(canonical(entry))
+        # The last entry that was pruned lives on in the link of the next.
+        following = self.at(chain, sequence + 1)
+        return head_before(following, "An entry") if following else None
 
     def of_task(self, task_id: str, kind: str) -> list[JsonObject]:
         """Oldest first. In a fleet they can be in several chains, and none is shown unchecked."""

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from melra.contract.canonical import canonical
 from melra.contract.errors import MelraError
-from melra.receipts.chain import Head, head_before, read_head
+from melra.receipts.chain import Head, read_head
 from melra.receipts.checking import Report, check_chain
 from melra.receipts.reading import parse_object
 from melra.receipts.signing import DISTRUST, TrustedKeys
@@ -65,7 +64,7 @@ def check_against(records: Records, report: Report, kept: Iterable[Head]) -> int
         chain = chains.get(head.chain_id)
         if chain and head.sequence < chain.pruned:
             pruned.add(head)
-        elif chain and _head_at(records, head.chain_id, head.sequence) == head:
+        elif chain and records.chain.head_at(head.chain_id, head.sequence) == head:
             compared.add(head)
         else:
             reached = chain.head.sequence if chain and chain.head else 0
@@ -79,14 +78,6 @@ def check_against(records: Records, report: Report, kept: Iterable[Head]) -> int
         cause = f"Every kept head of chain {min(unproven)} is from before the store was pruned."
         raise MelraError("head_pruned", cause, "Give a later head. If there is none, ask who pruned it.")
     return len(compared)
-
-
-def _head_at(records: Records, chain: str, sequence: int) -> Head | None:
-    if entry := records.chain.at(chain, sequence):
-        return head_before(entry, "An entry").advance(canonical(entry))
-    # The last entry that was pruned lives on in the link of the next.
-    following = records.chain.at(chain, sequence + 1)
-    return head_before(following, "An entry") if following else None
 
 
 def _require_cited_receipts(records: Records) -> None:

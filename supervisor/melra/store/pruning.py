@@ -8,7 +8,7 @@ import trio
 from melra.contract.canonical import JsonObject
 from melra.contract.states import ACTIVE, PENDING, Status
 from melra.contract.times import stamp
-from melra.receipts.chain import CHECKPOINT_TYPE, Head, head_before
+from melra.receipts.chain import CHECKPOINT_TYPE, Head
 from melra.receipts.reading import parse_object
 from melra.receipts.signing import TrustedKeys
 from melra.store.checking import check_store
@@ -78,7 +78,7 @@ def plan_pruning(store: Store, records: Records, before: str) -> Pruning:
     elsewhere = () if store.site else sql("SELECT task_id FROM chain_entries WHERE chain <> ?", (chain,))
     others = {row[0] for row in elsewhere}
     gone = sorted(old - others - {row[1] for row in rows[cut:]})
-    through = _head_at(records.connection, chain, rows[cut - 1][0]) if cut else None
+    through = records.chain.head_at(chain, rows[cut - 1][0]) if cut else None
     return Pruning(before, gone, cut, through, kept_by, records.workflows.finished_before(before))
 
 
@@ -90,12 +90,6 @@ def _at_other_sites(store: Store, workspaces: dict[str, str]) -> set[str]:
 def _has_running_job(records: Records, task_id: str) -> bool:
     """The task that starts a job ends at once, and the job goes on."""
     return records.leases.is_held(f"job:{task_id}")
-
-
-def _head_at(connection: Connection, chain: str, sequence: int) -> Head:
-    sql = "SELECT line FROM chain_entries WHERE chain = ? AND sequence = ?"
-    [line] = connection.execute(sql, (chain, sequence)).fetchone()
-    return head_before(parse_object(line), "An entry").advance(line.encode())
 
 
 async def prune(store: Store, pruning: Pruning, owner: str) -> None:
