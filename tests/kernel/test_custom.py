@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import trio
 
 from melra.kernel import custom
 from tests.support.records import files, refused, tasks
@@ -69,6 +70,13 @@ async def test_a_verifier_that_gives_no_verdict_is_inconclusive(site, monkeypatc
         True,
     )
     assert "a secret" not in str(done)
+
+
+async def test_a_stuck_verifier_keeps_no_thread_that_other_work_needs(site, monkeypatch):
+    monkeypatch.setattr(custom, "SECONDS", 0.01)
+    async with site.kernel() as agent:
+        assert item(await agent.do(WRITE, requiredEvidence=by("stuck")))["inconclusive"]
+    assert trio.to_thread.current_default_thread_limiter().borrowed_tokens == 0
 
 
 @pytest.mark.parametrize("field", ["requiredEvidence", "reconciliation"])

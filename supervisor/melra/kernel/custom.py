@@ -11,6 +11,8 @@ from melra.contract.errors import MelraError
 from melra.contract.evidence import Custom, EvidenceItem
 
 SECONDS = 60.0
+_MAX_THREADS = 40
+_THREADS = trio.lowlevel.RunVar[trio.CapacityLimiter]("the verifiers' threads")
 
 
 @cache
@@ -35,7 +37,7 @@ async def ask(predicate: Custom, result: JsonObject) -> EvidenceItem:
     summary = "the verifier could not tell"
     with trio.move_on_after(SECONDS):
         try:
-            verdict = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+            verdict = await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=_own_threads())
         except (Exception, SystemExit) as error:
             summary = f"the verifier raised {type(error).__name__}"
     decided = isinstance(verdict, bool)
@@ -46,3 +48,10 @@ async def ask(predicate: Custom, result: JsonObject) -> EvidenceItem:
         strength="execution",
         inconclusive=None if decided else True,
     )
+
+
+def _own_threads() -> trio.CapacityLimiter:
+    """One that never returns keeps its thread, and must not take it from the rest of the supervisor."""
+    if (limiter := _THREADS.get(None)) is None:
+        _THREADS.set(limiter := trio.CapacityLimiter(_MAX_THREADS))
+    return limiter
