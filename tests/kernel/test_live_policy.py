@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from melra.effects.terminal import running
-from tests.support.records import chain, ending, files, refused
+from tests.support.records import chain, ending, files, refused, tasks
 from tests.support.site import command, file, sh
 
 WRITE = file("write", "a", content="x")
@@ -81,6 +81,21 @@ async def test_an_edit_made_while_a_command_runs_decides_on_its_changes(site, mo
         status,
         {"a": "x"} if status == "verified_success" else {},
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"), [("COLOUR", "COLOUR"), ("ghp_" + "Zq8" * 12, "[REDACTED_GITHUB_TOKEN]")]
+)
+async def test_the_reason_for_a_late_denial_is_stored_redacted(site, monkeypatch, name, stored):
+    async def reserve_every_variable(*_):
+        site.use_preset("coding", reservedEnvironment=["*"])
+
+    site.use_preset("coding")
+    monkeypatch.setattr(running, "keep_caches", reserve_every_variable)
+    async with site.kernel() as agent:
+        await agent.do(sh("printf x > a") | {"env": {name: "1"}})
+    [task] = tasks(site)
+    assert task["policyDecision"]["reason"] == f"environment_variable_not_allowed:{stored}"
 
 
 async def test_a_raised_limit_on_the_journal_counts_at_once(site):

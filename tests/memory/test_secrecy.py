@@ -72,6 +72,19 @@ async def test_a_secret_that_melra_holds_is_taken_out_whatever_its_shape(site, k
         assert HELD.encode() not in stored_bytes(site).lower()
 
 
+@pytest.mark.parametrize("password", ["plum-orchard", "contraseña-9", "пароль-от-сада", "ΚΗΠΟΣ-ΛΟΦΟΣ"])
+async def test_a_held_password_is_taken_out_in_any_alphabet(site, password):
+    login = {"source": {"env": "LOGIN"}, "inject": {"field": "password"}, "hosts": ["app.invalid"]}
+    # The second is no text at all, so no memory can hold it.
+    site.extra_environment |= {"LOGIN": password, "PGPASSWORD": "not-utf-8-\udcff"}
+    async with site.kernel() as agent:
+        mind = Mind(agent.kernel)
+        await mind.put(f"try {password}s")
+        site.use_preset("coding", credentials={"login": login})
+        await mind.put(f"try {password}s")
+        assert values(await mind.list()) == ["try [REDACTED_HELD_SECRET]s", f"try {password}s"]
+
+
 async def test_one_word_under_a_credentials_name_is_a_credential(mind):
     await mind.put("hunter2", key="db password")
     await mind.put("abc123", key="Stripe API key")

@@ -14,6 +14,7 @@ from melra.policy.hosts import hosts_of
 from melra.policy.model import Credential, Policy
 from melra.store.membership import SECRET_VARIABLES
 from melra_executors import text
+from melra_executors.failure import printable
 
 _MAX_BYTES = 16_384
 # Either half of `user:password` may be the key. Masking a name or a short word would spoil downloads.
@@ -92,7 +93,8 @@ def held_secrets(policy: Policy, environment: Mapping[str, str]) -> list[str]:
                 found.append(for_a_field(name, credential, environment, ()))
             else:
                 found += for_the_proxy(name, credential, (), environment, ())["secrets"]
-    return [secret for secret in found if secret and secret.isascii()]
+    # A variable can hold bytes that are not UTF-8, and so are in no text.
+    return [secret for secret in found if secret and printable(secret) == secret]
 
 
 def unknown_credential(name: str, policy: Policy) -> MelraError:

@@ -287,7 +287,8 @@ class Settler:
             attempts = run.attempts or run.task.attempts or 1
             decision = run.task.policy_decision
             if outcome.event == Event.DENIED and outcome.error:
-                decision = decision.model_copy(update={"outcome": "deny", "reason": outcome.error.code})
+                reason = redact_text(outcome.error.code)
+                decision = decision.model_copy(update={"outcome": "deny", "reason": reason})
             executed = record_outcome(
                 records, run.task, run.plan, outcome, attempts=attempts, policy_decision=decision
             )

@@ -55,9 +55,9 @@ def redactions_in(operation: MemoryOperation) -> list[str]:
 
 
 def _clean(text: str, needles: list[str]) -> str:
-    lowered = text.lower()
+    folded = text.casefold()
     for needle in needles:
-        if needle.lower() in lowered:
+        if needle.casefold() in folded:
             text = re.sub(re.escape(needle), _HELD, text, flags=re.IGNORECASE)
     # Until nothing changes, since the operation is cleaned again when it runs and must come out the same.
     for _ in range(_MAX_ROUNDS):
