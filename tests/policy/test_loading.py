@@ -6,6 +6,7 @@ from melra.policy.loading import load_policy
 from tests.support.records import refused
 
 GRANT = {"id": "g", "capability": "*", "effects": ["read"]}
+CREDENTIAL = {"source": {"file": "/a"}, "inject": {"header": "X-Key"}, "hosts": ["api.invalid"]}
 
 
 @pytest.fixture
@@ -81,6 +82,7 @@ def test_a_misspelt_key_suggests_the_right_one(load, document, meant):
         ({"capabilities": [GRANT | {"maxOperations": 0}]}, "policy_invalid", "maxOperations"),
         ({"workspaceRoot": "a\0b"}, "policy_invalid", "workspaceRoot"),
         ({"sandbox": {"readOnly": ["a\0b"]}}, "policy_invalid", "readOnly"),
+        ({"credentials": {"api": CREDENTIAL | {"source": {"file": "/a\0b"}}}}, "policy_invalid", "NUL"),
     ],
 )
 def test_a_broken_policy_names_its_file_and_its_fault(load, document, code, named):

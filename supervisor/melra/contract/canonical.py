@@ -9,6 +9,7 @@ import rfc8785
 
 JsonObject: TypeAlias = dict[str, Any]
 
+# Canonical JSON has no exact form for a larger integer.
 MAX_SAFE_INTEGER: Final = 2**53 - 1
 
 # Its string escapes are exactly those of RFC 8785; numbers and key order are not always.

@@ -7,13 +7,11 @@ import re
 from pathlib import Path
 from typing import Final
 
-from melra.contract.canonical import JsonObject
+from melra.contract.canonical import MAX_SAFE_INTEGER, JsonObject
 from melra.contract.errors import MelraError
 
 MAX_DOCUMENT_BYTES: Final = 4_000_000
 MAX_DEPTH: Final = 32
-# Canonical JSON, which requests are hashed in, has no exact form for a larger integer.
-MAX_INTEGER: Final = 2**53 - 1
 
 # UTF-32 comes first, because its little-endian forms begin like those of UTF-16.
 _ENCODING_BY_MARK: Final = {
@@ -159,7 +157,7 @@ def parse_json(text: str) -> object:
 def _number(text: str) -> int | float:
     # JSON has one kind of number, and some writers spell 5000 as 5000.0.
     number = float(text)
-    return int(number) if number.is_integer() and abs(number) <= MAX_INTEGER else number
+    return int(number) if number.is_integer() and abs(number) <= MAX_SAFE_INTEGER else number
 
 
 def _blank_extras(text: str) -> str:
@@ -203,8 +201,8 @@ def _check_values(text: str) -> None:
 
 def _check_number(match: re.Match[str]) -> None:
     number = float(match[0])
-    if not math.isfinite(number) or (match[0].lstrip("-").isdigit() and abs(number) > MAX_INTEGER):
-        fix = f"Use a finite number between -{MAX_INTEGER} and {MAX_INTEGER}."
+    if not math.isfinite(number) or (match[0].lstrip("-").isdigit() and abs(number) > MAX_SAFE_INTEGER):
+        fix = f"Use a finite number between -{MAX_SAFE_INTEGER} and {MAX_SAFE_INTEGER}."
         raise _Refused("this is not a number that JSON can hold", match.string, match.start(), fix)
 
 

@@ -10,7 +10,7 @@ from melra.contract.wire import Wire
 class BaseOperation(Wire):
     # Fields, by their names on the wire, that may differ between the tasks of one standing approval.
     free_fields: ClassVar[frozenset[str]] = frozenset()
-    # Fields whose text is taken out of the stored plan once the task has ended.
+    # Fields whose text is taken out of the stored plan once the task has run.
     fleeting_fields: ClassVar[tuple[str, ...]] = ()
     # Whether its footprint is just the files that it names, so that their diff says all that it does.
     acts_on_named_files: ClassVar[bool] = False

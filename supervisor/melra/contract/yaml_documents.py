@@ -14,8 +14,8 @@ from typing import Any, Final, NamedTuple
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 
-from melra.contract.canonical import JsonObject
-from melra.contract.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, MAX_INTEGER, document_text
+from melra.contract.canonical import MAX_SAFE_INTEGER, JsonObject
+from melra.contract.documents import MAX_DEPTH, MAX_DOCUMENT_BYTES, document_text
 from melra.contract.errors import MelraError
 
 # The parser is slow, and would take minutes over a file of the largest size that held only short values.
@@ -175,12 +175,12 @@ class _Reader:
         if event.style is not None or event.tag is not None:
             return text
         if _PREFIXED.fullmatch(text):
-            number: float = min(int(text, 0), MAX_INTEGER + 1)
+            number: float = min(int(text, 0), MAX_SAFE_INTEGER + 1)
         elif _DECIMAL.fullmatch(text):
             number = float(text)
         else:
             return _WORDS.get(text, text)
-        if not math.isfinite(number) or abs(number) > MAX_INTEGER:
+        if not math.isfinite(number) or abs(number) > MAX_SAFE_INTEGER:
             raise _Fault(self.place, "this is not a number that JSON can hold", _QUOTE_IT)
         return int(number) if number == int(number) else number
 

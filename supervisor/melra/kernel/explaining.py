@@ -95,7 +95,7 @@ class Explainer:
     def _source(self, key: str) -> str:
         path = self.settings.policy_path
         written = read_document(path, what="policy") if path else {}
-        if isinstance(written, dict) and key in written:
+        if key in written:
             return str(path)
         return "--unsafe-local" if key == "unhinged" else f"preset {self.settings.policy.preset}"
 

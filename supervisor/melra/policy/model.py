@@ -99,6 +99,8 @@ class CredentialSource(Wire):
             raise ValueError("needs either `env` or `file`")
         if self.file and not self.file.startswith(("/", "~")):
             raise ValueError("needs a `file` that starts with / or ~")
+        if self.file and "\0" in self.file:
+            raise ValueError("needs a `file` with no NUL in its name")
         return self
 
 
