@@ -71,6 +71,17 @@ async def test_a_job_ends_of_itself_or_at_its_timeout(site):
         assert (await job_entries(agent, late.id))[0]["error"] == "terminal_timed_out"
 
 
+async def test_the_jobs_that_are_remembered_are_the_last_to_end(site, monkeypatch):
+    monkeypatch.setattr("melra.effects.terminal.jobs.MAX_REMEMBERED", 1)
+    async with site.kernel() as agent:
+        server, brief = await started(agent, "sleep 600"), await started(agent, "true")
+        await brief.ended()
+        await server.ask("stop")
+        await started(agent, "sleep 600")
+        assert (await server.ask("status"))["signal"] == "SIGTERM"
+        assert await brief.refusal("status") == "terminal_job_not_found"
+
+
 async def test_a_server_under_a_shell_has_time_to_clean_up(site):
     server = "trap 'sleep 0.2; echo cleaned; exit' TERM; echo up; while :; do sleep 0.05; done"
     async with site.kernel() as agent:

@@ -21,6 +21,7 @@ from melra.workspace.grafting import keep_caches
 
 # For each owner.
 MAX_RUNNING = 16
+# Of those that have ended, for all owners together.
 MAX_REMEMBERED = 64
 _PREFIX = "job:"
 _LOOK_SECONDS = 0.25
@@ -112,8 +113,8 @@ class Jobs:
                 # The last moment at which the task's cancellation, or its budget, ends the job with it.
                 await attempt.checkpoint(attempt)
                 await trio.lowlevel.checkpoint()
-                job = self._remember(Job(attempt.task_id, attempt.owner, launch, sandbox, started.pid, since))
-                job.report = attempt.sandbox
+                job = Job(attempt.task_id, attempt.owner, launch, sandbox, started.pid, since)
+                self._jobs[job.id], job.report = job, attempt.sandbox
                 task_status.started(job)
                 await self._attend(job, lease)
         except MelraError as error:
@@ -124,12 +125,11 @@ class Jobs:
             with trio.CancelScope(shield=True):
                 await self._record_end(lease, job)
 
-    def _remember(self, job: Job) -> Job:
+    def _remember_as_last_to_end(self, job: Job) -> None:
+        self._jobs[job.id] = self._jobs.pop(job.id)
         ended = [each.id for each in self._jobs.values() if not each.running]
         for job_id in ended[:-MAX_REMEMBERED]:
             del self._jobs[job_id]
-        self._jobs[job.id] = job
-        return job
 
     async def _attend(self, job: Job, lease: Lease) -> None:
         try:
@@ -182,6 +182,7 @@ class Jobs:
             await self._store.write(record)
         if job:
             job.mark_ended(ended_at)
+            self._remember_as_last_to_end(job)
 
 
 def close_abandoned_jobs(records: Records, workspace: str) -> None:
