@@ -165,3 +165,14 @@ def test_a_recording_lacks_it_and_is_replayed_with_no_network(tmp_path, folder, 
         assert agent.ok("navigate", url=plain)["text"] == "Recorded"
         assert agent.refusal("navigate", url=web.add("Not recorded")) == "browser_navigation_failed"
     assert len(web.seen) == asked
+
+
+def test_a_recording_that_cannot_be_saved_leaves_no_draft_behind(tmp_path, folder, web):
+    site, recording = site_with_password(tmp_path, web, folder / "authority.pem"), tmp_path / "kept/pages.har"
+    recording.parent.mkdir()
+    site.extra_environment["MELRA_BROWSER_HAR_PATH"] = str(recording)
+    with browsing(site) as agent:
+        agent.ok("navigate", url=web.add("Recorded"))
+        recording.mkdir()
+        agent.ok("close")
+    assert list(recording.parent.iterdir()) == [recording]

@@ -44,6 +44,9 @@ _AS_SELECTOR = re.compile(r"aria-ref=(e[0-9]+)")
 def check_fields(operation: BrowserOperation) -> None:
     action = operation.action
     refuse_unused_fields(operation, _USERS)
+    # For other fields 0 is as good as none. Here it names a tab, which may not be the active one.
+    if operation.tab_index == 0 and action not in _USERS["tab_index"]:
+        raise _unused("tabIndex", f"is for tab_switch and close, and {action} would ignore it")
     if operation.value and action in ("click", "press") and not operation.accept:
         raise _unused("value", "is the answer to a prompt, which only `accept` gives")
     if operation.value and operation.values:

@@ -141,8 +141,18 @@ async def _stop_in_good_order(session: Session, settings: BrowserSettings) -> No
     try:
         if not recording:
             raise OSError(0, "the browser was killed, or the recording is too large")
-        with tempfile.NamedTemporaryFile(dir=settings.record.parent, prefix=".melra-", delete=False) as file:
-            file.write(recording)
-        os.replace(file.name, settings.record)
+        _save_whole(settings.record, recording)
     except OSError as error:
         _log.error("no recording was saved in %s: %s", settings.record, error.strerror)
+
+
+def _save_whole(path: Path, content: bytes) -> None:
+    """Or not at all: a draft would hold cookies, where nobody looks for them."""
+    fd, draft = tempfile.mkstemp(dir=path.parent, prefix=".melra-")
+    try:
+        with open(fd, "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
