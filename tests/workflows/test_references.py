@@ -1,11 +1,13 @@
 """A step that uses an earlier step's output."""
 
 import json
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from melra.effects.http.confirming import with_json
 from melra.kernel.operator import Operator
 from melra.workflows.references import MAX_FILLED_CHARS, filled
 from tests.support.records import files, refused
@@ -49,6 +51,18 @@ def test_what_is_missing_cut_short_or_too_large_is_never_filled_in():
         fill("{{output:a.b:stdout}}", {"stdout": "half", "truncated": True})
     with refused("workflow_reference_too_large:n"):
         fill("{{output:a.b:text}}" * 11, {"text": "x" * (MAX_FILLED_CHARS // 10)})
+
+
+def test_json_is_filled_in_up_to_one_depth_however_little_stack_is_left():
+    def filled_in(depth):
+        output = with_json({"content": "[" * depth + "0" + "]" * depth})
+        return fill("{{output:a.b:json}}", output)
+
+    assert filled_in(200) == "[" * 200 + "0" + "]" * 200
+    # Near Python's own limit, what could just be parsed could not be written out again.
+    for depth in range(sys.getrecursionlimit(), 200, -1):
+        with refused("workflow_reference_unresolved:n"):
+            filled_in(depth)
 
 
 async def test_the_approval_covers_the_filled_in_request_and_outputs_outlive_their_process(careful):

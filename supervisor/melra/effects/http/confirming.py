@@ -21,6 +21,8 @@ from melra_executors.globs import glob_matches
 _TOKEN = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")
 # Any other status says nothing of the resource.
 _GONE = (404, 410)
+# Far below Python's limit on recursion, so that what is parsed can be written out again from any caller.
+_MAX_JSON_DEPTH = 200
 
 
 def reach_of_checks(surroundings: Surroundings, predicates: Sequence[Predicate], owner: str) -> Checks | None:
@@ -109,8 +111,19 @@ def _require_network(policy: Policy) -> None:
 
 def with_json(result: JsonObject) -> JsonObject:
     with suppress(TypeError, ValueError, KeyError, RecursionError):
-        return result | {"json": json.loads(result["content"])}
+        if _is_shallow(parsed := json.loads(result["content"])):
+            return result | {"json": parsed}
     return result
+
+
+def _is_shallow(value: object) -> bool:
+    level = [value]
+    for _ in range(_MAX_JSON_DEPTH + 1):
+        holders = [each for each in level if isinstance(each, dict | list)]
+        if not holders:
+            return True
+        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
+    return False
 
 
 def _filler(result: JsonObject) -> Callable[[re.Match[str]], str]:
