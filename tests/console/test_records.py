@@ -6,11 +6,13 @@ import subprocess
 import pytest
 
 from melra.serve.console.printed import MAX_CHARS
+from melra.workflows.operator import WorkflowOperator
+from melra.workflows.runs import Runs
 from tests.console.reading import ask, done, found, read, refusal, with_kernel
 from tests.console.showcase import start
 from tests.support.records import sql
 from tests.support.site import command, file, python, sh
-from tests.support.workflows import definition, op
+from tests.support.workflows import definition, node, op
 
 ENTRY = "UPDATE chain_entries SET line = replace(line, ?, ?) WHERE task_id = ?"
 TASK = "UPDATE tasks SET document = replace(document, ?, ?) WHERE id = ?"
@@ -150,3 +152,17 @@ def test_a_moved_branch_is_listed_and_gits_objects_are_only_counted(day):
 )
 def test_a_bad_query_gets_its_code(bench, path, query, code):
     assert refusal(ask(bench, path, **query))[1] == code
+
+
+def test_the_questions_shown_are_those_that_the_operator_can_answer(bench):
+    async def work(kernel):
+        asks = definition(node("human_input", "ask", prompt="Go?"), id="asks")
+        waiting, paused, cancelled = [await start(kernel, asks) for _ in range(3)]
+        runs = Runs(kernel.store, None, None)
+        await runs.control(paused, "pause")
+        await runs.cancel(cancelled)
+        return {waiting, paused}, await WorkflowOperator(kernel.store, "operator").questions()
+
+    asking, answerable = with_kernel(bench.site, work)
+    shown = {each["runId"] for each in read(bench, "overview")["questions"]}
+    assert shown == {each.run.id for each in answerable} >= asking

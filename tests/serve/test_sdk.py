@@ -1,7 +1,14 @@
 """What `load_sdk` assumes of the MCP SDK and of pydantic."""
 
+import ast
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from melra.serve.sdk import _GATHERING
 
 LEAN = "from melra.serve.sdk import load_sdk; load_sdk()\n"
 UNUSED = {"httpx2", "mcp.client", "mcp.server.mcpserver", "uvicorn"}
@@ -33,6 +40,13 @@ def test_a_server_loads_no_client_and_its_messages_are_the_same():
     assert UNUSED.isdisjoint(lean.split(","))
     assert lean_schemas == schemas
     assert len(schemas) == 15
+
+
+@pytest.mark.parametrize("package", _GATHERING)
+def test_what_is_put_off_only_gathers_names(package):
+    statements = ast.parse(Path(find_spec(package).origin).read_text()).body
+    others = [ast.unparse(each) for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
+    assert [each.partition(" = ")[0] for each in others] == ["__all__"]
 
 
 def test_the_rest_of_the_sdk_and_other_models_are_as_they_would_be():

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import struct
 from contextlib import suppress
 from typing import Annotated
 
@@ -15,11 +14,11 @@ from melra.effects.handler import Surroundings
 from melra.kernel.caller import Caller
 from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
+from melra.serve.web.peers import Peer
 
 _LOOK_SECONDS = 0.25
 _REST_FACTOR = 10
 _REFRESH_SECONDS = 10.0
-_CREDENTIALS = struct.Struct("iII")
 
 
 class _Started(Wire):
@@ -48,9 +47,8 @@ class Keeper:
 
     def identify(self, connection: socket.socket) -> Caller | None:
         """The socket is in the jail, but the user's other processes can find it through /proc."""
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         with suppress(OSError):
-            if os.stat(f"/proc/{_CREDENTIALS.unpack(credentials)[0]}/ns/pid").st_ino == self._pid_namespace:
+            if os.stat(f"/proc/{Peer.of(connection).pid}/ns/pid").st_ino == self._pid_namespace:
                 return self._caller
         return None
 

@@ -220,8 +220,7 @@ async def _follow_policy(kernel: Kernel) -> None:
 
 
 async def _record(kernel: Kernel, jail: Jail, event: str, facts: JsonObject) -> None:
-    fields = redact({"event": event, **{name: value for name, value in facts.items() if value is not None}})[
-        0
-    ]
+    known = {name: value for name, value in facts.items() if value is not None}
+    fields, _ = redact({"event": event, **known})
     workspace = str(kernel.governance.settings.workspace)
     await kernel.store.write(lambda records: records.chain.add("jail", workspace, jail.owner, fields))

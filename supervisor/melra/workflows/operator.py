@@ -13,6 +13,10 @@ from melra.workflows.ledger import Entry, Ledger
 _STATUSES = ("awaiting_input", "awaiting_approval", "recovery_required", *HALTED)
 
 
+def runs_that_may_ask(records: Records) -> list[str]:
+    return [run_id for status in _STATUSES for run_id in records.workflows.ids_in(status)]
+
+
 class Question(NamedTuple):
     run: WorkflowRun
     node_id: str
@@ -30,7 +34,7 @@ class WorkflowOperator:
         """The unanswered questions of every workspace and agent, oldest first."""
 
         def read(records: Records) -> list[Question]:
-            ids = (run_id for status in _STATUSES for run_id in records.workflows.ids_in(status))
+            ids = runs_that_may_ask(records)
             runs = sorted(
                 (self._ledger.stored(records, each) for each in ids), key=lambda run: run.updated_at
             )

@@ -14,6 +14,7 @@ from melra.serve.console.viewer import Viewer
 from melra.store.database import damaged
 from melra.store.store import Records, Store
 from melra.workflows.ledger import Ledger, not_found
+from melra.workflows.operator import runs_that_may_ask
 
 LISTED_RUNS = 50
 _LISTED_STEPS = 20
@@ -66,7 +67,7 @@ class RunList:
 
 def questions(records: Records, viewer: Viewer) -> list[JsonObject]:
     asked = []
-    for run_id in records.workflows.ids_in("awaiting_input") + records.workflows.ids_in("awaiting_approval"):
+    for run_id in runs_that_may_ask(records):
         if (head := records.workflows.head(run_id)) is None:
             raise not_found(run_id)
         if viewer.sees(head.run):

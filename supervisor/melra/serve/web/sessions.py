@@ -109,7 +109,7 @@ class Sessions:
             return None
         session = next((each for each in self._open if each.id == named), None)
         if session is None:
-            raise MelraError("mcp_session_not_found", "The session has ended.", "Initialize a new one.")
+            raise _ended()
         # The boundary counts too, or a receipt could name one that the call did not come through.
         if session.caller != caller:
             cause = "Another client opened that session."
@@ -164,7 +164,7 @@ class Sessions:
             await session.manager.handle_request(scope, receive, watching)
 
         if session not in self._open:
-            raise MelraError("mcp_session_not_found", "The session has ended.", "Initialize a new one.")
+            raise _ended()
         session.exchanges += 1
         session.idle_since = session.life.deadline = math.inf
         try:
@@ -199,6 +199,10 @@ class Sessions:
             server.get_tool_input_schema = lambda _: None
             self._servers[caller] = server
         return self._servers[caller]
+
+
+def _ended() -> MelraError:
+    return MelraError("mcp_session_not_found", "The session has ended.", "Initialize a new one.")
 
 
 def _is_a_request(text: str) -> bool:

@@ -42,7 +42,7 @@ export function statusOf(status) {
 }
 
 export const number = (count) => count.toLocaleString("en");
-export const counted = (count, thing, things = `${thing}s`) => `${number(count)} ${count === 1 ? thing : things}`;
+export const counted = (count, thing) => `${number(count)} ${thing}${count === 1 ? "" : "s"}`;
 export const short = (id) => id.slice(0, 8);
 export const sum = (counts) => Object.values(counts).reduce((total, each) => total + each, 0);
 export const moment = (stamp) => new Date(stamp).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
