@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from melra.doctor import home, sandbox
+from melra.doctor.permissions import check_permissions
 from tests.support.commands import error_code, printed
 from tests.support.records import sql
 from tests.support.sandboxes import on_altered_host
@@ -185,3 +186,21 @@ def test_what_others_can_write_is_found_and_closed(site):
     assert not guarantees["governed"]
     examined(site, 0, "--fix", "--yes")
     assert [path.stat().st_mode & 0o022 for path in paths] == [0, 0, 0]
+
+
+def test_added_hosts_count_among_what_others_must_not_write(site):
+    subprocess.run([MELRA, "policy", "allow", "example.com"], env=site.environment, umask=0, check=True)
+    assert check_permissions([site.home], []) == []
+    [hosts] = site.home.glob("workspaces/*/hosts.json")
+    hosts.chmod(0o666)
+    [check] = check_permissions([site.home], [])
+    assert check.fix == ["chmod", "go-w", str(hosts)]
+
+
+def test_a_damaged_fleet_file_is_a_finding(site):
+    site.home.mkdir(0o700)
+    assert [each.status for each in trio.run(home.check_home, site.home, site.environment)] == ["pass"]
+    (site.home / "fleet.json").write_text("{")
+    [check] = trio.run(home.check_home, site.home, site.environment)
+    assert (check.name, check.status) == ("store", "fail")
+    assert check.detail.startswith("store_membership_damaged")

@@ -103,3 +103,13 @@ def test_a_fault_anywhere_means_that_nothing_is_written(desk, flags, code):
     assert error_code(desk.cli("init", "--write", *flags)) == code
     assert desk.everything() == before
     assert not desk.home.exists()
+
+
+def test_removal_finds_a_workspace_named_from_the_home_folder_though_the_policy_is_broken(desk):
+    desk.project = desk.project.rename(desk.user / "project")
+    desk.install("claude-code")
+    config, desk.project = desk.config("claude-code"), desk.folder
+    desk.put(desk.home / "policy.json", "{")
+    desk.environment["MELRA_WORKSPACE"] = "~/project"
+    assert printed(desk.cli("init", "--remove", "--client", "claude-code", "--write"))["written"]
+    assert not config.exists()

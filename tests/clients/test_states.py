@@ -1,8 +1,11 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 
 from melra.clients.states import ClientState, client_states
+from melra.doctor.permissions import check_permissions
 from tests.support.site import MELRA
 
 FIX = ["melra", "setup", "--client", "gemini", "--write", "--preset", "careful"]
@@ -108,3 +111,19 @@ def test_a_workspace_that_has_gone_is_replaced_only_by_choice(desk):
     assert (state.fix[:4], state.automatic) == (["melra", "setup", "--client", "cursor"], False)
     desk.install("cursor")
     assert desk.state("cursor").problem is None
+
+
+@pytest.mark.parametrize("name", ["MELRA_HOME", "MELRA_POLICY", "MELRA_WORKSPACE"])
+@pytest.mark.parametrize("path", ["/\ud800", "/a\0b", "/" + "a" * 300], ids=["surrogate", "nul", "long"])
+def test_a_path_that_no_file_can_have_does_not_stop_the_examination(desk, name, path):
+    state = with_entry(desk, **{name: path})
+    assert state.configured
+    assert check_permissions([state.launch.home], filter(None, [state.launch.place("MELRA_POLICY")])) == []
+    # A home is made on first use, so one that is missing is no fault of the entry's.
+    assert name in (state.problem or "") or state.launch.home == Path(path)
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.write_text("/a\0b")], ids=["pipe", "nul"])
+def test_a_pointer_that_names_no_folder_is_passed_over(desk, make):
+    make(desk.user / ".lmstudio-home-pointer")
+    assert desk.state("lmstudio").config_path == desk.user / ".lmstudio/mcp.json"

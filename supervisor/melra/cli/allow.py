@@ -61,5 +61,6 @@ def _change(path: Path, named: set[str], *, remove: bool) -> list[str]:
             ) from None
         draft = path.with_suffix(".draft")
         draft.write_text(json.dumps(document, indent=2) + "\n")
+        draft.chmod(0o600)
         draft.replace(path)
     return allowed

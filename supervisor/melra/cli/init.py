@@ -184,7 +184,7 @@ def _remove(options: Options, *, asks: bool) -> Outcome:
         workspace = opening.settings().workspace
     except MelraError:
         # A broken policy must not keep anyone from leaving.
-        workspace = Path(os.path.realpath(os.environ.get("MELRA_WORKSPACE") or "."))
+        workspace = Path(os.path.realpath(os.path.expanduser(os.environ.get("MELRA_WORKSPACE") or ".")))
     planner = _planner(workspace)
     names = options.client or [record.client for record in Records(planner.home).all()]
     clients = map(client_named, dict.fromkeys(names))

@@ -7,7 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from melra.clients import files
 from melra.clients.model import Client, IfPresent, NamedIn, Place
+from melra.contract.errors import MelraError
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,9 @@ class Host:
             folder = self.absolute(spec.folder)
             return folder if os.path.isdir(folder) else None
         if isinstance(spec, NamedIn):
-            with suppress(OSError, ValueError):
-                named = self.absolute(spec.file).read_text("utf-8-sig").strip()
-                return self.absolute(named) if named else None
+            with suppress(MelraError, ValueError):
+                named = (files.read(self.absolute(spec.file)) or b"").decode("utf-8-sig").strip()
+                return self.absolute(named) if named and "\0" not in named else None
             return None
         first, _, rest = spec.partition("/")
         if not first.startswith("$"):

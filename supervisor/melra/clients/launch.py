@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ PLACES = ("MELRA_HOME", "MELRA_POLICY", "MELRA_WORKSPACE")
 _SWITCHES = ("MELRA_MODE", "MELRA_UNHINGED", "MELRA_HARNESS_TOOLS")
 # Every installer's launcher imports this.
 _ENTRY_POINT = b"melra.cli.main"
+# JSON can spell these, and a path cannot.
+_IN_NO_PATH = re.compile("[\0\ud800-\udfff]")
 
 
 class Fault(NamedTuple):
@@ -47,8 +50,8 @@ class Launch:
     def place(self, name: str) -> Path | None:
         """None if the entry names none, or only the client knows where its words lead."""
         value = self.variables.get(name, "")
-        is_plain = value.startswith(("/", "~/")) and not self._is_expanded(value) and "\0" not in value
-        return self.host.absolute(value) if is_plain else None
+        is_path = value.startswith(("/", "~/")) and not _IN_NO_PATH.search(value)
+        return self.host.absolute(value) if is_path and not self._is_expanded(value) else None
 
     @property
     def home(self) -> Path:

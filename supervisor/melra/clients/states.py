@@ -84,7 +84,7 @@ def _repair(launch: Launch, *, moves: bool) -> tuple[list[str], bool]:
     # An empty value is as good as none, and setup then leaves what the entry has.
     own = {name: launch.place(name) or "" for name in ("MELRA_HOME", "MELRA_POLICY")}
     workspace = launch.place("MELRA_WORKSPACE")
-    if workspace and moves and (not workspace.is_dir() or host.user_home.is_relative_to(workspace)):
+    if workspace and moves and (not os.path.isdir(workspace) or host.user_home.is_relative_to(workspace)):
         workspace = None
     # For a project's file, the workspace also says which file is meant.
     if workspace and launch.in_project and workspace != host.workspace:

@@ -21,14 +21,18 @@ _CHECKED_ENTRIES = 5000
 
 
 async def check_home(home: Path, environment: Mapping[str, str]) -> list[Check]:
-    if not (os.path.lexists(database_path(home)) or shared_database(home, environment)):
+    try:
+        is_in_fleet = bool(shared_database(home, environment))
+    except MelraError as error:
+        return [Check.failed("store", error)]
+    if not (is_in_fleet or os.path.lexists(database_path(home))):
         above = next(folder for folder in (home, *home.parents) if os.path.lexists(folder))
         if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
             return [Check("store", "fail", f"{home} cannot be made. Set MELRA_HOME to a folder of your own.")]
         return [
             Check("store", "pass", f"There is none in {home} yet. It and the keys are made on first use.")
         ]
-    if shared_database(home, environment):
+    if is_in_fleet:
         # Joining makes the keys, and it is how the database is known to be usable.
         try:
             async with open_store(home, environment, create=True):

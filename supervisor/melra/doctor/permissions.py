@@ -10,6 +10,15 @@ from pathlib import Path
 from melra.doctor.check import Check
 from melra.store.home import database_path
 
+_TRUSTED = (
+    "policy.json",
+    "fleet.json",
+    "workspaces",
+    "workspaces/*",
+    "workspaces/*/policy.json",
+    "workspaces/*/hosts.json",
+)
+
 
 def check_permissions(homes: Iterable[Path], policies: Iterable[Path]) -> list[Check]:
     paths = dict.fromkeys([*(path for home in homes for path in _trusted_in(home)), *policies])
@@ -24,15 +33,10 @@ def check_permissions(homes: Iterable[Path], policies: Iterable[Path]) -> list[C
 
 def _trusted_in(home: Path) -> Iterator[Path]:
     yield home
-    for pattern in (
-        f"{database_path(home).name}*",
-        "policy.json",
-        "fleet.json",
-        "workspaces",
-        "workspaces/*",
-    ):
-        yield from sorted(home.glob(pattern))
-    yield from sorted(home.glob("workspaces/*/policy.json"))
+    # A client's entry may name a home that cannot even be looked for.
+    if os.path.isdir(home):
+        for pattern in (f"{database_path(home).name}*", *_TRUSTED):
+            yield from sorted(home.glob(pattern))
 
 
 def _others_can_write(path: Path) -> bool:
