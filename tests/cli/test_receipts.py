@@ -166,6 +166,12 @@ def test_a_piped_export_is_checked_against_the_homes_key_and_no_other(site, hist
     assert error_code(site.cli("verify", "-", stdin=exported)) == "signature_key_unknown"
 
 
+def test_one_pipe_cannot_carry_both_the_key_and_the_export(site, history):
+    (export := site.folder / "export").write_text("\n".join([*history.entries, history.head]))
+    assert printed(site.cli("verify", export, "--key", "-", stdin=history.key))["verified"]
+    assert error_code(site.cli("verify", "-", "--key", "-", stdin=history.key)) == "usage"
+
+
 @pytest.mark.parametrize(
     ("content", "code"),
     [(b"", "export_empty"), (b"\xff\xd8\xff", "json_invalid"), (b"{}", "signature_missing")],

@@ -3,7 +3,6 @@
 import os
 import shlex
 import signal
-import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,9 +16,7 @@ if TYPE_CHECKING:
     from melra.conformance.runner import Run
     from melra.contract.canonical import JsonObject
 
-# -P, or a folder named `melra` in the current one would be run in our place.
-_MELRA = (sys.executable, "-P", "-c", "from melra.cli.main import main; main()")
-_APPROVE = (*_MELRA, "--mode", "enforced", "approve", "--yes")
+_APPROVE = (*shell.MELRA, "--mode", "enforced", "approve", "--yes")
 
 
 def conformance(
@@ -83,7 +80,7 @@ def conformance(
         else:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="melra-conformance-"))
             environment = _in_scratch(Path(folder), environment)
-            target = targets.on_stdio([*_MELRA, "serve"], environment, "stdio:melra serve")
+            target = targets.on_stdio([*shell.MELRA, "serve"], environment, "stdio:melra serve")
         if approving:
             operator = Operator(approving, environment)
         else:

@@ -14,7 +14,8 @@ from typing import Literal
 
 import trio
 
-from melra.cli.workflows.demo import MELRA, DurableCore
+from melra.cli import shell
+from melra.cli.workflows.demo import DurableCore
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.request import parse_request
@@ -117,7 +118,7 @@ class _Demo:
         print("\n3. A supervisor is killed in the middle of an effect")
         task = await _approved(kernel, _python(["-c", _SLOW_PAYMENT, str(self._folder)]))
         supervisor = await trio.lowlevel.open_process(
-            [*MELRA, "run", "--task", task.id], env=self.environment, stdin=subprocess.DEVNULL
+            [*shell.MELRA, "run", "--task", task.id], env=self.environment, stdin=subprocess.DEVNULL
         )
         try:
             await _until(lambda: any(self._folder.glob("home/run/*/*/upper/payments.txt")))

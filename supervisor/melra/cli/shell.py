@@ -13,6 +13,8 @@ from melra.contract.visible import escaped
 from melra.contract.visible import visible as visible
 
 STDIN = "/dev/stdin"
+# This program again. -P, or a folder named `melra` in the current one would be run in its place.
+MELRA = (sys.executable, "-P", "-c", "from melra.cli.main import main; main()")
 # The longest line that a terminal passes on. It is read unbuffered, or a second line would wait in Python.
 _LINE_BYTES = 4096
 _ALLOCATIONS_PER_COLLECTION = 50_000

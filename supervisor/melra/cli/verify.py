@@ -88,8 +88,13 @@ async def _fleets_keys() -> TrustedKeys:
 
 
 def opened(path: Path, code: str) -> BinaryIO:
+    """Close each before opening the next, which is how a second `-` is noticed."""
+    if str(path) == shell.STDIN:
+        if sys.stdin.closed:
+            raise MelraError("usage", "Two arguments are `-`, and there is one pipe.", "Put one in a file.")
+        return sys.stdin.buffer
     try:
-        return sys.stdin.buffer if str(path) == shell.STDIN else path.open("rb")
+        return path.open("rb")
     except OSError as error:
         raise MelraError(code, f"{path} cannot be read ({error.strerror}).", "Check the path.") from None
 

@@ -63,8 +63,8 @@ def check(
         if receipts:
             enforced = require_mode != "developer"
             standard = Standard(enforced, require_boundary or (_CONFINED if enforced else ["none"]))
-            stream = stack.enter_context(opened(receipts, "export_unreadable"))
-            export = Export(stream, public_keys(receipts_key) if receipts_key else trusted, standard)
+            signers = public_keys(receipts_key) if receipts_key else trusted
+            export = Export(stack.enter_context(opened(receipts, "export_unreadable")), signers, standard)
         findings = trio.run(check_against_checkout, common.settings(), claims, base, export)
     shown |= {"tree": claims.tree.to_json(), "base": claims.base, "changes": claims.changes.to_json()}
     if not findings.problems and all(each.status == "skipped" for each in claims.checks):

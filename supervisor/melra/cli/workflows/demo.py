@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,7 +31,6 @@ DEFINITION = {
         {"id": "checkpoint", "type": "checkpoint", "dependsOn": ["write"]},
     ],
 }
-MELRA = (sys.executable, "-P", "-c", "from melra.cli.main import main; main()")
 
 
 class DurableCore:
@@ -73,7 +71,11 @@ class DurableCore:
 
     def _melra(self, *arguments: str, given: str = "") -> JsonObject:
         done = subprocess.run(
-            [*MELRA, *arguments], input=given, env=self._environment, capture_output=True, encoding="utf-8"
+            [*shell.MELRA, *arguments],
+            input=given,
+            env=self._environment,
+            capture_output=True,
+            encoding="utf-8",
         )
         if not done.stdout:
             said = done.stderr.strip().removeprefix("melra: ") or f"Its exit code is {done.returncode}."
