@@ -48,7 +48,8 @@ def do(code):
 
 
 @contextmanager
-def assembled(folder, backend, **variables):
+def assembled(folder, backend, prepare=lambda site: {}, **variables):
+    """`prepare` has the site once its repository is made, and gives variables for the first bridge alone."""
     site = Site(folder)
     site.use_preset("coding")
     agent.install(folder / "bin", "claude", "pi")
@@ -57,11 +58,12 @@ def assembled(folder, backend, **variables):
         site.put(path, text, 0o755 if path == "check" else None)
     for command in (["init"], ["add", "-A"], ["commit", "-m", "Base"]):
         site.git(*command)
+    own_variables = prepare(site)
     multiplexer = running_herdr if backend == "herdr" else running_tmux
     with multiplexer(site.environment, site.workspace) as panes, start_blocking_portal("trio") as portal:
         if backend == "herdr":
             panes.session.grace_seconds = 0.5
-        team = Team(site, backend, panes, portal)
+        team = Team(site, backend, panes, portal, own_variables)
         try:
             team.use(
                 team.bridge.call("controller_acquire", controller_id="lead", ttl_seconds=1800, **AUTHORITY)
@@ -141,10 +143,10 @@ def refusal(call, *arguments, **named):
 
 
 class Team:
-    def __init__(self, site, backend, panes, portal):
+    def __init__(self, site, backend, panes, portal, own_variables):
         self.site, self.backend, self.panes, self._portal = site, backend, panes, portal
         self.environment = site.environment | panes.environment
-        self.bridge, self.credentials = self.new_bridge(), {}
+        self.bridge, self.credentials = self.new_bridge(**own_variables), {}
 
     def new_bridge(self, through=(), **variables):
         return Bridge(self.site, self._portal, self.environment | variables, through)

@@ -6,7 +6,7 @@ import pytest
 
 from melra.kernel.settings import own_policy_path
 from melra.store.home import make_workspace_folder
-from tests.mesh.team import AUTHORITY, assembled, do, refusal
+from tests.mesh.team import assembled, do, refusal
 
 
 @pytest.fixture
@@ -15,13 +15,11 @@ def team(tmp_path):
         yield team
 
 
-def coordinate_in(team, folder, **policy):
-    path = own_policy_path(team.site.home, folder)
+def coordinate_in(site, folder, **policy):
+    path = own_policy_path(site.home, folder)
     make_workspace_folder(path.parent)
     path.write_text(json.dumps({"preset": "coding", **policy}))
-    team.bridge.close()
-    team.bridge = team.new_bridge(MELRA_WORKSPACE=str(folder), MELRA_POLICY="")
-    team.use(team.look("controller_acquire", controller_id="other", **AUTHORITY))
+    return {"MELRA_WORKSPACE": str(folder), "MELRA_POLICY": ""}
 
 
 def can_read(team, name, path):
@@ -31,11 +29,14 @@ def can_read(team, name, path):
 
 
 @pytest.mark.parametrize("hidden", [["api/"], []], ids=["hidden", "control"])
-def test_a_coordinator_in_a_linked_worktree_passes_on_its_own_policy(team, hidden):
-    team.site.git("worktree", "add", "-b", "side", str(side := team.site.folder / "side"))
-    coordinate_in(team, side, sandbox={"hidden": hidden})
-    team.writer("heir", "src/a")
-    assert can_read(team, "heir", "api/schema.txt") == (not hidden)
+def test_a_coordinator_in_a_linked_worktree_passes_on_its_own_policy(tmp_path, hidden):
+    def prepare(site):
+        site.git("worktree", "add", "-b", "side", str(side := site.folder / "side"))
+        return coordinate_in(site, side, sandbox={"hidden": hidden})
+
+    with assembled(tmp_path, "tmux", prepare) as team:
+        team.writer("heir", "src/a")
+        assert can_read(team, "heir", "api/schema.txt") == (not hidden)
 
 
 def test_what_the_coordinator_hides_is_hidden_though_that_is_not_committed(team):
@@ -48,8 +49,8 @@ def test_what_the_coordinator_hides_is_hidden_though_that_is_not_committed(team)
     assert [can_read(team, "heir", f"api/{name}.txt") for name in ("schema", "open")] == [False, True]
 
 
-def test_a_subfolders_own_policy_is_not_dropped_in_silence(team):
-    coordinate_in(team, team.site.workspace / "src")
-    assert refusal(team.writer, "heir", "src/a") == "mesh_workspace_not_top_level"
-    own_policy_path(team.site.home, team.site.workspace / "src").unlink()
-    assert team.writer("heir", "src/a")["state"] == "active"
+def test_a_subfolders_own_policy_is_not_dropped_in_silence(tmp_path):
+    with assembled(tmp_path, "tmux", lambda site: coordinate_in(site, site.workspace / "src")) as team:
+        assert refusal(team.writer, "heir", "src/a") == "mesh_workspace_not_top_level"
+        own_policy_path(team.site.home, team.site.workspace / "src").unlink()
+        assert team.writer("heir", "src/a")["state"] == "active"

@@ -7,7 +7,8 @@ import psutil
 import pytest
 import trio
 
-from melra.mesh.checks import Wanted, run_checks
+from melra.mesh.checks import run_checks
+from melra.mesh.verdicts import Wanted
 from melra.store.home import workspace_folder
 from melra.workspace import lock
 from tests.mesh.team import AUTHORITY, refusal, result_of

@@ -22,8 +22,6 @@ from melra.mesh.worktrees import inspect, linked_worktree
 from melra.receipts.signing import Signer
 from melra_executors.failure import os_failure, printable
 
-__all__ = ["Checked", "Wanted", "refuse_bad_locks", "run_checks"]
-
 _MAX_LOCKS, _MAX_LOCK_CHARS = 8, 256
 
 

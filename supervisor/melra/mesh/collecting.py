@@ -62,7 +62,7 @@ def _assess(page: Page, receipt_id: str, agents: list[Agent]) -> _Standing:
         return stands("failed", detail=handoff.failure or "")
     has_turned = agent is not None and agent.status in QUIET and agent.seq > handoff.before_seq
     hook_age = _age(hooks.since) if hooks else math.inf
-    if page.find(Answer, f"{lease.lease_id}/{receipt_id}"):
+    if page.find(Answer, handoff.answer_key):
         is_its_turn = handoff.state == "pending" and hooks is not None and hooks.receipt_id == receipt_id
         # Herdr does not see a short turn at all.
         was_missed = agent is not None and agent.status in QUIET and hook_age > _NOTICE_SECONDS
@@ -183,8 +183,8 @@ class Collection:
         return await self._mesh.panes.read(agent.pane_id, source, self._asked.read_lines)
 
     async def _complete(self, handoff: Handoff, agent: Agent | None, screen: str | None) -> None:
-        mesh, answer_key = self._mesh, f"{handoff.target_lease_id}/{handoff.key}"
-        answer = await mesh.book.read(lambda page: page.find(Answer, answer_key))
+        mesh = self._mesh
+        answer = await mesh.book.read(lambda page: page.find(Answer, handoff.answer_key))
         if answer is None or not (answer.text or handoff.state == "completed"):
             text = (await self._screen(agent) if agent else "") if screen is None else screen
             answer = Answer(

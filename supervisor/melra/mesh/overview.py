@@ -59,7 +59,7 @@ def _lane(page: Page, lease: AgentLease, agents: list[Agent] | None, asked: list
         waiting = "mesh", f"it is {lease.state}"
     elif is_being_verified(page, lease):
         waiting = "mesh", "its checks are running"
-    elif handoff and page.find(Answer, f"{lease.key}/{handoff.key}"):
+    elif handoff and page.find(Answer, handoff.answer_key):
         waiting = "coordinator", "collect its answer"
     elif status == "gone" or lease.state != "active":
         waiting = "coordinator", "reconcile its lease"

@@ -55,7 +55,7 @@ async def _examine(mesh: Mesh, asked: Reconcile) -> _Finding:
 
 def _refuse_losing_an_answer(page: Page, lease: AgentLease) -> None:
     waiting = holding.outstanding(page, lease)
-    holding.refuse_outstanding([each for each in waiting if page.find(Answer, f"{lease.key}/{each.key}")])
+    holding.refuse_outstanding([each for each in waiting if page.find(Answer, each.answer_key)])
 
 
 async def reconcile(mesh: Mesh, asked: Reconcile) -> JsonObject:

@@ -201,6 +201,10 @@ class Handoff(Stored):
         return RECEIPT_PREFIX + self.receipt_id
 
     @property
+    def answer_key(self) -> str:
+        return f"{self.target_lease_id}/{self.receipt_id}"
+
+    @property
     def is_live(self) -> bool:
         return self.state in ("reserved", "pending")
 

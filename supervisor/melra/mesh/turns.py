@@ -12,6 +12,8 @@ from melra.mesh.book import Page
 from melra.mesh.records import Activity, AgentLease, AgentStatus, Answer, Fingerprint, Handoff
 
 Event = Literal["session", "prompt", "working", "blocked", "answered", "failed"]
+# The events at which a turn begins or ends.
+BOUNDARIES = ("prompt", "answered", "failed")
 _STATUS: dict[Event, AgentStatus] = {
     "session": "idle",
     "prompt": "working",
@@ -57,7 +59,7 @@ def record(page: Page, lease_id: str, report: Report) -> None:
     # A session also starts in mid-turn, after compaction.
     if activity is None or (report.event == "session" and activity.status != "unknown"):
         return
-    receipt_id, is_a_boundary = activity.receipt_id, report.event in ("prompt", "answered", "failed")
+    receipt_id, is_a_boundary = activity.receipt_id, report.event in BOUNDARIES
     if is_a_boundary:
         _end_turn(page, activity, report)
     # Another hook can make a turn go on after its answer, so the handoff is kept until the next prompt.
@@ -76,7 +78,7 @@ def _end_turn(page: Page, activity: Activity, report: Report) -> None:
     if report.event == "answered":
         text = _encodable(report.text or "")
         page.put(Answer(lease_id=activity.lease_id, receipt_id=handoff.receipt_id, text=text, source="hook"))
-    elif not page.find(Answer, f"{activity.lease_id}/{handoff.receipt_id}"):
+    elif not page.find(Answer, handoff.answer_key):
         # Whatever the agent says next may answer the new prompt.
         failure = "cursor_superseded" if report.event == "prompt" else "agent_failed"
         page.put(handoff.but(state="failed", failure=failure, updated_at=stamp()))

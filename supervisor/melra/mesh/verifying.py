@@ -14,11 +14,11 @@ from melra.contract.times import stamp
 from melra.mesh import checks, controllers, holding, writers
 from melra.mesh.arguments import OfVerifications, Snapshot, Verify
 from melra.mesh.book import Page
-from melra.mesh.checks import Checked, Wanted
 from melra.mesh.closing import name_of
 from melra.mesh.effects import Doing
 from melra.mesh.mesh import Mesh
 from melra.mesh.records import AgentLease, Stored
+from melra.mesh.verdicts import Checked, Wanted
 from melra.mesh.worktrees import Evidence
 from melra.store.home import find_home, workspace_folder
 from melra.workspace.lock import WorkspaceLock
@@ -72,7 +72,7 @@ def is_being_verified(page: Page, lease: AgentLease) -> bool:
 
 
 async def _inspect(mesh: Mesh, asked: Snapshot, digest: str | None) -> tuple[AgentLease, Evidence, int]:
-    lease = holding.require_state(await writers.active_writer(mesh, asked), ("active",))
+    lease = holding.require_state(await writers.unreleased_writer(mesh, asked), ("active",))
     if asked.base_commit != lease.base_commit:
         raise MelraError("lease_base_mismatch", f"The lease's base is {lease.base_commit}.", "Pass that.")
     agent = holding.require_quiet(holding.require_agent(await mesh.lookout.look(), lease))
@@ -98,7 +98,7 @@ async def snapshot(mesh: Mesh, asked: Snapshot) -> JsonObject:
 async def verify(mesh: Mesh, asked: Verify) -> JsonObject:
     async def work(doing: Doing) -> JsonObject:
         checks.refuse_bad_locks(asked.bootstrap_python_locks)
-        worktree = Path((await writers.active_writer(mesh, asked)).cwd)
+        worktree = Path((await writers.unreleased_writer(mesh, asked)).cwd)
         # None of the lane's change sets can land, and be taken back, between the two inspections.
         landing = WorkspaceLock(workspace_folder(find_home(mesh.environment), worktree))
         async with landing, mesh.reserving() as take:

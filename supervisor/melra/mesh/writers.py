@@ -40,7 +40,7 @@ def with_evidence(lease: AgentLease, found: Evidence) -> AgentLease:
     return lease.but(head_commit=found.head, **digests)
 
 
-async def active_writer(mesh: Mesh, asked: OfWriter) -> AgentLease:
+async def unreleased_writer(mesh: Mesh, asked: OfWriter) -> AgentLease:
     server = mesh.panes.server
     lease = await mesh.book.read(
         lambda page: holding.owned_lease(page, asked.controller_id, asked.lease_id, "writer", server)
@@ -49,7 +49,7 @@ async def active_writer(mesh: Mesh, asked: OfWriter) -> AgentLease:
 
 
 async def inspect_lane(mesh: Mesh, asked: OfWriter) -> JsonObject:
-    lease = await active_writer(mesh, asked)
+    lease = await unreleased_writer(mesh, asked)
     found, agent = await evidence_of(mesh, lease), leased_agent(await mesh.lookout.look(), lease)
     return {
         "writerLeaseId": lease.lease_id,

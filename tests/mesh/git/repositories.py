@@ -7,7 +7,8 @@ import psutil
 import trio
 
 from melra.mesh import worktrees
-from melra.mesh.checks import Wanted, run_checks
+from melra.mesh.checks import run_checks
+from melra.mesh.verdicts import Wanted
 from tests.support.gates import Project
 
 

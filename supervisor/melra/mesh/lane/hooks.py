@@ -23,7 +23,6 @@ CUT_NOTE = f"\n[MELRA cut this here, at its limit of {MAX_TEXT_BYTES:,} bytes.]"
 _MAX_BODY_BYTES = 2 * MAX_JSON_BYTES + MAX_TEXTS * MAX_TEXT_BYTES
 # Past these a hook waits. To refuse it could lose the end of a turn.
 _PER_SECOND, _BURST = 50, 100
-_BOUNDARIES = ("prompt", "answered", "failed")
 
 
 class Hooks:
@@ -43,7 +42,7 @@ class Hooks:
             if report := self._report_of(_payload(await connection.read_body(request, _MAX_BODY_BYTES))):
                 await self._book.write(
                     lambda page: turns.record(page, self._lease_id, report),
-                    durable=report.event in _BOUNDARIES,
+                    durable=report.event in turns.BOUNDARIES,
                     news=True,
                 )
                 if report.event != "session":
