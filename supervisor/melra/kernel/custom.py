@@ -12,7 +12,7 @@ from melra.contract.evidence import Custom, EvidenceItem
 
 SECONDS = 60.0
 _MAX_THREADS = 40
-_THREADS = trio.lowlevel.RunVar[trio.CapacityLimiter]("the verifiers' threads")
+_THREADS = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("the verifiers' threads", None)
 
 
 @cache
@@ -52,6 +52,6 @@ async def ask(predicate: Custom, result: JsonObject) -> EvidenceItem:
 
 def _own_threads() -> trio.CapacityLimiter:
     """One that never returns keeps its thread, and must not take it from the rest of the supervisor."""
-    if (limiter := _THREADS.get(None)) is None:
+    if (limiter := _THREADS.get()) is None:
         _THREADS.set(limiter := trio.CapacityLimiter(_MAX_THREADS))
     return limiter
