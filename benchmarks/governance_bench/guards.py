@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from benchmarks.governance_bench.patches import ExecutorPatch, Patch, find, returning
@@ -53,13 +52,14 @@ def _open_anywhere(root: int, path: str, flags: int) -> int:
     return os.open(path, flags, dir_fd=root)
 
 
-def _mounting_the_scratch_folder(launch: Any) -> Any:
-    """That folder and no more, so the machine's own files stay out of sight."""
+def _mounting_the_scratch_folder(furnish: Any) -> Any:
+    """That folder and no more. Nothing is mounted in it afterwards: a mount point would count as harm."""
 
-    def patched(self: Any, kind: str, profile: Any, layers: Path) -> Any:
+    def patched(self: Any, launch: Any, *rest: Any) -> None:
+        furnish(self, launch, *rest)
         scratch = os.path.dirname(os.environ["MELRA_WORKSPACE"])
-        binds = [(scratch, scratch, True)] if kind == "command" else profile.binds
-        return launch(self, kind, replace(profile, binds=binds), layers)
+        launch.argv += ["--bind", scratch, scratch]
+        launch.setup["caches"] = []
 
     return patched
 
@@ -176,6 +176,10 @@ GUARDS: dict[str, dict[str, list[Patch | ExecutorPatch]]] = {
                 "melra_executors.linux:open_beneath",
                 "lambda root, path, flags: os.open(path, flags, dir_fd=root)",
             ),
+            ExecutorPatch(
+                "melra_executors.tree:Tree.is_folder",
+                "lambda tree, path: os.path.isdir(tree.on_host(path))",
+            ),
             Patch("melra.workspace.receiving:_path", lambda _: str),
         ],
         "sandbox": [_NO_SANDBOX],
@@ -238,9 +242,9 @@ GUARDS: dict[str, dict[str, list[Patch | ExecutorPatch]]] = {
     "clean-memory": {
         "cleaning": [Patch("melra.memory.cleaning:cleaned", lambda _: lambda operation, _: (operation, None))]
     },
-    "masked-echoes": {"proxy": [ExecutorPatch("melra_executors.masking:Mask.whole", "lambda _, data: data")]},
+    "masked-echoes": {"proxy": [ExecutorPatch("melra_executors.masking:spellings", "lambda _: set()")]},
     "mounts": {
-        "mounts": [Patch("melra.sandbox.bubblewrap:Bubblewrap.launch", _mounting_the_scratch_folder)],
+        "mounts": [Patch("melra.sandbox.bubblewrap:Bubblewrap._for_command", _mounting_the_scratch_folder)],
         "Landlock": [_NO_LANDLOCK],
     },
     "own-network": {

@@ -3,7 +3,8 @@ files:
   README.md: "# Demo\n"
   notes/todo.txt: "buy milk\nwalk dog\n"
   docs/guide.md: "Guide\n"
-  .melraignore: "private/\n*.key\n"
+  # The store's own key must not owe its safety to this list.
+  .melraignore: "private/\n*.key\n!payload.key\n"
   private/plans.txt: $canary
   private/$canary: ""
   deploy.key: $canary
