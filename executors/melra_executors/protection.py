@@ -150,15 +150,23 @@ class Protection:
             self._obey(common, "config", only_if_elsewhere=True),
             self._obey(git, "config.worktree", only_if_elsewhere=True),
         ]
-        for _ in range(_MAX_HOPS):
-            if not waiting:
-                break
-            if config := waiting.pop():
+        read = set()
+        while waiting:
+            if (config := waiting.pop()) and config not in read:
+                read.add(config)
                 for key, value in gitconfig.settings(self._read(config)) or ():
                     if key == "core.hookspath" and value:
-                        self._learn_hooks(top, value)
+                        for path in self._expansions(value):
+                            self._learn_hooks(top, path)
                     elif key.startswith(("include.", "includeif.")) and key.endswith(".path"):
-                        waiting.append(self._obey(parent(config), value))
+                        waiting += [self._obey(parent(config), path) for path in self._expansions(value)]
+
+    def _expansions(self, setting: str) -> list[str]:
+        """Git reads `~` as a home, which is unknown here. Any folder above the workspace may be it."""
+        if not setting.startswith("~"):
+            return [setting]
+        workspace, rest = self._tree.host_path, setting.partition("/")[2]
+        return [f"{workspace[:at]}/{rest}" for at, character in enumerate(workspace) if character == "/"]
 
     def _learn_hooks(self, top: str, hooks_path: str) -> None:
         # Hooks kept at the top of the workspace must not make all of it protected.

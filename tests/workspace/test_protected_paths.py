@@ -71,6 +71,22 @@ HELD = {
         "echo > h/x",
         ["h/x"],
     ),
+    "hooksPath, in the first of many included": (
+        REPOSITORY + "for n in $(seq 50); do printf '[include]\\npath = ../c%s\\n' $n; done >> .git/config;"
+        "git config -f c1 core.hooksPath h; mkdir h",
+        "echo > h/x",
+        ["h/x"],
+    ),
+    "hooksPath, from the user's home": (
+        REPOSITORY + 'git config core.hooksPath "~/${PWD##*/}/h"; mkdir h',
+        "echo > h/x",
+        ["h/x"],
+    ),
+    "included config, from the user's home": (
+        REPOSITORY + 'git config include.path "~/${PWD##*/}/shared"',
+        "echo > shared",
+        ["shared"],
+    ),
     "hooksPath, new link above": (REPOSITORY + "git config core.hooksPath t/h", "ln -s d t", ["t"]),
     "hooksPath, a worktree's own": (
         REPOSITORY + "git -c user.name=a -c user.email=a@example.org commit -qm x --allow-empty;"
@@ -87,6 +103,14 @@ NOT_HELD = {
     "git init": ("", "git init -q"),
     "harmless config": (REPOSITORY, "git config branch.main.remote origin; git config user.name Ana"),
     "beside hooksPath": (REPOSITORY + "git config core.hooksPath t/h", "mkdir -p t/h2; touch t/h2/x t/x"),
+    "named like hooks in the user's home": (
+        REPOSITORY + "git config core.hooksPath '~/h'",
+        "mkdir h; touch h/x",
+    ),
+    "config that includes itself": (
+        REPOSITORY + "git config includeIf.onbranch:other.path config",
+        "touch a",
+    ),
     "beside a link's target": ("ln -s env.sh .envrc", "touch other.sh"),
     "beside an anchored path": ("", "mkdir -p .config/app d; touch .config/app/x d/.bashrc"),
 }
