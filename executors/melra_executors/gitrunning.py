@@ -73,7 +73,10 @@ def _started(
             return subprocess.Popen(
                 argv, cwd=cwd, env=environment | plain, stdin=file, stdout=piped, stderr=piped
             )
-        except OSError:
+        except OSError as error:
+            # The fault may be the folder's, or a shortage of processes.
+            if error.filename != argv[0]:
+                raise
             raise Failure(
                 "gate_git_missing", "The gate needs Git, and there is none on PATH.", "Install it."
             ) from None
