@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from melra_executors.changes import ancestors, child, parent
 from melra_executors.gitasking import FILE, LINK, PROGRAM, SUBMODULE, Git, Tracked
+from melra_executors.gitconfig import OFF
 from melra_executors.ignoring import FolderRules
 from melra_executors.patterns import Patterns
 from melra_executors.scratch import may_be_scratch, named_as_scratch
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 _CONVERSIONS = ("text", "crlf", "eol", "ident", "filter", "working-tree-encoding")
 _MAX_SUBMODULE_DEPTH = 8
-_OFF = ("false", "no", "off", "0", "")
 
 
 def _setting(row: str) -> tuple[str, str]:
@@ -45,7 +45,7 @@ class Dirt:
         settings = [(scope, *_setting(row)) for scope, row in zip(rows[::2], rows[1::2], strict=True)]
         self._shared = {key: value for scope, key, value in settings if scope != "worktree"}
         sparse = [value for _, key, value in settings if key == "core.sparsecheckout"]
-        self._is_sparse = bool(sparse) and sparse[-1] not in _OFF
+        self._is_sparse = bool(sparse) and sparse[-1] not in OFF
 
     def changed(self, untracked: list[str]) -> set[str]:
         """`untracked` is Git's own list, which follows the ignore rules as they now are."""
@@ -127,7 +127,7 @@ class Dirt:
         def load(folder: str) -> Patterns | None:
             files = [*(users if folder == "." else ()), blobs.get(named.get(folder, ""), b"")]
             lines = [line for each in files for line in os.fsdecode(each).removeprefix("\ufeff").split("\n")]
-            is_folded = self._shared.get("core.ignorecase", "") not in _OFF
+            is_folded = self._shared.get("core.ignorecase", "") not in OFF
             return Patterns(lines, ignore_case=is_folded) if any(lines) else None
 
         return FolderRules(load)
@@ -145,9 +145,9 @@ class Dirt:
         if tracked.mode == LINK and stat.S_ISLNK(mode):
             return self._blob_id(os.fsencode(os.readlink(f"{self._git.folder}/{path}"))) == tracked.id
         if tracked.mode == LINK:
-            return stat.S_ISREG(mode) and self._shared.get("core.symlinks") in _OFF
+            return stat.S_ISREG(mode) and self._shared.get("core.symlinks") in OFF
         has_its_bit = bool(mode & stat.S_IXUSR) == (tracked.mode == PROGRAM)
-        return stat.S_ISREG(mode) and (has_its_bit or self._shared.get("core.filemode") in _OFF)
+        return stat.S_ISREG(mode) and (has_its_bit or self._shared.get("core.filemode") in OFF)
 
     def _is_clean_submodule(self, path: str, commit: str) -> bool:
         folder = f"{self._git.folder}/{path}"

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+# Git's spellings of false, in lower case.
+OFF = ("false", "no", "off", "0", "")
+
 _NAME = r"[\w./-]+"
 _FLAG = "true|false"
 # Keys that make Git run nothing and fetch from nowhere new, with the values that they may take.

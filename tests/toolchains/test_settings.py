@@ -34,6 +34,13 @@ async def test_the_name_is_found_wherever_git_keeps_it(user, site, place):
     assert await user.inside(COMMIT) == "Zed <zed@example.com>\n"
 
 
+@pytest.mark.parametrize(("value", "name"), [("1", ""), ("true", ""), ("0", "Zed\n"), ("False", "Zed\n")])
+async def test_the_systems_settings_are_left_out_only_when_git_would_leave_them(user, value, name):
+    user.variables |= {"GIT_CONFIG_SYSTEM": str(user.home / "system"), "GIT_CONFIG_NOSYSTEM": value}
+    user.put("system", "[user]\nname = Zed\n")
+    assert await user.inside("git config user.name || true") == name
+
+
 async def test_what_the_user_always_ignores_is_not_committed(user, site):
     site.git("init")
     user.put(".config/git/ignore", "*.swp\n")

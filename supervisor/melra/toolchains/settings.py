@@ -76,7 +76,7 @@ def _users_git_settings(host: Mapping[str, str], git_folder: Path) -> dict[str, 
     sources = [located(host, "$GIT_CONFIG_GLOBAL")]
     if sources == [None]:
         sources = [xdg and xdg / "config", located(host, "~/.gitconfig")]
-    if "GIT_CONFIG_NOSYSTEM" not in host:
+    if host.get("GIT_CONFIG_NOSYSTEM", "").lower() in gitconfig.OFF:
         sources.insert(0, located(host, "$GIT_CONFIG_SYSTEM", "/etc/gitconfig"))
     return {key: value for path in sources for key, value in _git_settings(host, path, git_folder, 0)}
 
