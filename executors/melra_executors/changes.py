@@ -13,6 +13,8 @@ LINKED = ":git"
 MAX_CHANGES = 200_000
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4000
+# The kernel follows no more links than this.
+MAX_HOPS = 40
 # All the paths of one set together.
 MAX_SET_PATH_CHARS = 64 << 20
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import FileMode
 
+from melra_executors.changes import name_of
 from melra_executors.exacting import Exacting
 from melra_executors.failure import Failure
 from melra_executors.gitrunning import Said, git
@@ -42,6 +43,7 @@ class Commits:
         self._pulse = pulse
 
     def answer(self, request: Message) -> tuple[Message, bytes]:
+        """A request's type names its method."""
         try:
             found: tuple[Message, bytes] = getattr(self, f"_{request['type']}")(request)
         except (pygit2.GitError, KeyError, ValueError) as error:
@@ -195,7 +197,7 @@ class Commits:
     def _named(self, request: Message) -> tuple[Message, bytes]:
         """The files that have one of these names."""
         paths = (entry.path for entry in self._index() if entry.mode in FILES)
-        return {"paths": [path for path in paths if path.rpartition("/")[2] in request["names"]]}, b""
+        return {"paths": [path for path in paths if name_of(path) in request["names"]]}, b""
 
     def _index(self) -> pygit2.Index:
         index: pygit2.Index = self._repository.index

@@ -30,11 +30,11 @@ def dial(rules: Rules, upstream: Message, asked: Asked) -> tuple[socket.socket, 
         return connect(addresses, destination), None
     gateway = Destination(via["host"], via["port"])
     server = connect(resolve(gateway.host), gateway)
-    pass_ = f"Proxy-Authorization: {via['authorization']}".encode() if via["authorization"] else b""
+    authorization = f"Proxy-Authorization: {via['authorization']}".encode() if via["authorization"] else b""
     if not asked.is_tunnel:
         return server, via
     try:
-        lines = [f"CONNECT {destination} HTTP/1.1".encode(), f"Host: {destination}".encode(), pass_]
+        lines = [f"CONNECT {destination} HTTP/1.1".encode(), f"Host: {destination}".encode(), authorization]
         server.sendall(b"\r\n".join(filter(None, lines)) + b"\r\n\r\n")
         status = read_head(server)[9:12]
     except (OSError, Failure):

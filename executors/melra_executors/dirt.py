@@ -12,7 +12,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from melra_executors.changes import ancestors, child, parent
+from melra_executors.changes import ancestors, child, name_of, parent
 from melra_executors.gitasking import FILE, LINK, PROGRAM, SUBMODULE, Git, Tracked
 from melra_executors.gitconfig import OFF
 from melra_executors.ignoring import FolderRules
@@ -117,7 +117,7 @@ class Dirt:
         named = {
             parent(path): each.id
             for path, each in self._then.items()
-            if path.rpartition("/")[2] == ".gitignore" and each.mode in (FILE, PROGRAM)
+            if name_of(path) == ".gitignore" and each.mode in (FILE, PROGRAM)
         }
         blobs, users = self._git.blobs(named.values()), []
         for path in (self._setup["ignore"], f"{self._setup['common']}/info/exclude"):

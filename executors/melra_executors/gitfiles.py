@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from melra_executors.changes import child, parent
+from melra_executors.changes import MAX_HOPS, child, parent
 from melra_executors.failure import Failure
 from melra_executors.gitasking import FILE, LINK, PROGRAM, Git, Tracked
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from melra_executors.pipe import Message
 
 MAX_READ_BYTES = 8 << 20
-_MAX_HOPS = 40
 
 
 class Files:
@@ -39,7 +38,7 @@ class Files:
             here = here if name in ("", ".") else parent(here) if name == ".." else child(here, name)
             if here in tree and tree[here].mode == LINK:
                 links.append(here)
-                if (target := os.fsdecode(self.blob(tree[here]))).startswith("/") or len(links) > _MAX_HOPS:
+                if (target := os.fsdecode(self.blob(tree[here]))).startswith("/") or len(links) > MAX_HOPS:
                     return links, None
                 here, rest = parent(here), target.split("/") + rest
         return links, here

@@ -12,7 +12,17 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from melra_executors import linux
-from melra_executors.changes import DIRECTORY, OTHER, SYMLINK, ancestors, child, parent, within
+from melra_executors.changes import (
+    DIRECTORY,
+    MAX_HOPS,
+    OTHER,
+    SYMLINK,
+    ancestors,
+    child,
+    name_of,
+    parent,
+    within,
+)
 from melra_executors.failure import Failure, printable
 from melra_executors.protection import Protection, compiled
 from melra_executors.tree import ABSENT, Tree, checked_length, outermost, type_of
@@ -22,8 +32,6 @@ if TYPE_CHECKING:
     from melra_executors.pipe import Message, Pipe
 
 _BIND = linux.MS_BIND | linux.MS_REC
-# The kernel follows no more links than this.
-_MAX_HOPS = 40
 
 
 class Guards:
@@ -89,7 +97,7 @@ def make_places(source: str, paths: list[str]) -> None:
 def _make(tree: Tree, path: str, *, as_file: bool) -> None:
     for each in [*reversed(ancestors(path)[:-1]), path]:
         if tree.status(each) is None:
-            name = each.rpartition("/")[2]
+            name = name_of(each)
             with tree.folder(parent(each)) as fd, suppress(FileExistsError):
                 if each == path and as_file:
                     os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=fd))
@@ -193,7 +201,7 @@ def _in_any(path: str, folders: Collection[str]) -> bool:
 
 def _protected(tree: Tree, request: Message, found: list[tuple[str, str]], tops: set[str]) -> list[str]:
     protection = Protection(tree, request["protected"])
-    repositories = [parent(path) for path, _ in found if path.rpartition("/")[2] == ".git"]
+    repositories = [parent(path) for path, _ in found if name_of(path) == ".git"]
     protection.learn([*repositories, *(above for top in tops for above in ancestors(top))])
     kinds = {path: kind for path, kind in found if kind != OTHER}
     links = {path for path, kind in kinds.items() if kind == SYMLINK}
@@ -214,7 +222,7 @@ def _way(tree: Tree, link: str) -> list[str]:
     """The links in the workspace that following this one passes, and where it ends."""
     root = tree.host_path
     here, rest, passed = root, link.split("/"), list[str]()
-    while rest and len(passed) <= _MAX_HOPS:
+    while rest and len(passed) <= MAX_HOPS:
         step = os.path.normpath(os.path.join(here, rest.pop(0)))
         try:
             target = os.readlink(step)

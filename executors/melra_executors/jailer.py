@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 
 from melra_executors import landlock, launch, linux, processes, view
-from melra_executors.changes import ancestors, parent
+from melra_executors.changes import ancestors, name_of, parent
 from melra_executors.command import serve_as_first_process
 from melra_executors.failure import Failure, failure_of
 from melra_executors.listening import Line
@@ -87,7 +87,7 @@ def _show_instructions(names: list[str]) -> None:
             for each in [*reversed(ancestors(path)[:-1]), path]:
                 with home.folder(parent(each)) as above, suppress(FileExistsError):
                     is_file = each == path and os.path.isfile(source)
-                    (os.mknod if is_file else os.mkdir)(each.rpartition("/")[2], dir_fd=above)
+                    (os.mknod if is_file else os.mkdir)(name_of(each), dir_fd=above)
             with home.open(path, os.O_PATH) as fd:
                 linux.mount(source, f"/proc/self/fd/{fd}", flags=linux.MS_BIND | linux.MS_REC)
         except OSError as error:

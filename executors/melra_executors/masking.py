@@ -24,13 +24,19 @@ def spellings(secret: str) -> set[bytes]:
         quote_plus(secret),
     )
     found = {text.encode() for text in (*texts, raw.hex())}
-    # Within a longer text, its base64 depends on where it starts.
-    for shift in range(3):
-        whole_bytes = (shift + len(raw)) * 8 // 6
-        piece = base64.b64encode(bytes(shift) + raw)[(0, 2, 3)[shift] : whole_bytes]
-        if len(piece) >= _MIN_PIECE_BYTES:
-            found |= {piece, piece.translate(bytes.maketrans(b"+/", b"-_"))}
+    for piece in base64_pieces(secret):
+        found |= {piece, piece.translate(bytes.maketrans(b"+/", b"-_"))}
     return found
+
+
+def base64_pieces(secret: str) -> list[bytes]:
+    """The base64 that depends on it alone, at each of the three places that it can start in a group."""
+    raw = secret.encode()
+    pieces = (
+        base64.b64encode(bytes(shift) + raw)[(0, 2, 3)[shift] : (shift + len(raw)) * 4 // 3]
+        for shift in range(3)
+    )
+    return [piece for piece in pieces if len(piece) >= _MIN_PIECE_BYTES]
 
 
 class Mask:

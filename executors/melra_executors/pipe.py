@@ -124,4 +124,4 @@ class Pipe:
 
 
 class SupervisorGone(BaseException):
-    """The other end closed. Nothing catches this but an executor's `main`, which exits."""
+    """The other end closed. It is no `Exception`, so that no handler of failures takes it for one."""

@@ -18,6 +18,7 @@ from melra_executors.changes import (
     DIRECTORY,
     FILE,
     LINKED,
+    MAX_HOPS,
     SYMLINK,
     Change,
     Entry,
@@ -43,7 +44,6 @@ _SHARED_BY_WORKTREES = (
 _REBASE_PLAN = "/rebase-merge/git-rebase-todo"
 _EXEC_STEP = re.compile(rb"^[ \t\r]*(?:exec|x)[ \t]", re.MULTILINE)
 _MAX_CONFIG_BYTES = 1 << 20
-_MAX_HOPS = 40
 _LINK_SEARCH_DEPTH = 3
 
 
@@ -195,7 +195,7 @@ class Protection:
         """Where a name leads, through any links, or None if that is outside the workspace."""
         current = "/" if name.startswith("/") else self._tree.on_host(folder)
         rest, hops = name.split("/")[::-1], 0
-        while rest and hops < _MAX_HOPS:
+        while rest and hops < MAX_HOPS:
             step = posixpath.normpath(posixpath.join(current, rest.pop()))
             inside = self._tree.locate(step)
             target = self._link_target(inside) if inside else None

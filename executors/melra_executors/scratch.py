@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from melra_executors import gitindex
-from melra_executors.changes import ancestors, child, parent, within
+from melra_executors.changes import ancestors, child, name_of, parent, within
 from melra_executors.ignoring import git_ignores
 from melra_executors.patterns import Patterns
 from melra_executors.protection import Protection
@@ -31,7 +31,7 @@ def named_as_scratch(setup: Message, folder: str) -> bool:
 
 def may_be_scratch(setup: Message, folder: str) -> bool:
     verdict = _compiled(tuple(setup["scratch"])).verdict(folder, folder=True)
-    return folder.rpartition("/")[2] in setup["scratchIfIgnored"] if verdict is None else verdict
+    return name_of(folder) in setup["scratchIfIgnored"] if verdict is None else verdict
 
 
 class Scratch:

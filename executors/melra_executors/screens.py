@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from melra_executors import linux
-from melra_executors.changes import DIRECTORY, OTHER, ancestors, child, parent
+from melra_executors.changes import DIRECTORY, OTHER, ancestors, child, name_of, parent
 from melra_executors.failure import Failure
 from melra_executors.hiding import IGNORE_FILE, Hiding
 from melra_executors.scratch import named_as_scratch
@@ -143,7 +143,7 @@ class Screens:
         else:
             # Until it is mounted on, it must not pass for an empty file.
             os.mknod(path, stat.S_IFREG, dir_fd=self._skeleton)
-        self._shown[parent(path)][path.rpartition("/")[2]] = identity
+        self._shown[parent(path)][name_of(path)] = identity
         self._count += 1
         if is_folder and self._deserves_a_screen(path):
             self._shown[path] = {}
@@ -158,7 +158,7 @@ class Screens:
         if folder in self._holding_hidden:
             return True
         # No rule applies in the first, and none in the second unless it names it.
-        name = folder.rpartition("/")[2]
+        name = name_of(folder)
         if name == ".git" or (named_as_scratch(self._setup, folder) and not self._hiding.mentions(name)):
             return False
         if self._count + self._promised + (size := len(self._names(folder))) <= SCREENED_NAMES:
@@ -194,7 +194,7 @@ class Screens:
             (os.rmdir if is_folder else os.unlink)(each, dir_fd=self._skeleton)
             self.watcher.remove(each)
             self._whole.discard(each)
-            del self._shown[parent(each)][each.rpartition("/")[2]]
+            del self._shown[parent(each)][name_of(each)]
             self._count -= 1
 
 

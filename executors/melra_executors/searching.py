@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from functools import cache
 
 from melra_executors import landlock, ripgrep, text
-from melra_executors.changes import DIRECTORY, FILE, ancestors, child, parent
+from melra_executors.changes import DIRECTORY, FILE, ancestors, child, name_of, parent
 from melra_executors.failure import Failure, not_regular, printable
 from melra_executors.ignoring import git_ignores
 from melra_executors.job import Job
@@ -47,7 +47,7 @@ def search(job: Job) -> None:
         if not (is_folder or fits(path)) or hiding.hides(path, folder=is_folder):
             return False
         return path == top or not (
-            path.rpartition("/")[2] == ".git"
+            name_of(path) == ".git"
             or path in job.setup["reserved"]
             or ignores.match(parent(path), path, is_folder=is_folder)
         )

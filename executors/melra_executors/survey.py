@@ -11,7 +11,7 @@ import os
 from typing import NamedTuple
 
 from melra_executors import gitindex
-from melra_executors.changes import DIRECTORY, ancestors, child, parent, within
+from melra_executors.changes import DIRECTORY, ancestors, child, name_of, parent, within
 from melra_executors.failure import Failure
 from melra_executors.hiding import IGNORE_FILE, Hiding
 from melra_executors.job import Job
@@ -124,7 +124,7 @@ class _Survey:
         return (
             folder != "."
             and named_as_scratch(self._setup, folder)
-            and not self._hiding.mentions(folder.rpartition("/")[2])
+            and not self._hiding.mentions(name_of(folder))
             and not self._tree.status(child(folder, IGNORE_FILE))
         )
 

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator
 import pygit2
 from pygit2.enums import AttrCheck, FileMode
 
-from melra_executors.changes import child, parent
+from melra_executors.changes import MAX_HOPS, child, parent
 from melra_executors.failure import Failure
 from melra_executors.tree import checked_length
 
 MAX_PATHS = 2_000_000
 FILES = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
-_MAX_HOPS = 40
 _LARGE_FILE = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\nsize \d+\n"
 )
@@ -57,7 +56,7 @@ def detours(top: pygit2.Tree, path: str) -> Iterator[str]:
         if here in top and top[here].filemode == FileMode.LINK:
             yield here
             target, hops = os.fsdecode(top[here].read_raw()), hops + 1
-            if target.startswith("/") or hops > _MAX_HOPS:
+            if target.startswith("/") or hops > MAX_HOPS:
                 return
             here, rest = parent(here), target.split("/") + rest
     if hops and here != ".":

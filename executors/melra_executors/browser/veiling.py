@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import base64
 import re
 from html.entities import codepoint2name
 from typing import Any
 
+from melra_executors.masking import base64_pieces
+
 HIDDEN = "[PASSWORD]"
-_MIN_ENCODED_CHARS = 8
 
 
 class Veil:
@@ -68,10 +68,4 @@ def _escapes(character: str) -> str:
 
 
 def _encoded(secret: str) -> list[str]:
-    """The base64 that depends on it alone, at each of the three places that it can start in a group."""
-    raw, found = secret.encode(), []
-    for shift in range(3):
-        text = base64.b64encode(bytes(shift) + raw).decode()[(0, 2, 3)[shift] : (shift + len(raw)) * 4 // 3]
-        if len(text) >= _MIN_ENCODED_CHARS:
-            found.append(text.replace("+", "[-+]").replace("/", "[_/]"))
-    return found
+    return [piece.decode().replace("+", "[-+]").replace("/", "[_/]") for piece in base64_pieces(secret)]

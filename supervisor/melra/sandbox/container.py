@@ -23,9 +23,9 @@ from melra.sandbox import engine
 from melra.sandbox.backend import Kind, Launch, Site
 from melra.sandbox.bubblewrap import Bubblewrap
 from melra.sandbox.layers import discard, is_in_use
-from melra.sandbox.profiles import Profile
+from melra.sandbox.profiles import Bind, Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
-from melra.sandbox.walls import Mount, outer_filter, walls
+from melra.sandbox.walls import outer_filter, walls
 from melra_executors.entering import CODE, DOOR, HOST, PYTHON, SECCOMP
 
 _LABEL = "melra.home"
@@ -100,7 +100,7 @@ class Container(Bubblewrap):
         variables = _variables(image.environment)
         limits = self._limits if kind == "command" else Limits()
         run = [self._engine.program, "run", f"--name={name}", f"--label={self._label}"]
-        run += walls(self._engine.name, able, profile, limits, [Mount(str(door), DOOR), *mounts])
+        run += walls(self._engine.name, able, profile, limits, [Bind(str(door), DOOR), *mounts])
         run += [f"--security-opt=seccomp={door / SECCOMP}", f"--env=PATH={variables['PATH']}", image.id]
         order = {
             "engine": [*run, *python_arguments(f"{DOOR}/{CODE}", "entering")],
@@ -120,16 +120,16 @@ class Container(Bubblewrap):
         launch.unenforced = [] if able.limits else ["container_limits"]
 
 
-def _translate(arguments: list[str]) -> tuple[list[str], list[Mount], list[str]]:
+def _translate(arguments: list[str]) -> tuple[list[str], list[Bind], list[str]]:
     """Bubblewrap's options as they must be in a container, the mounts they need, and the paths they fill."""
     translated: list[str] = []
-    mounts: list[Mount] = []
+    mounts: list[Bind] = []
     placed: list[str] = []
     for option, *values in _options(arguments):
         if option == "--info-fd" or (option == "--ro-bind-try" and not os.path.exists(values[0])):
             continue
         if option in _BINDS:
-            mounts.append(Mount(values[0], f"{HOST}/{len(mounts)}", writable=option == "--bind"))
+            mounts.append(Bind(values[0], f"{HOST}/{len(mounts)}", writable=option == "--bind"))
             values[0] = mounts[-1].target
         translated += [option, *values]
         placed += [path for path in values[-1:] if path.startswith("/")]

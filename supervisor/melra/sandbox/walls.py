@@ -3,12 +3,11 @@
 import errno
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from melra.contract.canonical import JsonObject
 from melra.policy.model import Limits
 from melra.sandbox.engine import Abilities, refused
-from melra.sandbox.profiles import Profile
+from melra.sandbox.profiles import Bind, Profile
 
 _SPARE_BYTES = 512 << 20
 _SPARE_PROCESSES = 64
@@ -51,14 +50,8 @@ _BY_ENGINE = {
 }
 
 
-class Mount(NamedTuple):
-    source: str
-    target: str
-    writable: bool = False
-
-
 def walls(
-    engine: str, able: Abilities, profile: Profile, limits: Limits, mounts: Iterable[Mount]
+    engine: str, able: Abilities, profile: Profile, limits: Limits, mounts: Iterable[Bind]
 ) -> list[str]:
     uid, gid = (0, 0) if able.rootless else (os.geteuid(), os.getegid())
     arguments = [*_ALWAYS, *_BY_ENGINE[engine], f"--user={uid}:{gid}"]
@@ -91,7 +84,7 @@ def outer_filter(profile: Profile) -> JsonObject:
     return {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules}
 
 
-def _mount(mount: Mount) -> str:
+def _mount(mount: Bind) -> str:
     """Both engines read this as one record of CSV, so within quotes a comma starts no new option."""
     # CSV drops a carriage return and JSON replaces a stray byte, and either would name another folder.
     if "\r" in mount.source or mount.source.encode(errors="replace").decode() != mount.source:

@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from melra.sandbox.backend import PRIVATE_HOME
 from melra.sandbox.covers import EVERYTHING_BUT_PROGRAMS, is_program
 from melra.toolchains.layouts import layouts
 
 SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix/store")))
 _IN_SYSTEM = tuple(f"{folder}/" for folder in SYSTEM)
 # The sandbox has its own of these.
-_NEVER = tuple(map(Path, ("/dev", "/proc", "/sys", "/etc", "/run/home")))
+_NEVER = tuple(map(Path, ("/dev", "/proc", "/sys", "/etc", PRIVATE_HOME)))
 _MAX_LINKS = 40
 # Each mount costs every command's sandbox about half a millisecond.
 _MAX_MOUNTS = 300
