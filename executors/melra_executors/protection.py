@@ -18,6 +18,7 @@ from melra_executors.changes import (
     DIRECTORY,
     FILE,
     LINKED,
+    MAX_HOPS,
     SYMLINK,
     Change,
     Entry,
@@ -43,7 +44,6 @@ _SHARED_BY_WORKTREES = (
 _REBASE_PLAN = "/rebase-merge/git-rebase-todo"
 _EXEC_STEP = re.compile(rb"^[ \t\r]*(?:exec|x)[ \t]", re.MULTILINE)
 _MAX_CONFIG_BYTES = 1 << 20
-_MAX_HOPS = 40
 _LINK_SEARCH_DEPTH = 3
 
 
@@ -150,15 +150,23 @@ class Protection:
             self._obey(common, "config", only_if_elsewhere=True),
             self._obey(git, "config.worktree", only_if_elsewhere=True),
         ]
-        for _ in range(_MAX_HOPS):
-            if not waiting:
-                break
-            if config := waiting.pop():
+        read = set()
+        while waiting:
+            if (config := waiting.pop()) and config not in read:
+                read.add(config)
                 for key, value in gitconfig.settings(self._read(config)) or ():
                     if key == "core.hookspath" and value:
-                        self._learn_hooks(top, value)
+                        for path in self._expansions(value):
+                            self._learn_hooks(top, path)
                     elif key.startswith(("include.", "includeif.")) and key.endswith(".path"):
-                        waiting.append(self._obey(parent(config), value))
+                        waiting += [self._obey(parent(config), path) for path in self._expansions(value)]
+
+    def _expansions(self, setting: str) -> list[str]:
+        """Git reads `~` as a home, which is unknown here. Any folder above the workspace may be it."""
+        if not setting.startswith("~"):
+            return [setting]
+        workspace, rest = self._tree.host_path, setting.partition("/")[2]
+        return [f"{workspace[:at]}/{rest}" for at, character in enumerate(workspace) if character == "/"]
 
     def _learn_hooks(self, top: str, hooks_path: str) -> None:
         # Hooks kept at the top of the workspace must not make all of it protected.
@@ -187,7 +195,7 @@ class Protection:
         """Where a name leads, through any links, or None if that is outside the workspace."""
         current = "/" if name.startswith("/") else self._tree.on_host(folder)
         rest, hops = name.split("/")[::-1], 0
-        while rest and hops < _MAX_HOPS:
+        while rest and hops < MAX_HOPS:
             step = posixpath.normpath(posixpath.join(current, rest.pop()))
             inside = self._tree.locate(step)
             target = self._link_target(inside) if inside else None
