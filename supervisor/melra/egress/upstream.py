@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
@@ -27,7 +27,8 @@ def upstream_proxies(environment: Mapping[str, str]) -> JsonObject:
     def setting(name: str) -> str:
         return (environment.get(name) or environment.get(name.upper()) or "").strip()
 
-    exempt = [each.lstrip("*.") or "*" for each in re.split(r"[,\s]+", setting("no_proxy").lower()) if each]
+    names = re.split(r"[,\s]+", setting("no_proxy").lower())
+    exempt = list(filter(None, (each if each == "*" else each.lstrip("*.") for each in names)))
     return {name: _proxy(f"{name}_proxy", setting(f"{name}_proxy")) for name in ("http", "https")} | {
         "direct": exempt
     }
@@ -39,8 +40,8 @@ def _proxy(name: str, value: str) -> JsonObject | None:
     with suppress(ValueError):
         url = urlsplit(value if "://" in value else f"http://{value}")
         if url.scheme == "http" and url.hostname:
-            user = url.username and f"{unquote(url.username)}:{unquote(url.password or '')}"
-            authorization = user and f"Basic {base64.b64encode(user.encode()).decode()}"
+            login = unquote_to_bytes(f"{url.username or ''}:{url.password or ''}")
+            authorization = None if login == b":" else f"Basic {base64.b64encode(login).decode()}"
             return {"host": url.hostname, "port": url.port or 80, "authorization": authorization}
     # Going round it could be against the rules of the operator's network.
     raise MelraError(
