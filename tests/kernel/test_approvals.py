@@ -66,6 +66,13 @@ async def test_a_wrong_answer_runs_nothing_and_does_not_spend_the_challenge(site
         assert ending(await execute(agent, task, right)) == ("verified_success", None)
 
 
+async def test_an_approvals_id_can_be_in_upper_case_as_a_tasks_can(site):
+    async with site.kernel() as agent:
+        task = await agent.plan(WRITE)
+        answer = Answer(task["approval"]["phrase"], task["approval"]["approvalId"].upper())
+        assert ending(await execute(agent, task, answer)) == ("verified_success", None)
+
+
 async def test_an_approval_cannot_be_used_twice(site):
     async with site.kernel() as agent:
         task = await agent.plan(python(APPEND))

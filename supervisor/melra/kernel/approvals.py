@@ -170,7 +170,7 @@ def has_lapsed(records: Records, task: Task, policy: Policy) -> bool:
 
 
 def check_answer(asked: Challenge, answer: Answer) -> None:
-    if answer.approval_id not in (None, asked.approval_id):
+    if answer.approval_id is not None and answer.approval_id.lower() != asked.approval_id:
         raise MelraError(
             "approval_id_mismatch",
             "That is not the id of this task's open challenge, so nothing ran.",
