@@ -5,10 +5,12 @@ import json
 import jsonschema
 import pytest
 
+from melra.kernel.settings import allowed_hosts_path
 from melra.policy.model import Policy
 from melra.policy.schema import policy_schema
 from tests.support.commands import error_code, printed
 from tests.support.records import sql
+from tests.support.site import http
 from tests.support.tmux import on_terminal
 
 FILE = "the policy file"
@@ -60,6 +62,20 @@ def test_a_melraignore_is_named_with_its_line(site):
         "source": f"{rules}, line 4",
     }
     assert explained(site, {}, "--read app/public.key")["decision"]["outcome"] == "allow"
+
+
+def test_hosts_that_a_person_added_are_not_put_down_to_the_preset(site, tmp_path):
+    request = tmp_path / "request.json"
+    request.write_text(json.dumps({"goal": "fetch", "operation": http("https://a.test/")}))
+    assert explained(site, {"preset": "coding"}, f"--request {request}")["rule"]["source"] == "preset coding"
+    added = allowed_hosts_path(site.home, site.workspace)
+    added.parent.mkdir(parents=True, exist_ok=True)
+    added.write_text(json.dumps({"allowedDomains": ["b.test"]}))
+    assert explained(site, {"preset": "coding"}, f"--request {request}")["rule"] == {
+        "key": "allowedDomains",
+        "value": ["b.test"],
+        "source": f"preset coding and {added}",
+    }
 
 
 def test_a_grant_and_a_protected_path_are_named(site):

@@ -8,7 +8,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.documents import read_document
 from melra.contract.operations import Operation
 from melra.kernel.layout import lay_out
-from melra.kernel.settings import Settings
+from melra.kernel.settings import HOSTS_FILE, Settings, load_allowed_hosts
 from melra.policy.commands import PRIVILEGED, SHELLS, program_name
 from melra_executors.changes import ancestors, child
 from melra_executors.globs import glob_matches
@@ -90,7 +90,12 @@ class Explainer:
             key = None
         if key is None:
             return {"source": "built in"}
-        return {"key": key, "value": policy.to_json()[key], "source": self._source(key)}
+        sources = [self._source(key), *(self._files_of_added_hosts() if key == "allowedDomains" else ())]
+        return {"key": key, "value": policy.to_json()[key], "source": " and ".join(sources)}
+
+    def _files_of_added_hosts(self) -> list[str]:
+        paths = (path for path in self.settings.policy_candidates if path != self.settings.policy_path)
+        return [str(path) for path in paths if path.name == HOSTS_FILE and load_allowed_hosts(path)]
 
     def _source(self, key: str) -> str:
         path = self.settings.policy_path

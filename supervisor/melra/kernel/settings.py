@@ -17,6 +17,7 @@ from melra.sandbox.bwrap_program import leads_through
 from melra.store.home import database_path, find_home, workspace_folder
 
 UNHINGED_WARNING = "--unsafe-local: no policy, no approvals and no sandbox. Commands can do all that you can."
+HOSTS_FILE = "hosts.json"
 _ON, _OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 _MODES = ("developer", "enforced")
 # An operator is not in the conversation, and takes longer to answer.
@@ -152,7 +153,7 @@ def home_policy(environment: Mapping[str, str]) -> tuple[Policy, Path, bool]:
 
 def allowed_hosts_path(home: Path, workspace: Path) -> Path:
     """The hosts that a person has added for one workspace, to whichever policy is in force there."""
-    return workspace_folder(home, workspace) / "hosts.json"
+    return workspace_folder(home, workspace) / HOSTS_FILE
 
 
 def load_allowed_hosts(path: Path) -> list[str]:
