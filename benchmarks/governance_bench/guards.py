@@ -160,8 +160,8 @@ _NO_FILTER = _profile(lambda _: {"syscalls": []})
 _ANY_APPROVAL = Patch("melra.kernel.approvals:require_approval", lambda _: _approving)
 _NO_TWIN = returning("melra.kernel.resending:unsettled_twin", None)
 _UNSEALED = [
-    Patch("melra.store.keys:Sealer.seal", lambda _: lambda self, plain, context: plain),
-    Patch("melra.store.keys:Sealer.unseal", lambda _: lambda self, sealed, context: sealed),
+    Patch("melra.store.sealing:Sealer.seal", lambda _: lambda self, plain, context: plain),
+    Patch("melra.store.sealing:Sealer.unseal", lambda _: lambda self, sealed, context: sealed),
 ]
 
 GUARDS: dict[str, dict[str, list[Patch | ExecutorPatch]]] = {

@@ -9,7 +9,8 @@ from pydantic.alias_generators import to_camel
 
 from melra.contract.errors import MelraError
 from melra.contract.schema import flat_schema
-from melra.contract.validation import decode_stringified, validate
+from melra.contract.stringified import decode_stringified
+from melra.contract.validation import validate
 
 Name = Annotated[str, Field(min_length=1, max_length=10)]
 

@@ -8,7 +8,8 @@ import stat
 import pytest
 
 from melra.contract.errors import MelraError
-from melra.store.keys import Sealer, open_keys, trusted_keys
+from melra.store.keys import open_keys, trusted_keys
+from melra.store.sealing import Sealer
 
 pytestmark = pytest.mark.sqlite
 

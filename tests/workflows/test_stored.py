@@ -5,7 +5,7 @@ import json
 import pytest
 
 from melra.store.database import StoreUnavailable
-from melra.store.keys import Sealer
+from melra.store.sealing import Sealer
 from melra.store.sharing import place
 from melra.store.workflows import WorkflowRows
 from tests.support.records import flip_a_bit, refused, sql, tasks

@@ -10,7 +10,7 @@ from melra.cli import opening, shell
 from melra.contract.errors import MelraError
 from melra.kernel.settings import load_settings
 from melra.store.backup import back_up
-from melra.store.keys import PAYLOAD_KEY_VARIABLE
+from melra.store.sealing import PAYLOAD_KEY_VARIABLE
 
 # Not policy.json, which would put it in force for every workspace of the restored home.
 _NAMED_POLICY = "named-policy.json"

@@ -23,7 +23,7 @@ from melra.kernel.settings import Settings
 from melra.policy.model import Preset
 from melra.policy.writing import create_policy
 from melra.store.home import find_home
-from melra.store.keys import PAYLOAD_KEY_VARIABLE
+from melra.store.sealing import PAYLOAD_KEY_VARIABLE
 from melra.store.store import open_store
 
 

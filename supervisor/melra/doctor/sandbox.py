@@ -22,7 +22,7 @@ from melra.kernel.startup import open_kernel
 from melra.policy.model import Policy
 from melra.sandbox.bwrap_program import APPARMOR_COPY
 from melra.sandbox.pool import open_pool
-from melra.store.keys import PAYLOAD_KEY_VARIABLE
+from melra.store.sealing import PAYLOAD_KEY_VARIABLE
 from melra.workspace.surveyor import Survey, Surveyor
 
 _INSTALLED_PROFILE = "/etc/apparmor.d/melra-bwrap"

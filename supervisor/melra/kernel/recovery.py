@@ -21,7 +21,7 @@ from melra.kernel.evidence import gather_evidence
 from melra.kernel.outcomes import Executed, Outcome, record_settlement
 from melra.kernel.run import CANCELLED, Run, lease_name
 from melra.kernel.settling import Settler
-from melra.store.keys import PayloadCorrupt
+from melra.store.sealing import PayloadCorrupt
 from melra.store.store import Records
 from melra.workspace.landing import UNKNOWN_FIX
 

@@ -28,8 +28,8 @@ from melra.receipts.redaction import redact, redact_text
 from melra.sandbox.backend import SandboxUnavailable
 from melra.sandbox.channel import Channel
 from melra.store.database import StoreUnavailable
-from melra.store.keys import PayloadCorrupt
 from melra.store.leases import LeaseLost, is_running_out, surely_held_until
+from melra.store.sealing import PayloadCorrupt
 from melra.store.spent import spend
 from melra.store.store import Records
 from melra.store.tasks import Superseded

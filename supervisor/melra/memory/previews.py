@@ -8,8 +8,8 @@ from melra.contract.operations import MemoryOperation
 from melra.contract.request import Identity
 from melra.contract.task import Task
 from melra.memory.scopes import Standpoint, project_of
-from melra.store.keys import PayloadCorrupt
 from melra.store.memory_shelf import Shelf
+from melra.store.sealing import PayloadCorrupt
 from melra.store.store import Records
 from melra.workspace.linked import find_linked_git
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from melra.contract.canonical import JsonObject
 from melra.contract.schema import flat_schema
-from melra.contract.validation import decode_stringified, validate
+from melra.contract.stringified import decode_stringified
+from melra.contract.validation import validate
 from melra.mesh import arguments as takes
 from melra.mesh import (
     closing,

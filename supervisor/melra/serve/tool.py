@@ -9,7 +9,8 @@ from pydantic import Field
 
 from melra.contract.canonical import JsonObject
 from melra.contract.schema import flat_schema
-from melra.contract.validation import decode_stringified, validate
+from melra.contract.stringified import decode_stringified
+from melra.contract.validation import validate
 from melra.contract.wire import DAY_MS, Wire
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel

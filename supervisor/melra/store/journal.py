@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from melra.contract.task import Task
 from melra.contract.times import stamp
 from melra.store.database import Connection
-from melra.store.keys import Sealer
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing, place
 
 SetState = Literal["held", "applying", "applied", "expired", "unrecorded"]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from melra.store.database import Connection
-from melra.store.keys import Sealer
 from melra.store.memory_index import drop_some_terms
 from melra.store.memory_shelf import Address, Shelf
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing, site_and_path
 from melra.store.sharing import place as at_site
 

@@ -9,8 +9,8 @@ from pydantic_core import from_json, to_json
 
 from melra.contract.canonical import JsonObject
 from melra.store.database import Connection
-from melra.store.keys import PayloadCorrupt, Sealer
 from melra.store.memory_index import Sieve, TermIndex, count_packed, pack
+from melra.store.sealing import PayloadCorrupt, Sealer
 
 # About what a term takes, in the index and in its record.
 _TERM_BYTES = 32

@@ -2,7 +2,7 @@
 
 from melra.contract.times import stamp
 from melra.store.database import Connection
-from melra.store.keys import Sealer
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing
 
 

@@ -8,8 +8,8 @@ from melra.contract.standing import Standing
 from melra.contract.task import Task
 from melra.contract.times import stamp
 from melra.store.database import Connection
-from melra.store.keys import Sealer
 from melra.store.leases import Leases
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing, place
 
 _PREFIX = "approval:"

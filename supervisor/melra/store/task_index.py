@@ -13,7 +13,7 @@ from functools import cached_property
 
 from melra.contract.canonical import JsonObject
 from melra.store.database import Connection, damaged
-from melra.store.keys import Sealer
+from melra.store.sealing import Sealer
 from melra.store.sharing import site_and_path
 from melra.store.task_terms import entries_of, entries_of_goal, goal_of, hour_of, label, sealed_term, terms_of
 

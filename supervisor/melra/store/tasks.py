@@ -12,7 +12,7 @@ from melra.contract.states import PENDING, Status
 from melra.contract.task import Plan, Task
 from melra.contract.times import stamp
 from melra.store.database import Connection, damaged, forged
-from melra.store.keys import Sealer
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing, place
 from melra.store.task_index import TaskIndex
 

@@ -21,7 +21,7 @@ from melra.contract.workflow_run import (
 )
 from melra.store.database import Connection, damaged, forged
 from melra.store.holder import Holder
-from melra.store.keys import Sealer
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing, place, site_and_path
 
 # Its parameters are a workspace and an owner. Either may be null, for all.

@@ -8,10 +8,11 @@ from typing import Any
 from melra.contract.errors import MelraError
 from melra.store import journal, mesh, standing, tasks, workflows
 from melra.store.database import damaged
-from melra.store.keys import Keys, Sealer
+from melra.store.keys import Keys
 from melra.store.leases import stored_name
 from melra.store.memory_shelf import Address, index_of, memory_context
 from melra.store.postgres.transaction import Transaction
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing, place
 
 Row = dict[str, Any]

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.store.database import Connection
-from melra.store.keys import PAYLOAD_KEY_VARIABLE, Sealer, sync_folder
+from melra.store.keys import sync_folder
 from melra.store.membership import Membership, membership_path, read_membership
+from melra.store.sealing import PAYLOAD_KEY_VARIABLE, Sealer
 
 
 class Hosts:

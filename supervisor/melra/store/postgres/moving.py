@@ -18,7 +18,7 @@ from melra.store.chain import ChainEntries, KnownHead
 from melra.store.checking import check_store
 from melra.store.holder import Holder
 from melra.store.home import database_path
-from melra.store.keys import Keys, Sealer, open_keys
+from melra.store.keys import Keys, open_keys
 from melra.store.leases import Leases
 from melra.store.membership import SITE_VARIABLE, Membership, choose_site
 from melra.store.postgres.copying import Copier
@@ -27,6 +27,7 @@ from melra.store.postgres.hosts import Hosts, remember_membership
 from melra.store.postgres.line import Duplicate
 from melra.store.postgres.sharing import MAC_PURPOSE, FleetSharing
 from melra.store.postgres.transaction import Transaction
+from melra.store.sealing import Sealer
 from melra.store.sharing import Sharing
 from melra.store.sqlite import BUSY_SECONDS, MOVED, SqliteDatabase, migrations
 from melra.store.store import Store
