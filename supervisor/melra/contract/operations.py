@@ -12,7 +12,7 @@ from melra.contract.effect import Effect
 from melra.contract.kind import BaseOperation
 from melra.contract.wire import DAY_MS, PathText, Sha256, Uuid, Wire
 
-# Kinds that the contract names and that have no handler here.
+# Kinds that the contract names and that no request may ask for.
 UNAVAILABLE_KINDS = ("mesh",)
 
 Content = Annotated[str, Field(max_length=200_000)]

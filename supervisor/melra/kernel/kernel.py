@@ -64,7 +64,7 @@ class Kernel:
         self._runs = runs
         self._notifier = notifier
         self._shares: defaultdict[str, trio.Semaphore] = defaultdict(lambda: trio.Semaphore(MAX_RUNNING))
-        # A plan never changes, and most are executed at once.
+        # A plan does not change before its task has ended, and most are executed at once.
         self._plans: OrderedDict[str, Plan] = OrderedDict()
         self._just_planned: Task | None = None
 

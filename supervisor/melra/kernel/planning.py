@@ -61,10 +61,8 @@ class Planner:
         return await within_lane(guard, proposal) if guard else proposal
 
     def _with_checks(self, proposal: Proposal, request: Request, owner: str) -> Proposal:
-        footprint, predicates = (
-            proposal.effect.footprint,
-            (*request.required_evidence, *request.reconciliation),
-        )
+        footprint = proposal.effect.footprint
+        predicates = (*request.required_evidence, *request.reconciliation)
         for predicate in predicates:
             if isinstance(predicate, Custom):
                 custom.require_installed(predicate)

@@ -121,7 +121,8 @@ class Recovery:
             )
             return await self._record(task, plan, Outcome(Event.FAILED, error=absent, evidence=evidence))
         else:
-            undecided = MelraError("reconciliation_inconclusive", "The predicates do not agree.", UNKNOWN_FIX)
+            cause = "The predicates disagree, or could not tell."
+            undecided = MelraError("reconciliation_inconclusive", cause, UNKNOWN_FIX)
         parked = task.revised(error=undecided.code, advice=Advice.of(undecided))
         await self._store.write(lambda records: records.tasks.replace(task, parked), durable=False)
         return Executed(parked)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from melra.contract.errors import MelraError
 from melra.contract.task import Mode
@@ -14,12 +15,11 @@ from melra.policy.lanes import Lane
 from melra.policy.loading import load_policy
 from melra.policy.model import Policy
 from melra.sandbox.bwrap_program import leads_through
-from melra.store.home import database_path, find_home, workspace_folder
+from melra.store.home import database_path, find_home, home_as_spelt, workspace_folder
 
 UNHINGED_WARNING = "--unsafe-local: no policy, no approvals and no sandbox. Commands can do all that you can."
 HOSTS_FILE = "hosts.json"
 _ON, _OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
-_MODES = ("developer", "enforced")
 # An operator is not in the conversation, and takes longer to answer.
 _OPERATOR_TTL_MS = 30 * 60_000
 # A sandbox needs these for itself.
@@ -53,8 +53,7 @@ class Settings:
     @property
     def assets(self) -> list[tuple[Asset, str]]:
         """What the supervisor obeys or keeps secret, each as it is spelt."""
-        home = os.path.expanduser(self.environment.get("MELRA_HOME") or "~/.melra")
-        return [("data", home), *self.assets_in_files]
+        return [("data", home_as_spelt(self.environment)), *self.assets_in_files]
 
     @property
     def assets_in_files(self) -> list[tuple[Asset, str]]:
@@ -175,7 +174,7 @@ def is_on(environment: Mapping[str, str], name: str, *, unset: bool = False) -> 
 
 def strictest_mode(modes: Iterable[str | None]) -> Mode:
     chosen = {mode.strip().lower() for mode in modes if mode}
-    if unknown := chosen.difference(_MODES):
+    if unknown := chosen.difference(get_args(Mode)):
         raise MelraError(
             "deployment_mode_unknown", f"{min(unknown)!r} is not a mode.", "Use `developer` or `enforced`."
         )

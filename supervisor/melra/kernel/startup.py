@@ -119,10 +119,8 @@ async def _assembled(
     retention = Retention(store, workspace, lambda: surroundings.policy.journal)
     settler = Settler(surroundings, retention)
     recovery = Recovery(surroundings, settler)
-    admission, execution = (
-        Admission(store, governance, planner),
-        Execution(surroundings, handlers, planner, settler),
-    )
+    admission = Admission(store, governance, planner)
+    execution = Execution(surroundings, handlers, planner, settler)
     async with trio.open_nursery() as nursery:
         notifier = Notifier(governance, surroundings.background)
         runs = Runs(store, recovery, retention, notifier, nursery)

@@ -8,7 +8,11 @@ from pathlib import Path
 
 
 def find_home(environment: Mapping[str, str]) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(environment.get("MELRA_HOME") or "~/.melra")))
+    return Path(os.path.realpath(home_as_spelt(environment)))
+
+
+def home_as_spelt(environment: Mapping[str, str]) -> str:
+    return os.path.expanduser(environment.get("MELRA_HOME") or "~/.melra")
 
 
 def database_path(home: Path) -> Path:

@@ -119,10 +119,8 @@ class Leases:
         self.relied_on.add(lease)
 
     def renew(self, lease: Lease) -> bool:
-        until, sql = (
-            stamp(self._sharing.now() + LEASE_TIME),
-            f"UPDATE leases SET expires_at = ? WHERE {_IS_THIS}",
-        )
+        until = stamp(self._sharing.now() + LEASE_TIME)
+        sql = f"UPDATE leases SET expires_at = ? WHERE {_IS_THIS}"
         return self._sql(sql, (until, *self._key(lease))).rowcount > 0
 
     def release(self, lease: Lease) -> None:
