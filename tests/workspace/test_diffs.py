@@ -28,3 +28,8 @@ async def test_a_diff_that_leaves_content_out_says_so(site):
         whole = await agent.do(python("open('.envrc', 'w').write('x')"))
         partial = await agent.do(python("open('.envrc', 'w').write('x'); open('b', 'w').write('\\0')"))
     assert (whole["diffTruncated"], partial["diffTruncated"]) == (False, True)
+
+
+def test_a_byte_that_is_swapped_for_its_spelling_is_shown_as_a_change():
+    shown = diffs.diff_of_contents("a", b"same\n\xff\n", b"same\n\\xff\n")
+    assert shown.endswith("@@ -1,2 +1,2 @@\n same\n-\\xff\n+\\xff\n")

@@ -113,7 +113,8 @@ async def _content(source: Source, entry: Entry | None, max_bytes: int) -> bytes
 
 
 def _lines(content: bytes) -> list[str]:
-    *whole, rest = content.decode(errors="backslashreplace").split("\n")
+    # Escaped only once they are compared, or a byte would pass for the text that spells it.
+    *whole, rest = content.decode(errors="surrogateescape").split("\n")
     return [f"{line}\n" for line in whole] + ([f"{rest}\n\\ No newline at end of file\n"] if rest else [])
 
 
@@ -137,7 +138,7 @@ def _hunks(old: list[str], new: list[str]) -> str:
         for tag, old_from, old_to, new_from, new_to in group:
             text += [(" " if tag == "equal" else "-") + line for line in old[old_from:old_to]]
             text += [] if tag == "equal" else ["+" + line for line in new[new_from:new_to]]
-    return "".join(text)
+    return printable("".join(text))
 
 
 def _shared_start(one: list[str], other: list[str]) -> int:
