@@ -21,7 +21,7 @@ from melra.kernel.evidence import gather_evidence
 from melra.kernel.outcomes import Executed, Outcome, record_settlement
 from melra.kernel.run import CANCELLED, Run, lease_name
 from melra.kernel.settling import Settler
-from melra.store.keys import PayloadCorrupt
+from melra.store.sealing import PayloadCorrupt
 from melra.store.store import Records
 from melra.workspace.landing import UNKNOWN_FIX
 
@@ -121,7 +121,8 @@ class Recovery:
             )
             return await self._record(task, plan, Outcome(Event.FAILED, error=absent, evidence=evidence))
         else:
-            undecided = MelraError("reconciliation_inconclusive", "The predicates do not agree.", UNKNOWN_FIX)
+            cause = "The predicates disagree, or could not tell."
+            undecided = MelraError("reconciliation_inconclusive", cause, UNKNOWN_FIX)
         parked = task.revised(error=undecided.code, advice=Advice.of(undecided))
         await self._store.write(lambda records: records.tasks.replace(task, parked), durable=False)
         return Executed(parked)
