@@ -83,7 +83,10 @@ async def test_without_the_extra_or_chromium_the_plan_says_what_to_install(site,
         ({"_PROFILE": "{workspace}/profile"}, "_PROFILE"),
         ({"_HAR_PATH": "{workspace}/a.har"}, "_HAR_PATH"),
         ({"_HAR_PATH": "{folder}/missing/a.har"}, "_HAR_PATH"),
+        ({"_HAR_PATH": "{folder}/file/a.har"}, "_HAR_PATH"),
+        ({"_HAR_PATH": "{folder}/" + "n" * 256 + "/a.har"}, "_HAR_PATH"),
         ({"_HAR_REPLAY": "{folder}/missing.har"}, "_HAR_REPLAY"),
+        ({"_HAR_REPLAY": "{folder}/" + "n" * 256}, "_HAR_REPLAY"),
         ({"_HAR_PATH": "{folder}/a.har", "_HAR_REPLAY": "{folder}/policy.json"}, "_HAR_REPLAY"),
         ({"_CDP_ENDPOINT": "http://elsewhere.invalid:9222"}, "_CDP_ENDPOINT"),
         ({"_CDP_ENDPOINT": "http://localhost:9222", "_PROFILE": "{folder}/p"}, "_CDP_ENDPOINT"),
@@ -93,6 +96,7 @@ async def test_without_the_extra_or_chromium_the_plan_says_what_to_install(site,
 async def test_a_bad_setting_is_named_at_plan_time(site, settings, blamed):
     site.put("chrome", b"\x7fELF", 0o755)
     site.put("icudtl.dat")
+    (site.folder / "file").touch()
     for name, value in settings.items():
         site.extra_environment[f"MELRA_BROWSER{name}"] = value.format(
             folder=site.folder, workspace=site.workspace

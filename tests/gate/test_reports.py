@@ -2,13 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
 from melra.contract.errors import MelraError
-from melra.gate import reports
+from melra.gate import reports, saving
 from tests.support.gates import Project
 
 MARKUP = "<b>x</b> | [x](https://x.invalid) ![x](x) *x* @x #1 `x` '*x*' &lt;"
@@ -109,3 +110,21 @@ def test_the_change_does_not_choose_where_reports_go(tmp_path):
     project.link("reports/junit.xml", elsewhere / "junit.xml")
     assert project.quick_gate().reasons == ["exit_code"]
     assert [(path.name, path.read_text()) for path in elsewhere.iterdir()] == [("junit.xml", "precious")]
+
+
+def test_a_folder_for_reports_that_cannot_be_looked_at_has_a_code(tmp_path):
+    workspace = tmp_path / "workspace"
+    with pytest.raises(MelraError, match="gate_output_unwritable"):
+        saving.prepare_output(tmp_path / ("n" * 256), workspace)
+    assert saving.prepare_output(tmp_path / ("n" * 255), workspace).is_dir()
+
+
+def test_a_home_that_the_gate_cannot_work_in_is_reported(tmp_path):
+    project = Project(tmp_path).start(GATE_FILE)
+    in_the_way = Path(project.environment["MELRA_HOME"], "gate")
+    in_the_way.parent.mkdir(0o700, parents=True, exist_ok=True)
+    in_the_way.touch()
+    assert project.quick_gate().code == 1
+    assert "home_unwritable" in (project.output / "summary.md").read_text()
+    in_the_way.unlink()
+    assert project.quick_gate().reasons == ["exit_code"]

@@ -47,6 +47,14 @@ def test_the_users_instructions_are_read_only_and_the_rest_of_their_home_is_abse
         assert "~/.claude/CLAUDE.md, ~/.claude/skills\n" in agent.stderr
 
 
+def test_instructions_that_cannot_be_looked_at_are_left_out(site):
+    (own := site.user_home / ".claude").mkdir()
+    (own / "CLAUDE.md").write_text("Be brief.")
+    (own / "skills").symlink_to("n" * 256)
+    with jailed(site, "--name", "claude") as agent:
+        assert agent("os.listdir(os.path.expanduser('~/.claude'))") == ["CLAUDE.md"]
+
+
 def test_a_link_that_the_agent_left_in_its_home_is_not_followed(site):
     with jailed(site, "--name", "claude") as agent:
         agent(f"os.symlink({str(site.user_home)!r}, os.path.expanduser('~/.claude'))")

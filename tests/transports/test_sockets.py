@@ -80,7 +80,9 @@ def test_a_place_that_cannot_be_used_has_a_code(site, folder):
     for inside in (workspace, folder / "in", workspace / "out"):
         assert outcome(site, inside / "s") == "socket_inside_workspace"
     assert outcome(site, folder / ("s" * 108)) == "socket_path_too_long"
-    assert outcome(site, folder / "missing/s") == "socket_unavailable"
+    (folder / "unreachable").symlink_to("n" * 256)
+    for name in ("missing", "unreachable"):
+        assert outcome(site, folder / name / "s") == "socket_unavailable"
     assert outcome(site, folder / "s", "no-such-group") == "socket_group_unknown"
     assert outcome(site, folder / "s") == "bound"
 

@@ -108,6 +108,11 @@ def make_stage_folder(settings: Settings) -> Path:
         raise MelraError(
             "gate_home_inside_checkout", "MELRA's home lies in the checkout.", error.fix
         ) from None
-    for folder in (settings.home, settings.home / "gate"):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+    folder = settings.home / "gate"
+    try:
+        for each in (settings.home, folder):
+            each.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        fix = "Free some disk space, and check the permissions of MELRA_HOME."
+        raise MelraError("home_unwritable", f"{folder} could not be made ({error.strerror}).", fix) from None
     return folder

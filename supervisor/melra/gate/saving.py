@@ -19,7 +19,7 @@ def prepare_output(spelt: Path, workspace: Path) -> Path:
     """An earlier run's reports go first, so that a gate that cannot run leaves no pass behind."""
     folder = Path(os.path.abspath(spelt))
     for each in (folder, *folder.parents):
-        if each.is_symlink() and leads_through(str(each), workspace):
+        if os.path.islink(each) and leads_through(str(each), workspace):
             cause = f"{each} is a link in the checkout, so the change would choose where the reports go."
             raise MelraError("gate_output_refused", cause, "Pass another --output.")
     try:

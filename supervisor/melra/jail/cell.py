@@ -117,6 +117,7 @@ def _instructions(agent: Agent, host: Mapping[str, str], site: Site) -> dict[str
         real = Path(os.path.realpath(path))
         shows_more = any(each.is_relative_to(real) for each in (site.workspace, site.home, path.parent))
         is_reserved = real.is_relative_to(site.home) or leads_through(str(path), site.workspace)
-        if (real.is_file() or real.is_dir()) and os.access(real, os.R_OK) and not (shows_more or is_reserved):
+        is_readable = os.access(real, os.R_OK) and (real.is_file() or real.is_dir())
+        if is_readable and not (shows_more or is_reserved):
             found[name] = real
     return found

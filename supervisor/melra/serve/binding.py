@@ -83,8 +83,9 @@ def _check_place(path: Path, settings: Settings) -> None:
     if settings.workspace in on_the_way:
         cause = f"{path} is inside the workspace, where a command could reach or replace it."
         raise MelraError("socket_inside_workspace", cause, "Put it elsewhere, such as in $XDG_RUNTIME_DIR.")
-    if not folder.is_dir():
-        raise MelraError("socket_unavailable", f"{path.parent} is not a folder.", "Create it first.")
+    if not os.path.isdir(folder):
+        cause = f"{path.parent} is not a folder that this user can reach."
+        raise MelraError("socket_unavailable", cause, "Create it first, or choose another.")
     for each in sorted(on_the_way) if settings.mode == "enforced" else ():
         status = each.stat()
         # In a sticky folder others cannot move what is ours, but can take the socket's name while it is free.

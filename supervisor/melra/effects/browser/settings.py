@@ -50,9 +50,9 @@ def load_browser_settings(
             )
     if record and replay:
         raise _invalid("HAR_REPLAY", "is set together with MELRA_BROWSER_HAR_PATH", "Unset one of them.")
-    if record and (record.is_dir() or not os.access(record.parent, os.W_OK)):
+    if record and not _can_be_saved(record):
         raise _invalid("HAR_PATH", "is no file that can be written", "Name one in a folder that exists.")
-    if replay and not replay.is_file():
+    if replay and not os.path.isfile(replay):
         raise _invalid("HAR_REPLAY", "is no file", "Name a recording.")
     if (attachment := _attachment(environment)) and (profiles or record or replay):
         raise _invalid("CDP_ENDPOINT", "is set together with a profile or a recording", "Unset one of them.")
@@ -97,6 +97,10 @@ def _program(environment: Mapping[str, str], workspace: Path) -> Path | None:
             f"The operator can name the program itself, which lies beside {_BESIDE_THE_PROGRAM}.",
         )
     return None
+
+
+def _can_be_saved(path: Path) -> bool:
+    return os.path.isdir(path.parent) and os.access(path.parent, os.W_OK) and not os.path.isdir(path)
 
 
 def _is_binary(path: Path) -> bool:
