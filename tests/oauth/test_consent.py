@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from melra.serve.oauth import endpoints, grants
-from melra.serve.oauth import refusal as refusals
+from melra.serve.oauth import allowance, endpoints, grants
 from tests.oauth.signing_in import CALLBACK, App, Page, answer_in, refusal, register
 
 ALLOWED = [
@@ -141,7 +140,7 @@ def test_guessing_the_token_is_limited_and_the_limit_passes(routes, monkeypatch)
     assert {app.consent(token=f"guess {number}").status_code for number in tries} == {403}
     limited = app.consent()
     assert (limited.status_code, limited.headers["retry-after"]) == (429, "60")
-    monkeypatch.setattr(refusals, "WINDOW_S", 0)
+    monkeypatch.setattr(allowance, "WINDOW_S", 0)
     assert app.consent().status_code == 303
 
 
@@ -151,7 +150,7 @@ def test_registering_is_limited(routes):
 
 
 def test_a_flood_of_registrations_pushes_out_no_approved_client(routes, monkeypatch):
-    monkeypatch.setattr(refusals, "WINDOW_S", 0)
+    monkeypatch.setattr(allowance, "WINDOW_S", 0)
     tokens, unapproved = App(routes).sign_in(), App(routes)
     for _ in range(grants.MAX_UNAPPROVED):
         newest = App(routes)

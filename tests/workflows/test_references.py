@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from melra.effects.http.confirming import with_json
+from melra.effects.http.json_content import with_json
 from melra.kernel.operator import Operator
 from melra.workflows.references import MAX_FILLED_CHARS, filled
 from tests.support.records import files, refused

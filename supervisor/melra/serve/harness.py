@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from pydantic import Field
-from pydantic_core import to_json
 
 from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
@@ -34,17 +33,14 @@ from melra.contract.operations import (
     TimeoutMs,
 )
 from melra.contract.request import parse_request
-from melra.contract.states import ACTIVE, PENDING, Status
+from melra.contract.states import PENDING, Status
 from melra.contract.validation import validate
 from melra.contract.wire import PathText, Sha256, Uuid, Wire
 from melra.kernel.approvals import DENIED, IN_BAND_REFUSED, Answer
 from melra.kernel.outcomes import Executed
 from melra.serve.approving import see_through
+from melra.serve.harness_results import result_of
 from melra.serve.tool import DEFAULT_WAIT_MS, INVALID_ARGUMENTS, Session, Tool, WaitMs
-
-# The most that a result adds to its payload. `melra_task_status` has whatever is cut to fit.
-MAX_ADDED_BYTES = 399
-_MAX_CODE_BYTES = 100
 
 
 class Waits(Wire):
@@ -201,7 +197,7 @@ def as_operation(
         # The caller of an HTTP request has not named these, and must be able to tell the user.
         asks = executed.task.status == Status.AWAITING_APPROVAL and not executed.task.hold
         used = plan.effect.footprint.credentials if asks else None
-        return _result(executed) | ({"credentials": used} if used else {})
+        return result_of(executed) | ({"credentials": used} if used else {})
 
     return call
 
@@ -211,64 +207,11 @@ async def _approve(session: Session, asked: _Approve | _OfTask) -> JsonObject:
     task = await kernel.current(asked.task_id, caller)
     if task.status != Status.AWAITING_APPROVAL:
         if task.mode == "enforced" and task.error == DENIED.code:
-            return _result(Executed(task))
+            return result_of(Executed(task))
         return {"status": "blocked", "taskId": asked.task_id, "reason": "no_approval_pending"}
     if isinstance(asked, _Approve):
-        return _result(await kernel.execute(task.id, caller, Answer(asked.phrase), wait_seconds))
-    return _result(await see_through(session, task, wait_seconds, patient=True, insists=True))
-
-
-def _result(executed: Executed) -> JsonObject:
-    task = executed.task
-    cause, fix = (task.advice.cause, task.advice.fix) if task.advice else ("", "")
-    result: JsonObject = {"status": task.status, "taskId": task.id, "result": executed.output}
-    if task.status == Status.POLICY_BLOCKED:
-        result |= {"status": "blocked", "reason": _cut(task.policy_decision.reason, _MAX_CODE_BYTES)}
-        result["note"] = _note(result, cause, fix)
-    elif task.status == Status.AWAITING_APPROVAL and task.approval:
-        result |= {
-            "status": "approval_required",
-            "reason": task.policy_decision.reason,
-            "phrase": task.approval.phrase,
-            "expiresAt": task.approval.expires_at,
-            "next": "Ask the user. If they agree, call `approve` with this taskId and phrase.",
-        }
-        if task.mode == "enforced":
-            ask = f"Ask the user to run `melra approve {task.id[:8]}`. Call `approve` now: it waits for that."
-            result |= {"phrase": None, "next": ask}
-        if task.hold:
-            result |= {"reason": task.hold.reason, "paths": task.hold.paths, **(executed.diff or {})}
-    elif task.status in ACTIVE:
-        result |= {"status": "running", "note": "Call `melra_task_status` with this taskId and a `waitMs`."}
-    elif task.status != Status.VERIFIED_SUCCESS:
-        missed = [
-            item["summary"] for item in (executed.receipt or {}).get("evidence", ()) if not item["passed"]
-        ]
-        result |= {"error": _cut(task.error or "not_verified", _MAX_CODE_BYTES)}
-        result["note"] = _note(result, cause or "; ".join(missed), fix)
-    return {name: value for name, value in result.items() if value is not None}
-
-
-def _note(result: JsonObject, cause: str, fix: str) -> str | None:
-    """Both, if there is room. They quote paths, which can be of any length; the fix is the last to be cut."""
-    envelope = {name: 0 if name == "result" else value for name, value in result.items() if value is not None}
-    room = MAX_ADDED_BYTES - len(to_json(envelope | {"note": " "}))
-    cause = _cut(cause, max(room // 3, room - _size(fix)))
-    return f"{cause} {_cut(fix, room - _size(cause))}".strip() or None
-
-
-def _cut(text: str, room: int) -> str:
-    """From the middle, which is where a long path is."""
-    half = min(len(text), room) // 2
-    shortened = text
-    while _size(shortened) > room and half > 0:
-        half -= 1
-        shortened = f"{text[:half]}…{text[len(text) - half :]}"
-    return shortened
-
-
-def _size(text: str) -> int:
-    return len(to_json(text)) - 2
+        return result_of(await kernel.execute(task.id, caller, Answer(asked.phrase), wait_seconds))
+    return result_of(await see_through(session, task, wait_seconds, patient=True, insists=True))
 
 
 HARNESS_TOOLS = (

@@ -4,7 +4,7 @@ from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.contract.request import Request
 from melra.contract.workflow import InputNode, Template
-from melra.effects.http.confirming import with_json
+from melra.effects.http.json_content import with_json
 from melra.store.store import Records
 from melra.workflows.checking import request_of
 from melra.workflows.references import filled, references_in

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from urllib.parse import quote
 
 from melra.contract.canonical import JsonObject
@@ -13,6 +12,7 @@ from melra.contract.evidence import EvidenceItem, HttpResourceMatches, Predicate
 from melra.contract.values import MISSING, same, value_at
 from melra.effects.handler import Surroundings
 from melra.effects.http.addressing import Url, reach_of
+from melra.effects.http.json_content import with_json
 from melra.effects.http.requesting import Call
 from melra.policy.hosts import unlisted
 from melra.policy.model import Policy
@@ -21,8 +21,6 @@ from melra_executors.globs import glob_matches
 _TOKEN = re.compile(r"\{\{\s*([^{}\s]+)\s*\}\}")
 # Any other status says nothing of the resource.
 _GONE = (404, 410)
-# Far below Python's limit on recursion, so that what is parsed can be written out again from any caller.
-_MAX_JSON_DEPTH = 200
 
 
 def reach_of_checks(surroundings: Surroundings, predicates: Sequence[Predicate], owner: str) -> Checks | None:
@@ -107,23 +105,6 @@ def _require_network(policy: Policy) -> None:
             "`http_resource_matches` needs the network, which the policy denies.",
             "Use other evidence, or have the operator change `deniedTraits`.",
         )
-
-
-def with_json(result: JsonObject) -> JsonObject:
-    with suppress(TypeError, ValueError, KeyError, RecursionError):
-        if _is_shallow(parsed := json.loads(result["content"])):
-            return result | {"json": parsed}
-    return result
-
-
-def _is_shallow(value: object) -> bool:
-    level = [value]
-    for _ in range(_MAX_JSON_DEPTH + 1):
-        holders = [each for each in level if isinstance(each, dict | list)]
-        if not holders:
-            return True
-        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
-    return False
 
 
 def _filler(result: JsonObject) -> Callable[[re.Match[str]], str]:

@@ -22,9 +22,10 @@ from melra.contract.errors import MelraError
 from melra.contract.request import Principal
 from melra.kernel.caller import Caller
 from melra.serve.oauth import grants, pages, parsing, redirects
+from melra.serve.oauth.allowance import WINDOW_S, Allowance
 from melra.serve.oauth.codes import Codes
 from melra.serve.oauth.records import Client, RecordFile, Records
-from melra.serve.oauth.refusal import WINDOW_S, Allowance, Refusal
+from melra.serve.oauth.refusal import Refusal
 
 T = TypeVar("T")
 
