@@ -107,6 +107,7 @@ class Visit:
 
     async def _together(self, node: ParallelNode) -> None:
         stops: list[Stop] = []
+        stopped: dict[int, Stop] = {}
         errors: list[MelraError] = []
 
         async def follow(branch: int) -> None:
@@ -123,7 +124,6 @@ class Visit:
             if failure := await self._failure_of(node, branch):
                 stops.append(failure)
         self._steps.winding_down |= bool(stops)
-        stopped: dict[int, Stop] = {}
         async with trio.open_nursery() as nursery:
             for branch in range(len(node.branches)):
                 nursery.start_soon(follow, branch)

@@ -111,10 +111,10 @@ class ComputerHandler:
                 obstacle = error
         has_ocr = host.ocr_program() is not None
         flags = {"screenshot": True, "input": has_input, "accessibility": has_tree, "ocr": has_ocr}
-        lacks = {_NO_INPUT: has_input, _NO_TREE: has_tree, _NO_OCR: has_ocr}
+        present = {_NO_INPUT: has_input, _NO_TREE: has_tree, _NO_OCR: has_ocr}
         limitations = [
             _ONLY_JOBS if is_private else _THE_USERS,
-            *(text for text, has in lacks.items() if not has),
+            *(text for text, has in present.items() if not has),
         ]
         return {
             "platform": sys.platform,

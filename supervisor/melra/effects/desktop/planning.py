@@ -15,7 +15,7 @@ from melra.policy.decide import Proposal
 
 READS = ("capabilities", "inspect", "screenshot")
 _POINTING = ("click", "move", "drag", "scroll")
-# The actions that each field is for. Those of the last five cannot do without them.
+# The actions that each field is for. They cannot do without it, unless it is `_OPTIONAL`.
 _USERS: dict[str, Sequence[str]] = {
     "target": (*_POINTING, "type", "inspect", "screenshot"),
     **dict.fromkeys(("x", "y"), _POINTING),
@@ -75,9 +75,7 @@ def _check(operation: ComputerOperation) -> None:
         if not is_given and action in actions and name not in _OPTIONAL:
             raise MelraError(f"computer_field_missing:{spelt}", f"{action} needs `{spelt}`.", "Add it.")
     coordinates = sum(each is not None for each in (operation.x, operation.y))
-    is_named = target is not None and any(map(str.isalnum, target.role or "")) | bool(
-        (target.name or "").strip()
-    )
+    is_named = target and (any(map(str.isalnum, target.role or "")) or (target.name or "").strip())
     is_unaimed = action in ("click", "move", "drag") and not (target or coordinates)
     if is_unaimed or coordinates == 1 or (target and (coordinates or not is_named)):
         fix = "Give either `target`, with a `role` or a `name`, or both `x` and `y`."

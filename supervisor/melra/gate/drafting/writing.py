@@ -43,11 +43,11 @@ def draft(top: Path) -> Draft:
     tables: dict[str, str] = {}
     locks, notes = [], []
     for language, drafter in _DRAFTERS.items():
-        for number, (folder, found) in enumerate(_projects(Folder(top), drafter, 0)):
+        for folder, found in _projects(Folder(top), drafter, 0):
             where = f"the {language} project" + ("" if folder.path == "." else f" in {folder.path!r}")
             if isinstance(found, NotReady):
                 notes.append(f"There is no check for {where}. {found}")
-            elif language == "Python" and number and any(each.startswith("checks.python") for each in tables):
+            elif language == "Python" and any(each.startswith("checks.python") for each in tables):
                 notes.append(f"There is no check for {where}. A gate has one Python environment.")
             else:
                 _add(tables, language.lower(), folder, found)
