@@ -56,6 +56,28 @@ def test_a_broken_entry_is_named_and_the_fix_mends_it(desk, entry, fault):
     assert desk.state("gemini") == ClientState("gemini", path, True, True, None, None)
 
 
+@pytest.mark.parametrize(
+    "args", [["connect", "--socket", "/run/melra.sock"], ["--mode", "enforced", "serve"]], ids=str
+)
+def test_mending_the_program_keeps_what_it_was_told_to_do(desk, args):
+    assert with_entry(desk, "/gone/melra", args).automatic
+    desk.install("gemini")
+    entry = json.loads(desk.config("gemini").read_text())["mcpServers"]["melra"]
+    assert (entry["command"], entry["args"]) == (MELRA, args)
+    assert desk.state("gemini").problem is None
+
+
+@pytest.mark.parametrize(
+    ("command", "args"),
+    [("/gone/sudo", ["-u", "melra", "melra", "serve"]), (MELRA, ["--mode", "enforced"])],
+    ids=["launcher", "no-command"],
+)
+def test_a_repair_that_would_drop_arguments_is_not_made_unasked(desk, command, args):
+    state = with_entry(desk, command, args)
+    assert (state.fails, state.fix, state.automatic) == (True, FIX, False)
+    assert with_entry(desk, command, []).automatic
+
+
 @pytest.mark.parametrize("switch", [{"disabled": True}, {"enabled": False}], ids=str)
 def test_a_disabled_entry_is_only_a_warning_and_is_not_switched_on_unasked(desk, switch):
     path = desk.put("gemini", json.dumps({"mcpServers": {"melra": {"command": "/gone/melra", **switch}}}))

@@ -22,10 +22,8 @@ def entry_settings(client: Client, host: Host, home: Path, program: Path, existi
     shape = client.shape
     if is_remote(existing):
         raise WrongShape("the melra entry has the address of a running server, and cannot have a command too")
-    argv = argv_of(shape, existing)
-    # Flags that the user gave to MELRA stay. The arguments of some other launcher would make no sense to it.
-    is_melra = bool(argv) and Path(argv[0]).name in ("melra", program.name) and "serve" in argv[1:]
-    command, args = _literal(client, str(program)), argv[1:] if is_melra else ["serve"]
+    command = _literal(client, str(program))
+    args = kept_arguments(argv_of(shape, existing), program.name) or ["serve"]
     fields = {shape.command: command, shape.args: args} if shape.args else {shape.command: [command, *args]}
     switches = {key: not off for key, off in SWITCHED_OFF.items() if value_at(existing, (key,)) is off}
     return [
@@ -37,6 +35,12 @@ def entry_settings(client: Client, host: Host, home: Path, program: Path, existi
         *(Setting((*shape.keys, key), value, "offer") for key, value in shape.offered.items()),
         *_variables(client, host, home, has_home=value_at(existing, (shape.env, "MELRA_HOME")) is not ABSENT),
     ]
+
+
+def kept_arguments(argv: list[str], program_name: str = "melra") -> list[str]:
+    """What the user told MELRA to do stays. The arguments of another launcher would make no sense to it."""
+    is_melra = bool(argv) and Path(argv[0]).name in ("melra", program_name)
+    return argv[1:] if is_melra and not {"serve", "connect"}.isdisjoint(argv[1:]) else []
 
 
 def is_remote(entry: Any) -> bool:

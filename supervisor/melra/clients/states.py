@@ -8,7 +8,7 @@ from typing import Any
 
 from melra.clients import files
 from melra.clients.catalog import CLIENTS
-from melra.clients.entry import SWITCHED_OFF, is_remote
+from melra.clients.entry import SWITCHED_OFF, is_remote, kept_arguments
 from melra.clients.formats.document import Document
 from melra.clients.host import Host
 from melra.clients.launch import Fault, Launch
@@ -55,6 +55,8 @@ def _state(client: Client, place: Place, host: Host) -> ClientState:
         return ClientState(client.name, path, installed, True, launch=launch)
     fault = next((each for each in faults if each.status == "fail"), faults[0])
     fix, keeps_workspace = _repair(launch, moves=fault.mended_by_setup == "by_choice")
+    # Those that go may be what confines the agent, as in `sudo -u melra melra serve`.
+    keeps_arguments = launch.argv[1:] in (kept_arguments(launch.argv), ["serve"])
     return ClientState(
         client.name,
         path,
@@ -63,7 +65,7 @@ def _state(client: Client, place: Place, host: Host) -> ClientState:
         f"The melra entry in {path} {fault.what}.",
         None if fault.mended_by_setup == "no" else fix,
         fails=fault.status == "fail",
-        automatic=fault.mended_by_setup == "safely" and keeps_workspace,
+        automatic=fault.mended_by_setup == "safely" and keeps_workspace and keeps_arguments,
         launch=launch,
     )
 
