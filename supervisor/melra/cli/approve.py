@@ -6,7 +6,7 @@ from typing import Annotated
 import trio
 from cyclopts import Parameter
 
-from melra.cli import inbox, opening, shell
+from melra.cli import inbox, opening, shell, standing
 from melra.cli.questions import ask
 from melra.contract.errors import MelraError
 from melra.contract.times import span
@@ -65,7 +65,7 @@ def approve(
     if task is not None:
         return trio.run(_decide, task, yes, deny, digest, lasting)
     if show_standing or revoke is not None:
-        return trio.run(inbox.manage_standing, revoke)
+        return trio.run(standing.list_or_revoke, revoke)
     return trio.run(inbox.attend)
 
 
@@ -99,7 +99,7 @@ async def _decide(id_prefix: str, yes: bool, deny: bool, digest: str | None, las
         if not yes and not shell.can_ask():
             _print_for_a_program(question)
             return 3
-        if not yes and not ask(question, inbox.in_words(question, lasting) if lasting else ""):
+        if not yes and not ask(question, standing.in_words(question, lasting) if lasting else ""):
             shell.tell("Nothing was recorded; the task still waits. --deny refuses it.")
             return 1
         seen = not yes or digest is not None

@@ -1,15 +1,15 @@
-"""The operator's inbox: what every agent waits for, and the standing approvals."""
+"""The operator's inbox: what every agent waits for."""
 
 import os
 from datetime import timedelta
 
 import trio
 
-from melra.cli import opening, questions, shell, tables
+from melra.cli import opening, questions, shell
+from melra.cli.standing import in_words
 from melra.cli.workflows.answering import open_questions, present_question
 from melra.contract.errors import MelraError
 from melra.contract.task import Task
-from melra.contract.times import spelt_span
 from melra.kernel.operator import Lasting, Operator, Question
 from melra.kernel.settings import home_policy, strictest_mode
 from melra.store.database import StoreUnavailable
@@ -26,11 +26,6 @@ _MAX_HELD_BYTES = 2 << 20
 _READING_SECONDS = 0.3
 _RULE_COLUMNS = 60
 _FOR_A_WHILE = Lasting(timedelta(minutes=30), None, None)
-_ALIKE = {
-    "file": "the same path, with any content",
-    "terminal": "the same command, with the same arguments",
-    "http": "the same method, URL and headers, with any body",
-}
 
 
 def require_mode_of(task: Task, site: str | None) -> None:
@@ -48,13 +43,6 @@ def _own_mode(task: Task, site: str | None) -> str:
     if task.site == site:
         return opening.settings(task.workspace).mode
     return strictest_mode([shell.flags.mode, os.environ.get("MELRA_MODE"), home_policy(os.environ)[0].mode])
-
-
-def in_words(question: Question, lasting: Lasting) -> str:
-    alike = _ALIKE.get(question.contract["operation"]["kind"], "the same request")
-    what = f"any target that matches {lasting.target!r}" if lasting.target else alike
-    count = f", {lasting.times} times in all" if lasting.times else ""
-    return f"for {spelt_span(lasting.duration)}{count}: this agent's {question.task.capability} on {what}"
 
 
 async def attend() -> int:
@@ -167,27 +155,3 @@ def _choice(question: Question, others: int) -> str:
             if answer in (each, each[0]):
                 return each
     return "quit"
-
-
-async def manage_standing(revoke: str | None) -> int:
-    async with opening.existing_store() as store:
-        operator = Operator(store, opening.operator_name())
-        if revoke is not None:
-            shell.print_json({"revoked": await operator.revoke(revoke)})
-            return 0
-        found = await operator.standing()
-    if not shell.for_a_person():
-        shell.print_json({"standing": found})
-    elif not found:
-        print("No standing approvals.")
-    else:
-        rows = (
-            [
-                *(each["id"][:8], each["expiresAt"][:16] + "Z", f"{each['uses']}/{each.get('times', '-')}"),
-                *(each["owner"], os.path.basename(each["workspace"])[:24], each["capability"]),
-                each.get("target") or f"like {each['like']}",
-            ]
-            for each in found
-        )
-        tables.print_table(["ID", "UNTIL", "USED", "AGENT", "WORKSPACE", "EFFECT", "ON"], rows)
-    return 0

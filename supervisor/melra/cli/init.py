@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +11,12 @@ import trio
 from cyclopts import Parameter
 
 from melra.cli import opening, shell, wizard
+from melra.cli.setup_outcome import Outcome
 from melra.clients.catalog import CLIENTS, client_named
 from melra.clients.host import Host
 from melra.clients.planning import Plan, Planner
-from melra.clients.preview import preview
 from melra.clients.records import Records
 from melra.clients.writing import carry_out
-from melra.contract.canonical import JsonObject
 from melra.contract.errors import MelraError
 from melra.kernel.settings import Settings
 from melra.policy.model import Preset
@@ -58,79 +57,6 @@ class Options:
 NO_OPTIONS = Options()
 
 
-@dataclass
-class Outcome:
-    options: Options
-    plans: Sequence[Plan]
-    # Whether the plans were carried out.
-    wrote: bool
-    # The files that were changed, each with its backup.
-    changed: dict[Path, Path | None] = field(default_factory=dict)
-    policy_path: Path | None = None
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def initialized(self) -> bool:
-        return self.policy_path is not None
-
-    def report(self) -> JsonObject:
-        """The first client is at the top too, where a script that names just one looks."""
-        clients = [self._client_report(plan) for plan in self.plans]
-        return {
-            "initialized": self.initialized,
-            "policyPath": self.policy_path and str(self.policy_path),
-            **(clients[0] if clients else {"client": None, "config": {}}),
-            "note": " ".join(
-                [*(note for plan in self.plans for note in self._notes(plan)), *self._last_notes()]
-            ),
-            "clients": clients,
-        }
-
-    def show(self) -> None:
-        """For a person."""
-        lines = [f"Policy: {self.policy_path}"] if self.policy_path else []
-        for plan in self.plans:
-            lines += [] if self.wrote and plan.config_path else preview(plan)
-            for change in plan.changes:
-                if change.path in self.changed:
-                    backup = self.changed[change.path]
-                    verb = "deleted" if change.after is None else "wrote"
-                    saved = f" (backup: {backup})" if backup else ""
-                    lines.append(f"{plan.client.title}: {verb} {change.path}{saved}")
-            lines += self._notes(plan)
-        for line in [*lines, *self._last_notes()]:
-            print(shell.visible(line, keep=""))
-
-    def _client_report(self, plan: Plan) -> JsonObject:
-        report: JsonObject = {"client": plan.client.name, "config": plan.config}
-        if plan.config_path is None:
-            return report
-        files = [
-            {"path": str(change.path), "written": change.path in self.changed} | self._backup(change.path)
-            for change in plan.changes
-        ]
-        written = any(change.path in self.changed for change in plan.changes)
-        at_top = {"configPath": str(plan.config_path), "written": written, **self._backup(plan.config_path)}
-        return {**report, **at_top, "files": files}
-
-    def _backup(self, path: Path) -> JsonObject:
-        return {"backup": str(backup)} if (backup := self.changed.get(path)) else {}
-
-    def _notes(self, plan: Plan) -> list[str]:
-        title, is_needed = plan.client.title, any(change.is_needed for change in plan.changes)
-        if self.options.remove:
-            return [*plan.notes] if is_needed or plan.notes else [f"{title}: there is nothing to remove."]
-        if plan.config_path and not is_needed:
-            return [f"{title} is already set up.", *plan.notes]
-        is_next = self.wrote or plan.config_path is None
-        return [*plan.notes, *([f"{title}: {plan.client.next_step}"] if is_next else [])]
-
-    def _last_notes(self) -> list[str]:
-        if not self.wrote and any(change.is_needed for plan in self.plans for change in plan.changes):
-            return [*self.notes, "No client's file was changed. Add --write to make these changes."]
-        return self.notes
-
-
 def init(*, options: Options = NO_OPTIONS) -> None:
     """Make MELRA's home and policy, and add MELRA to your MCP clients. `setup` also runs the doctor."""
     outcome = initialize(options)
@@ -164,7 +90,7 @@ def _install(options: Options, *, asks: bool) -> Outcome:
             planner.install(each, disable_builtin_tools=options.disable_builtin_tools) for each in clients
         ]
     trio.run(_make_store, settings.home)
-    outcome = Outcome(options, plans, wrote=asks or options.write)
+    outcome = Outcome(plans, removes=False, wrote=asks or options.write)
     path = settings.home / "policy.json"
     outcome.policy_path = settings.policy_path or path
     if _lacks_policy(settings) and (outcome.wrote or preset):
@@ -192,7 +118,7 @@ def _remove(options: Options, *, asks: bool) -> Outcome:
     if asks and plans:
         wizard.ask_to_proceed(plans)
     notes = [] if plans else [f"Setup has recorded no changes in {planner.home}."]
-    return _carried_out(Outcome(options, plans, wrote=asks or options.write, notes=notes), planner)
+    return _carried_out(Outcome(plans, removes=True, wrote=asks or options.write, notes=notes), planner)
 
 
 def _planner(workspace: Path) -> Planner:

@@ -3,7 +3,6 @@
 import trio
 
 from melra.cli import opening, shell, tables
-from melra.cli.summaries import next_step
 from melra.contract.canonical import JsonObject
 from melra.contract.subjects import subject
 from melra.store.store import Records
@@ -77,9 +76,18 @@ def _show(task: JsonObject, receipt: JsonObject) -> None:
             ("Changes", changes[:_LISTED_CHANGES] + [f"and {more:,} more"] * (more > 0)),
             ("Evidence", list(map(_verdict, receipt.get("evidence", ())))),
             ("Receipt", receipt and f"{receipt['receiptId']}, entry {receipt['chain']['sequence']}"),
-            ("Next", next_step(task) or (changes and f"melra diff {task['id'][:8]}")),
+            ("Next", _next_step(task) or (changes and f"melra diff {task['id'][:8]}")),
         ]
     )
+
+
+def _next_step(task: JsonObject) -> str | None:
+    short = task["id"][:8]
+    steps = {
+        "awaiting_approval": f"melra approve {short}",
+        "recovery_required": f"melra resolve {short} --applied (or --not-applied)",
+    }
+    return steps.get(task["status"])
 
 
 def _verdict(item: JsonObject) -> str:
