@@ -1,4 +1,4 @@
-"""What the mesh's tools take. Names are snake_case, as the contract has them."""
+"""What the mesh's tools take. Names are snake_case, as herdr-mesh-safe has them."""
 
 from typing import Annotated, Literal
 
@@ -153,6 +153,7 @@ class Errand(OfTarget):
 
 
 class Hand(Collecting, Errand):
+    # Taken for compatibility, and not used: a handoff always waits for the answer.
     wait_status: AgentStatus | None = None
 
 

@@ -1,4 +1,4 @@
-"""Which folders `create` has made. Each is noted before it exists, so that a killed one can be undone."""
+"""Which folders `worktrees.create` has made. Each is noted first, so that a killed call can be undone."""
 
 import fcntl
 import hashlib

@@ -27,7 +27,7 @@ class _Caller(NamedTuple):
     cwd: str
 
 
-async def live_caller(mesh: Mesh) -> _Caller:
+async def _live_caller(mesh: Mesh) -> _Caller:
     """Herdr vouches for the agent in a pane. Anywhere else the caller is known by its process."""
     peer = mesh.peer
     if mesh.panes.name != "herdr" or not peer.pane_id:
@@ -43,7 +43,7 @@ async def live_caller(mesh: Mesh) -> _Caller:
     return _Caller(own.pane_id, own.name, own.kind, own.cwd)
 
 
-def require_same(page: Page, mesh: Mesh, caller: _Caller, held: Controller) -> None:
+def _require_same(page: Page, mesh: Mesh, caller: _Caller, held: Controller) -> None:
     if held.agent_kind == BY_PROCESS:
         # A coordinator that restarts is a new process, so its user may resume once the old one is gone.
         runs = still_runs(held)
@@ -71,7 +71,7 @@ async def acquire(mesh: Mesh, asked: Claim) -> JsonObject:
 
 async def resume(mesh: Mesh, asked: Claim) -> JsonObject:
     def check(page: Page, caller: _Caller) -> None:
-        require_same(page, mesh, caller, require_controller(page, asked.controller_id))
+        _require_same(page, mesh, caller, require_controller(page, asked.controller_id))
 
     return await _claim(mesh, asked, "resume", check)
 
@@ -103,7 +103,7 @@ def _may_go_on(held: Controller, agents: list[Agent], server: str) -> bool:
 
 async def _claim(mesh: Mesh, asked: Claim, action: str, check: Callable[[Page, _Caller], None]) -> JsonObject:
     async def work(doing: Doing) -> JsonObject:
-        caller = await live_caller(mesh)
+        caller = await _live_caller(mesh)
 
         def rotate(page: Page) -> Controller:
             check(page, caller)
@@ -176,10 +176,10 @@ async def _change(
     mesh: Mesh, asked: Credentials, action: str, aim: str, change: Callable[[Page, Controller], Controller]
 ) -> Controller:
     async def work(doing: Doing) -> Controller:
-        caller = await live_caller(mesh)
+        caller = await _live_caller(mesh)
 
         def record(page: Page) -> Controller:
-            require_same(page, mesh, caller, held := mesh.fence(page, asked))
+            _require_same(page, mesh, caller, held := mesh.fence(page, asked))
             return page.put(change(page, held))
 
         controller = await mesh.book.write(record)
@@ -191,7 +191,7 @@ async def _change(
 
 async def credentials_of_ancestor(mesh: Mesh, controller_id: str) -> JsonObject:
     """For a command that the coordinator has run, and that is not told the token."""
-    caller = await live_caller(mesh)
+    caller = await _live_caller(mesh)
 
     def read(page: Page) -> Controller:
         held = require_controller(page, controller_id)
@@ -199,7 +199,7 @@ async def credentials_of_ancestor(mesh: Mesh, controller_id: str) -> JsonObject:
             cause = f"The coordinator, process {held.controller_process.pid}, did not start this command."
             raise MelraError("controller_other_caller", cause, "Run it from its shell, after it has resumed.")
         if held.agent_kind != BY_PROCESS:
-            require_same(page, mesh, caller, held)
+            _require_same(page, mesh, caller, held)
         return held
 
     held = await mesh.book.read(read)

@@ -6,6 +6,7 @@ import melra
 from melra.contract.canonical import JsonObject
 from melra.mesh.arguments import Arguments, OfAnyController
 from melra.mesh.book import Page
+from melra.mesh.holding import LOCKS
 from melra.mesh.mesh import Mesh
 from melra.mesh.panes import Agent, leased_agent
 from melra.mesh.records import AgentLease, LeaseType
@@ -32,9 +33,7 @@ async def bridge_status(mesh: Mesh, _: Arguments) -> JsonObject:
         return {"state": state, "reason": reason}
 
     def locks(page: Page) -> JsonObject:
-        held = {
-            kind: state_of(page, kind) for kind in ("reviewer", "writer", "adoptedPane", "handoffReceipt")
-        }
+        held = {kind: state_of(page, kind) for kind in (*LOCKS.values(), "handoffReceipt")}
         return held | {"controller": {"state": "absent", "reason": "Each change is one transaction."}}
 
     return {

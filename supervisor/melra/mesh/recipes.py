@@ -81,7 +81,7 @@ async def run_recipes(checkout: Checkout, wanted: Wanted) -> Checked:
 
 
 def _with_local_tools(usual: Settings) -> Settings:
-    """Those of the original's places that this user has, after the user's own PATH but for its Node."""
+    """Where herdr-mesh-safe looks too, if they exist: mise's Node before PATH, `~/.local/bin` after it."""
     host, sandbox = usual.environment, usual.policy.sandbox
     programs, mise, node = (located(host, each) for each in ("~/.local/bin", _MISE, f"{_MISE}/{_NODE}"))
     first, last = ([str(each)] if each and each.is_dir() else [] for each in (node, programs))

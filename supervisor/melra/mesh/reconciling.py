@@ -8,7 +8,7 @@ from melra.contract.canonical import JsonObject
 from melra.mesh import holding
 from melra.mesh.arguments import Reconcile
 from melra.mesh.book import Page
-from melra.mesh.closing import as_left, final_state, name_of
+from melra.mesh.closing import as_left, final_state
 from melra.mesh.effects import Doing
 from melra.mesh.ending import close_pane, discard_worktree, end_lease, lane_runs
 from melra.mesh.mesh import Mesh
@@ -88,5 +88,4 @@ async def reconcile(mesh: Mesh, asked: Reconcile) -> JsonObject:
         doing.observed |= ended.shown()
         return {"action": f"terminalized_{reason}", "lease": ended.shown(), "terminalState": ended.state}
 
-    name = await name_of(mesh, asked.lease_id)
-    return await mesh.fenced(asked, "lease_reconcile", [name], ends_as, work, ends_something=True)
+    return await mesh.fenced(asked, "lease_reconcile", [lease.agent_name], ends_as, work, ends_something=True)

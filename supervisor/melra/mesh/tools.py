@@ -1,4 +1,4 @@
-"""The mesh's tools: the contract's 44, and `herdr_lane_start` and `herdr_lane_inspect`."""
+"""The mesh's tools: the 44 of herdr-mesh-safe, and `herdr_lane_start` and `herdr_lane_inspect`."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass

@@ -44,18 +44,18 @@ class Pane(NamedTuple):
     @property
     def pane_id(self) -> str:
         """tmux uses `%3` again after a restart, so ours names the server too."""
-        return f"{self.workspace_prefix}:p{self.id[1:]}"
+        return f"{self._server_prefix}:p{self.id[1:]}"
 
     @property
     def tab_id(self) -> str:
-        return f"{self.workspace_prefix}:t{self.window_id[1:]}"
+        return f"{self._server_prefix}:t{self.window_id[1:]}"
 
     @property
     def workspace_id(self) -> str:
-        return f"{self.workspace_prefix}w{self.session_id[1:]}"
+        return f"{self._server_prefix}w{self.session_id[1:]}"
 
     @property
-    def workspace_prefix(self) -> str:
+    def _server_prefix(self) -> str:
         started, pid = map(int, self.server_id.split())
         return f"t{started % 16**6:06x}{pid:x}"
 
