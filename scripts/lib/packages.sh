@@ -24,8 +24,8 @@
         "make|make|has_program make"
         "nodejs|Node.js 18 or newer|has_node"
         "npm|npm|npm --version"
-        # rustup's cargo is on PATH even when it has no toolchain to run.
         "curl|curl|has_program curl"
+        # rustup's cargo is on PATH even when it has no toolchain to run.
         "cargo|cargo and rustc|cargo --version && rustc --version"
         "golang-go|Go 1.19 or newer|has_go"
         "postgresql|PostgreSQL 14 or newer|has_postgres"

@@ -14,7 +14,7 @@ from melra.effects.kept import Kept
 @pytest.fixture(autouse=True)
 def _brisk(monkeypatch):
     monkeypatch.setattr(kept, "_LOOK_SECONDS", 0.01)
-    monkeypatch.setattr(kept, "_RENEW_SECONDS", 0.02)
+    monkeypatch.setattr(kept, "RENEW_SECONDS", 0.02)
 
 
 @asynccontextmanager

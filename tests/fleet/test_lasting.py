@@ -62,7 +62,7 @@ async def test_nor_to_a_real_display(fleet, tmp_path_factory, guarded):
 
 async def test_a_kept_sandbox_renews_its_lease_outlasts_an_outage_and_ends_with_the_lease(fleet, monkeypatch):
     monkeypatch.setattr(kept, "_LOOK_SECONDS", 0.05)
-    monkeypatch.setattr(kept, "_RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(kept, "RENEW_SECONDS", 0.05)
     host = fleet.host("a", "shared")
     with pages() as web:
         async with host.kernel() as agent:

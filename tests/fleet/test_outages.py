@@ -102,7 +102,7 @@ async def test_whichever_commit_loses_its_answer_nothing_runs_or_is_recorded_twi
     # A renewal would shift the count, on a slow machine past a commit that matters.
     monkeypatch.setattr(leases, "LEASE_TIME", timedelta(hours=1))
     for module in (runs, turn, site_lock):
-        monkeypatch.setattr(module, "_RENEW_SECONDS", 3600)
+        monkeypatch.setattr(module, "RENEW_SECONDS", 3600)
     host, endings = fleet.host("a", "shared", "ci"), set()
     host.extra_environment["MELRA_DATABASE_URL"] = relay.url
     async with client(host) as agent:

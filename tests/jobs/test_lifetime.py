@@ -40,7 +40,7 @@ async def test_stopping_ends_even_children_that_refuse_to(site, unsafe_local):
 
 
 async def test_a_job_ends_with_its_lease(site, monkeypatch):
-    monkeypatch.setattr(jobs, "_RENEW_SECONDS", 0)
+    monkeypatch.setattr(jobs, "RENEW_SECONDS", 0)
     seconds = unique_seconds()
     async with site.kernel() as agent:
         job = await started(agent, family(seconds))

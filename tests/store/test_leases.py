@@ -63,7 +63,7 @@ async def test_a_holder_that_was_replaced_can_neither_write_nor_renew_nor_releas
 
 
 async def test_a_running_task_keeps_renewing_its_lease(site, monkeypatch):
-    monkeypatch.setattr(runs, "_RENEW_SECONDS", 0)
+    monkeypatch.setattr(runs, "RENEW_SECONDS", 0)
     async with site.kernel() as agent:
         await agent.execute(await agent.plan(python("import time; time.sleep(600)")), wait_seconds=0)
         sql(site, "UPDATE leases SET expires_at = ?", PAST)

@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from melra.toolchains.settings import public
+
 SECRET_URL = "https://me:TOKEN-url@packages.invalid/path?key=TOKEN-query"
 URL = "https://packages.invalid/path"
 COMMIT = "git commit -q --allow-empty -m x && git log -1 --format='%an <%ae>'"
@@ -118,3 +120,17 @@ async def test_broken_settings_do_not_stop_commands(equipped, junk):
     for path in files.split():
         equipped.put(path).write_bytes(junk)
     assert await equipped.inside("echo it ran") == "it ran\n"
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://me:TO/KEN@packages.invalid/simple", "https://packages.invalid/simple"),
+        ("https://me:TO@KEN@packages.invalid:8/@scope", "https://packages.invalid:8/@scope"),
+        ("https://TOKEN@packages.invalid/@scope", "https://packages.invalid/@scope"),
+        ("https://packages.invalid:8/@scope", "https://packages.invalid:8/@scope"),
+        ("https://[::1]:8/@scope", "https://[::1]:8/@scope"),
+    ],
+)
+def test_a_url_loses_its_password_and_keeps_its_path(url, shown):
+    assert public(url) == shown

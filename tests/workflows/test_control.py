@@ -101,7 +101,7 @@ async def test_a_caller_who_never_waits_still_gets_to_the_end(site):
 
 
 async def test_a_long_step_renews_the_runs_lease(site, monkeypatch):
-    monkeypatch.setattr(turn, "_RENEW_SECONDS", 0.01)
+    monkeypatch.setattr(turn, "RENEW_SECONDS", 0.01)
     expiry = partial(sql, site, "SELECT expires_at FROM leases WHERE resource LIKE 'workflow:%'")
     async with client(site) as agent:
         run = await at_the_slow_step(agent, site)

@@ -53,6 +53,13 @@ def test_what_is_missing_cut_short_or_too_large_is_never_filled_in():
         fill("{{output:a.b:text}}" * 11, {"text": "x" * (MAX_FILLED_CHARS // 10)})
 
 
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+def test_a_number_that_json_lacks_is_never_filled_in(number):
+    assert fill("{{output:a.b:json}}", with_json({"content": "[1.5]"})) == "[1.5]"
+    with refused("workflow_reference_unresolved:n"):
+        fill("{{output:a.b:json}}", with_json({"content": f"[{number}]"}))
+
+
 def test_json_is_filled_in_up_to_one_depth_however_little_stack_is_left():
     def filled_in(depth):
         output = with_json({"content": "[" * depth + "0" + "]" * depth})

@@ -12,6 +12,7 @@ from melra.kernel.settings import allowed_hosts_path, load_allowed_hosts
 from melra.policy.hosts import destinations, surely_private
 from melra.policy.model import Policy
 from melra.store.home import make_workspace_folder
+from melra.store.saving import save_whole
 
 
 def allow(*hosts: str, remove: bool = False) -> None:
@@ -59,8 +60,5 @@ def _change(path: Path, named: set[str], *, remove: bool) -> list[str]:
             raise MelraError(
                 "too_many_hosts", f"A policy cannot list {len(allowed)} hosts.", "Name a parent domain."
             ) from None
-        draft = path.with_suffix(".draft")
-        draft.write_text(json.dumps(document, indent=2) + "\n")
-        draft.chmod(0o600)
-        draft.replace(path)
+        save_whole(path, json.dumps(document, indent=2).encode() + b"\n")
     return allowed

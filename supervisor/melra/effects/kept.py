@@ -18,12 +18,11 @@ from melra.effects.handler import Surroundings
 from melra.sandbox.channel import ExecutorFault
 from melra.sandbox.process import Sandbox
 from melra.store.database import StoreUnavailable
-from melra.store.leases import LEASE_TIME, Lease
+from melra.store.leases import RENEW_SECONDS, Lease
 from melra.store.store import Records
 
 _PREFIX = "kept:"
 _LOOK_SECONDS = 1.0
-_RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 
 
 class InSandbox(Protocol):
@@ -182,7 +181,7 @@ class Kept(Generic[Thing]):
                 stay.used_at = now
             elif now - stay.used_at > self._idle_seconds:
                 return
-            if now - renewed > _RENEW_SECONDS:
+            if now - renewed > RENEW_SECONDS:
                 renewed = now
                 with suppress(StoreUnavailable):
                     if not await self._surroundings.store.write(

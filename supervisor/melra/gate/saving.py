@@ -1,11 +1,11 @@
 """Where a run's reports go. A change decides what is in the checkout, so no link there is followed."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from melra.contract.errors import MelraError
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
+from melra.store.saving import save_whole
 
 ATTESTATION, JUNIT, SUMMARY, RECEIPTS = REPORTS = (
     "attestation.json",
@@ -36,13 +36,4 @@ def prepare_output(spelt: Path, workspace: Path) -> Path:
 
 
 def save(path: Path, content: bytes) -> None:
-    """Whole or not at all. It replaces a link, and does not write through it."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
-        try:
-            draft.write(content)
-            draft.flush()
-            os.fchmod(draft.fileno(), 0o644)
-            os.replace(draft.name, path)
-        except BaseException:
-            os.unlink(draft.name)
-            raise
+    save_whole(path, content, 0o644)

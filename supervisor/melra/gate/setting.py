@@ -9,7 +9,7 @@ from melra.kernel.layout import Layout, lay_out
 from melra.kernel.settings import Settings
 from melra.policy.model import CircuitBreaker, Policy
 from melra.sandbox.bubblewrap import Bubblewrap
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
 
 
 def gate_settings(usual: Settings) -> Settings:

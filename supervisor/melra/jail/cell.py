@@ -11,8 +11,8 @@ from melra.kernel.layout import git_folder_of
 from melra.kernel.settings import Settings
 from melra.sandbox.backend import PRIVATE_HOME, Kind, Launch, Site
 from melra.sandbox.bubblewrap import CODE, Bubblewrap, add_file, user_name
-from melra.sandbox.bwrap_program import leads_through
 from melra.sandbox.profiles import Profile
+from melra.sandbox.reach import leads_through
 from melra.sandbox.runtime import interpreter
 from melra.toolchains.finding import find_toolchains
 from melra.toolchains.layouts import located

@@ -15,7 +15,7 @@ import melra
 import melra_executors
 import melra_profiles
 from melra.contract.errors import MelraError
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
 
 Asset = Literal["data", "policy", "code"]
 

@@ -12,14 +12,13 @@ from melra.kernel.outcomes import Executed, log_outcome
 from melra.kernel.recovery import Recovery
 from melra.kernel.run import Run
 from melra.store.database import StoreUnavailable
-from melra.store.leases import LEASE_TIME, surely_held_until
+from melra.store.leases import RENEW_SECONDS, surely_held_until
 from melra.store.store import Records, Store
 from melra.workspace.retention import Retention
 
 _log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.2
-_RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 _ORPHAN_SECONDS = 5.0
 
 Steps = Callable[[Run], Awaitable[Executed]]
@@ -100,7 +99,7 @@ class Runs:
             with suppress(MelraError):
                 if self._runs:
                     await self._store.read(self._hear_cancellations)
-                if trio.current_time() - renewed > _RENEW_SECONDS:
+                if trio.current_time() - renewed > RENEW_SECONDS:
                     renewed = trio.current_time()
                     for run in [run for run in self._runs.values() if run.abandoned]:
                         await self._release(run)

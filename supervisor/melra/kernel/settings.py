@@ -14,7 +14,7 @@ from melra.kernel.exposure import Asset, own_code, refuse_agents_command, refuse
 from melra.policy.lanes import Lane
 from melra.policy.loading import load_policy
 from melra.policy.model import Policy
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
 from melra.store.home import database_path, find_home, home_as_spelt, workspace_folder
 
 UNHINGED_WARNING = "--unsafe-local: no policy, no approvals and no sandbox. Commands can do all that you can."

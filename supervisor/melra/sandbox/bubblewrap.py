@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from melra.contract.errors import MelraError
-from melra.sandbox import bwrap_program, covers, stranded
+from melra.sandbox import bwrap_program, covers, reach, stranded
 from melra.sandbox.backend import ENTRY, PACKAGES, PRIVATE_HOME, Kind, Launch, SandboxUnavailable, Site
 from melra.sandbox.profiles import Profile
 from melra.sandbox.runtime import executor_code, interpreter, python_arguments
@@ -225,7 +225,7 @@ class Bubblewrap:
             return None
         if real.is_relative_to(site.workspace):
             return real
-        if bwrap_program.leads_through(str(path), site.workspace):
+        if reach.leads_through(str(path), site.workspace):
             raise _not_allowed(path, "goes through a link in the workspace, which the agent can change")
         if real.is_socket() or _holds_any(real, [path for path in _ENGINE_SOCKETS if os.path.exists(path)]):
             raise _not_allowed(path, "is or holds a socket such as Docker's, which leads out of the sandbox")

@@ -9,12 +9,11 @@ from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import SandboxUnavailable, start_failed
+from melra.sandbox.reach import leads_through
 
 # `melra doctor --fix` puts a copy here, with an AppArmor profile that lets it use user namespaces.
 APPARMOR_COPY = "/usr/local/libexec/melra/bwrap"
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-# The kernel follows no more links than this.
-_MAX_HOPS = 40
 
 
 @cache
@@ -32,21 +31,6 @@ def find(search_path: str, workspace: Path) -> str:
         "bwrap is not on PATH outside the workspace, so nothing ran.",
         "Install bubblewrap 0.8 or later (`apt-get install bubblewrap`), or run `melra doctor --fix`.",
     )
-
-
-def leads_through(path: str, workspace: Path) -> bool:
-    """Whether following a path looks up any name in the workspace, where the agent decides what it means."""
-    here, rest, hops = Path("/"), list(Path(path).parts), 0
-    while rest and hops <= _MAX_HOPS:
-        step = Path(os.path.normpath(here / rest.pop(0)).replace("//", "/"))
-        if workspace in step.parents:
-            return True
-        try:
-            rest[:0] = step.readlink().parts
-            hops += 1
-        except OSError:
-            here = step
-    return False
 
 
 def explain(stderr: str) -> MelraError:

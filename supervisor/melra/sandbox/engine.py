@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import SandboxUnavailable
 from melra.sandbox.bubblewrap import user_name
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
 from melra_executors.entering import UNFIT
 
 _ANSWER_SECONDS = 20

@@ -31,6 +31,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from melra.contract.errors import MelraError
 from melra.receipts.signing import Retirement, Signer, TrustedKeys
+from melra.store.saving import sync_folder
 from melra.store.sealing import PAYLOAD_KEY_VARIABLE, Sealer
 
 _MAX_FILE_BYTES: Final = 4096
@@ -210,14 +211,6 @@ def _create_once(path: Path, make: Callable[[], str]) -> None:
                 os.link(draft.name, path)
     # Even if another process made it: that one may not have got this far.
     sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _read(path: Path, closed_bits: int) -> str:

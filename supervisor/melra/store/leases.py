@@ -16,6 +16,7 @@ from melra.store.holder import Holder
 from melra.store.sharing import Sharing, place
 
 LEASE_TIME = timedelta(seconds=30)
+RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 # By name too, since the fence of a transaction that was undone is given out again.
 _IS_THIS = "resource = ? AND fence = ?"
 _NO_PROCESS = Holder("", "", 0, 0, 0)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from melra.contract.errors import MelraError
-from melra.store.keys import sync_folder
+from melra.store.saving import sync_folder
 from melra_executors.failure import os_failure
 
 PUT_BACK = MelraError(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.sandbox.backend import PRIVATE_HOME, Cache, Furnishings
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
 from melra.toolchains import settings
 from melra.toolchains.layouts import layouts, located
 from melra.toolchains.showing import SYSTEM, Shown

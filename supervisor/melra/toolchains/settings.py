@@ -44,7 +44,8 @@ _MAVEN_PATHS = re.compile(
     r"|/profiles(/profile(/id|/activation(/activeByDefault)?"
     r"|/(r|pluginR)epositories(/\w+(/id|/url|/(releases|snapshots)(/enabled)?)?)?)?)?"
 )
-_USER_INFO = re.compile(r"(?<=://)[^/]*@|\?.*")
+# A password may hold a `/` that nobody escaped. It then shows as a port that is no number.
+_USER_INFO = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?![0-9]*/)[^\s@]*)@|\?.*")
 
 
 def _read(path: Path | None) -> bytes:

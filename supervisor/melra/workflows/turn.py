@@ -12,12 +12,11 @@ from melra.kernel.approvals import Answer
 from melra.kernel.caller import Caller
 from melra.kernel.kernel import Kernel
 from melra.store.database import StoreUnavailable
-from melra.store.leases import LEASE_TIME, Lease
+from melra.store.leases import RENEW_SECONDS, Lease
 from melra.store.store import Records
 from melra.workflows.ledger import Entry, Ledger
 from melra.workflows.progress import Progress
 
-_RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 _RELEASE_RETRY_SECONDS = 1.0
 
 
@@ -83,7 +82,7 @@ class Turn:
 
     async def keep_lease(self) -> None:
         while True:
-            await trio.sleep(_RENEW_SECONDS)
+            await trio.sleep(RENEW_SECONDS)
             with suppress(MelraError):
                 await self.kernel.store.write(lambda records: records.leases.renew(self.lease), durable=False)
 

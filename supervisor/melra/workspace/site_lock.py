@@ -7,12 +7,11 @@ import trio
 
 from melra.contract.errors import MelraError
 from melra.store.database import StoreUnavailable
-from melra.store.leases import LEASE_TIME, Lease, LeaseLost, is_running_out, surely_held_until
+from melra.store.leases import RENEW_SECONDS, Lease, LeaseLost, is_running_out, surely_held_until
 from melra.store.sharing import place
 from melra.store.store import Records, Store
 from melra.workspace.lock import WAIT_SECONDS, WorkspaceLock, kept_locked
 
-_RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 _RETRY_SECONDS = 0.5
 
 
@@ -44,7 +43,7 @@ class SiteLock(WorkspaceLock):
     async def _keep(self, lease: Lease, while_held: trio.CancelScope) -> None:
         with while_held:
             while True:
-                await trio.sleep(_RENEW_SECONDS)
+                await trio.sleep(RENEW_SECONDS)
                 with suppress(MelraError):
                     await self._renew(lease)
 

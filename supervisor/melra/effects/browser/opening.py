@@ -5,7 +5,6 @@ import hashlib
 import logging
 import os
 import re
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from importlib.util import find_spec
@@ -22,6 +21,7 @@ from melra.effects.handler import Surroundings
 from melra.egress.gateway import open_gateway
 from melra.egress.upstream import own_authorities
 from melra.sandbox.profiles import Bind, read_data
+from melra.store.saving import save_whole
 from melra_executors.browser.limits import MAX_RECORDING_BYTES
 from melra_executors.browser.serving import PACKAGES
 from melra_executors.view import BACKSTAGE
@@ -141,18 +141,6 @@ async def _stop_in_good_order(session: Session, settings: BrowserSettings) -> No
     try:
         if not recording:
             raise OSError(0, "the browser was killed, or the recording is too large")
-        _save_whole(settings.record, recording)
+        save_whole(settings.record, recording)
     except OSError as error:
         _log.error("no recording was saved in %s: %s", settings.record, error.strerror)
-
-
-def _save_whole(path: Path, content: bytes) -> None:
-    """Or not at all: a draft would hold cookies, where nobody looks for them."""
-    fd, draft = tempfile.mkstemp(dir=path.parent, prefix=".melra-")
-    try:
-        with open(fd, "wb") as file:
-            file.write(content)
-        os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise

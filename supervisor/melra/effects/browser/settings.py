@@ -10,7 +10,7 @@ from pathlib import Path
 from melra.contract.errors import MelraError
 from melra.effects.extras import lacking
 from melra.policy.model import Policy
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome-stable", "google-chrome")
 # What is on PATH is mostly a script, which reads the host's /etc and starts one of these.

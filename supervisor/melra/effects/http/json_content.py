@@ -1,6 +1,7 @@
 """A result's `content` as JSON, so that a path can name a part of it."""
 
 import json
+import math
 from contextlib import suppress
 
 from melra.contract.canonical import JsonObject
@@ -11,9 +12,15 @@ _MAX_JSON_DEPTH = 200
 
 def with_json(result: JsonObject) -> JsonObject:
     with suppress(TypeError, ValueError, KeyError, RecursionError):
-        if _is_shallow(parsed := json.loads(result["content"])):
+        if _is_shallow(parsed := json.loads(result["content"], parse_constant=_finite, parse_float=_finite)):
             return result | {"json": parsed}
     return result
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
 
 
 def _is_shallow(value: object) -> bool:

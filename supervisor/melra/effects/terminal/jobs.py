@@ -15,7 +15,7 @@ from melra.effects.terminal.job import Job, Started
 from melra.effects.terminal.launching import Launch
 from melra.receipts.redaction import redact, redact_text
 from melra.store.database import StoreUnavailable
-from melra.store.leases import LEASE_TIME, Lease, LeaseLost
+from melra.store.leases import RENEW_SECONDS, Lease, LeaseLost
 from melra.store.store import Records
 from melra.workspace.grafting import keep_caches
 
@@ -29,7 +29,6 @@ _LOOK_SECONDS = 0.25
 _REST_FACTOR = 10
 # CLOCK_REALTIME_COARSE, from which files are stamped.
 _FILE_CLOCK = 5
-_RENEW_SECONDS = LEASE_TIME.total_seconds() / 6
 _SUPERVISOR_STOPPED = "terminal_supervisor_stopped"
 _NEVER_TOLD = MelraError("terminal_start_unrecorded", "Its start could not be recorded.", "Start it again.")
 
@@ -148,8 +147,8 @@ class Jobs:
         renewed, rest = trio.current_time(), 0.0
         try:
             while True:
-                await trio.sleep(max(_LOOK_SECONDS, min(rest, _RENEW_SECONDS)))
-                if trio.current_time() - renewed > _RENEW_SECONDS:
+                await trio.sleep(max(_LOOK_SECONDS, min(rest, RENEW_SECONDS)))
+                if trio.current_time() - renewed > RENEW_SECONDS:
                     renewed = trio.current_time()
                     with suppress(StoreUnavailable):
                         if not await self._store.write(lambda r: r.leases.renew(lease), durable=False):

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from melra.sandbox.bwrap_program import leads_through
 from melra.sandbox.covers import is_program
+from melra.sandbox.reach import leads_through
 from melra_executors.failure import printable
 
 

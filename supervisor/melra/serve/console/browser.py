@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 
 from melra.kernel.settings import Settings
-from melra.sandbox.bwrap_program import leads_through
+from melra.sandbox.reach import leads_through
 from melra.store.membership import without_password
 
 _log = logging.getLogger(__name__)

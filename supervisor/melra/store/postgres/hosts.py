@@ -1,16 +1,14 @@
 """The fleet's hosts and their public keys. Only a holder of the payload key can add to the list."""
 
 import json
-import os
-import tempfile
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.store.database import Connection
-from melra.store.keys import sync_folder
 from melra.store.membership import Membership, membership_path, read_membership
+from melra.store.saving import save_whole, sync_folder
 from melra.store.sealing import PAYLOAD_KEY_VARIABLE, Sealer
 
 
@@ -48,8 +46,12 @@ class Hosts:
 
 def remember_membership(home: Path, membership: Membership) -> None:
     if read_membership(home) != membership:
-        with tempfile.NamedTemporaryFile("w", dir=home, prefix=".fleet.", delete=False) as draft:
-            print(json.dumps(membership._asdict(), indent=2), file=draft, flush=True)
-            os.fsync(draft.fileno())
-        os.replace(draft.name, membership_path(home))
-        sync_folder(home)
+        path = membership_path(home)
+        try:
+            save_whole(path, json.dumps(membership._asdict(), indent=2).encode() + b"\n")
+            sync_folder(home)
+        except OSError as error:
+            fix = "Free some disk space, and check the permissions of MELRA_HOME."
+            raise MelraError(
+                "home_unwritable", f"{path} could not be written ({error.strerror}).", fix
+            ) from None
