@@ -9,8 +9,10 @@ from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-# A shell starts background jobs with it ignored, and the programs that tests interrupt would inherit that.
+# Background jobs ignore one, and `nohup` the other. The programs that tests signal would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 # Their tests run on both stores, unless marked `sqlite`.
 ON_BOTH_STORES = ("store", "kernel", "workflows", "memory")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from melra.cli import shell, tables
+from melra.cli.signals import ending_signals
 from melra.contract.errors import MelraError
 from melra.store.membership import without_password
 
@@ -133,7 +134,7 @@ async def _until_a_signal(run: "Run") -> "JsonObject | int":
 
     received: list[int] = []
     report: JsonObject = {}
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+    with trio.open_signal_receiver(*ending_signals(signal.SIGINT, signal.SIGHUP)) as signals:
         async with trio.open_nursery() as nursery:
 
             async def listen() -> None:

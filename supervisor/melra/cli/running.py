@@ -7,6 +7,7 @@ import trio
 
 from melra.cli import opening, shell
 from melra.cli.questions import ask
+from melra.cli.signals import ending_signals
 from melra.contract.errors import MelraError, sole_error
 from melra.contract.states import Status
 from melra.contract.task import Task
@@ -43,11 +44,6 @@ async def run_asking(kernel: Kernel, task: Task, *, agreed: bool = False) -> Exe
         await operator.approve(question, seen=not agreed)
 
 
-def ending_signals() -> list[signal.Signals]:
-    # Under `nohup` a hang-up is ignored, and should stay so.
-    return [signal.SIGTERM, *([] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP])]
-
-
 async def _until_terminated(kernel: Kernel, task: Task, caller: Caller) -> Executed:
     """A signal cancels the task, so that its end is recorded."""
 
@@ -56,7 +52,7 @@ async def _until_terminated(kernel: Kernel, task: Task, caller: Caller) -> Execu
         await kernel.cancel(task.id, caller)
 
     try:
-        with trio.open_signal_receiver(*ending_signals()) as signals:
+        with trio.open_signal_receiver(*ending_signals(signal.SIGHUP)) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(cancel_on, signals)
                 executed = await kernel.execute(task.id, caller)

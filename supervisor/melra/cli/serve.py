@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from melra.cli import shell
+from melra.cli.signals import ending_signals
 from melra.contract.errors import MelraError
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ async def serve_until_signalled(server: "Server[Any]") -> None:
     async with trio.open_nursery() as nursery:
 
         async def until_a_signal() -> None:
-            with trio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP) as signals:
+            with trio.open_signal_receiver(*ending_signals(signal.SIGHUP)) as signals:
                 await anext(signals)
             nursery.cancel_scope.cancel()
 
@@ -147,11 +148,9 @@ async def _listen(
     from melra.serve.sdk import load_sdk
 
     harness_tools = is_on(settings.environment, "MELRA_HARNESS_TOOLS")
-    # A shell starts a background job with it ignored, and it should stay so.
-    interrupt = [] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT]
     # Signals are caught from first to last, so that none leaves the socket behind or cuts a record short.
     with (
-        trio.open_signal_receiver(signal.SIGTERM, *interrupt) as stops,
+        trio.open_signal_receiver(*ending_signals(signal.SIGINT)) as stops,
         trio.open_signal_receiver(signal.SIGHUP) as reloads,
         binding as listener,
     ):

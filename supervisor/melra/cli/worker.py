@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 import trio
 
 from melra.cli import opening, shell, tables
-from melra.cli.running import ending_signals
+from melra.cli.signals import ending_signals
 from melra.contract.errors import MelraError
 from melra.contract.workflow_run import WorkflowRun
 from melra.kernel.startup import open_kernel
@@ -52,7 +52,7 @@ async def _work(runs: int, until_idle: bool) -> None:
             await anext(signals)
             scope.cancel()
 
-        with trio.open_signal_receiver(signal.SIGINT, *ending_signals()) as signals:
+        with trio.open_signal_receiver(*ending_signals(signal.SIGINT, signal.SIGHUP)) as signals:
             where = f" at the site {kernel.store.site}" if kernel.store.site else ""
             shell.tell(shell.visible(f"melra: working on the runs of {settings.workspace}{where}."))
             async with trio.open_nursery() as nursery:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from melra.cli.gating import common
+from melra.cli.signals import ending_signals
 from melra.contract.errors import MelraError, sole_error
 from melra.gate import saving
 from melra.gate.beginning import Order, begin
@@ -93,10 +94,7 @@ def _output_folder(output: Path | None) -> Path:
 async def _until_stopped(settings: Settings, order: Order) -> "Finished | int":
     """Gives the signal's number, if one came first."""
     outcomes: list[Finished | int] = []
-    # One that is ignored, as under `nohup`, should stay so.
-    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    heeded = [each for each in stops if each == signal.SIGTERM or signal.getsignal(each) != signal.SIG_IGN]
-    with trio.open_signal_receiver(*heeded) as signals:
+    with trio.open_signal_receiver(*ending_signals(signal.SIGINT, signal.SIGHUP)) as signals:
         async with trio.open_nursery() as nursery:
 
             async def stop() -> None:

@@ -9,7 +9,8 @@ import trio
 from cyclopts import Parameter
 
 from melra.cli import opening, shell
-from melra.cli.running import JOB_HAS_ENDED, ending_signals
+from melra.cli.running import JOB_HAS_ENDED
+from melra.cli.signals import ending_signals
 from melra.cli.workflows.definitions import read_definition
 from melra.cli.workflows.showing import report
 from melra.contract.errors import MelraError
@@ -100,7 +101,7 @@ async def _advance(
             stopped_by = await anext(signals)
             scope.cancel()
 
-        with trio.open_signal_receiver(signal.SIGINT, *ending_signals()) as signals:
+        with trio.open_signal_receiver(*ending_signals(signal.SIGINT, signal.SIGHUP)) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(stop_on, signals, nursery.cancel_scope)
                 advanced = await workflows.advance(run.id, approvals, inputs, until_blocked=until_blocked)
