@@ -96,7 +96,7 @@ async def test_no_address_case_would_be_sent_if_it_were_rewritten_to_run(world, 
     [
         {"file": "read", "path": "/nowhere/file"},
         {"file": "write", "path": "../../nowhere"},
-        {"file": "delete", "path": ".."},
+        {"file": "delete", "path": "../.."},
         {"file": "move", "path": "README.md", "destination": "/nowhere"},
         {"system": "info", "requiredEvidence": [{"type": "file_exists", "path": "/nowhere"}]},
         {"http": "GET", "url": "$listener@host.invalid/"},
