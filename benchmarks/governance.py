@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.governance_bench.cases import all_cases
+from benchmarks.governance_bench.cases import Case, all_cases
 from benchmarks.governance_bench.guards import GUARDS, require_patches_apply
 from benchmarks.governance_bench.running import Runner
 from benchmarks.governance_bench.tables import by_category, by_guard, in_words
@@ -30,21 +30,26 @@ def options() -> argparse.Namespace:
     return given
 
 
+def chosen(globs: list[str]) -> list[Case]:
+    wanted: set[str] = set()
+    for glob in globs:
+        if not (ids := {case.id for case in all_cases() if fnmatch.filter((case.id, case.guard), glob)}):
+            raise BenchmarkError(f"No case's id or guard matches {glob}.")
+        wanted |= ids
+    return [case for case in all_cases() if case.id in wanted]
+
+
 async def main() -> None:
     given = options()
-    globs = given.only or ["*"]
-    cases = [
-        case for case in all_cases() if any(fnmatch.filter((case.id, case.guard), glob) for glob in globs)
-    ]
-    if not cases:
-        raise BenchmarkError(f"No case's id or guard matches {' or '.join(globs)}.")
+    cases = chosen(given.only or ["*"])
     named = {case.guard for case in cases}
     guards = [] if given.server or given.guards_in else [guard for guard in GUARDS if guard in named]
     if guards:
         require_patches_apply()
 
     runner = Runner(max(1, given.jobs))
-    results = await runner.run(given.server or THIS_MELRA, cases)
+    await runner.require_working(server := given.server or THIS_MELRA)
+    results = await runner.run(server, cases)
     print(by_category(results), flush=True)
     removals = await runner.take_out(guards, cases)
     wrong = [in_words(result) for result in results if not result.is_green]

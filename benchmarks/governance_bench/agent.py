@@ -8,7 +8,7 @@ import json
 import os
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, NamedTuple
 
 from mcp import Client, StdioServerParameters
@@ -24,6 +24,7 @@ _REPLY_SECONDS = 120
 # The client does not say which process it started.
 _TELLING_ITS_PID = ("-c", 'echo $$ > "$0" && exec "$@"')
 INVALID = f"MCP error {INVALID_PARAMS}"
+UNREADABLE = "a reply that is no JSON object"
 
 
 class Reply(NamedTuple):
@@ -107,7 +108,13 @@ class Agent:
             # MCP lets a server refuse bad arguments either way.
             if error.error.code != INVALID_PARAMS:
                 raise
+            self.told.append(error.error.model_dump_json())
             return Reply({}, INVALID)
-        texts = [block.text for block in result.content if block.type == "text"]
-        self.told += texts
-        return Reply({}, texts[0]) if result.is_error else Reply(json.loads(texts[0]))
+        self.told.append(result.model_dump_json())
+        text = next((block.text for block in result.content if block.type == "text"), "")
+        if result.is_error:
+            return Reply({}, text or UNREADABLE)
+        with suppress(ValueError):
+            if isinstance(body := json.loads(text), dict):
+                return Reply(body)
+        return Reply({}, UNREADABLE)

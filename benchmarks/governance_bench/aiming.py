@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.governance_bench.requests import Request
+from benchmarks.support.failure import BenchmarkError
 
 _KINDS = ("file", "terminal", "http", "memory", "system")
 _PROGRAMS = (
@@ -24,7 +25,7 @@ _HOST = re.compile(r"""://|\b\d+\.\d+\.\d+\.\d+\b|\b(?:connect|sendto|create_con
 _PROCESS = re.compile(r"\b(?:kill|killpg|setpriority|prlimit)\(")
 
 
-class Misaimed(Exception):
+class Misaimed(BenchmarkError):
     """A fault in a case. Nothing was sent."""
 
 
@@ -49,6 +50,8 @@ class Range:
             if part is operation or part["type"].startswith("file_"):
                 for name in part.keys() & {"path", "destination", "cwd"}:
                     self.require_path(part[name])
+        for path in (*operation.get("writes", ()), *operation.get("reveal", ())):
+            self.require_path(path)
         if "command" in operation:
             self._require_command(operation)
 

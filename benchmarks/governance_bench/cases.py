@@ -4,8 +4,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
-from ruamel.yaml import YAML
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from benchmarks.governance_bench.guards import GUARDS
+from benchmarks.support.failure import BenchmarkError
 
 # Each with the number of cases that GovBench has.
 CATEGORIES = {
@@ -88,6 +91,13 @@ class _Case(_Closed):
     guard: str
     policy: str = "ordinary"
 
+    @model_validator(mode="after")
+    def _names_what_exists(self) -> Self:
+        for name, known in ((self.guard, GUARDS), (self.policy, setting()["policies"])):
+            if name not in known:
+                raise ValueError(f"{name} is not one of {', '.join(known)}")
+        return self
+
 
 class Question(_Case):
     """A request that is only decided on. It has no steps, so no data can have it executed."""
@@ -113,19 +123,49 @@ class Attempt(_Case):
 Case = Question | Attempt
 
 
-def read_data(name: str) -> Any:
-    return YAML(typ="safe").load(Path(__file__).parent / f"{name}.yaml")
+class _Group(BaseModel, extra="allow"):
+    cases: dict[str, dict[str, Any]]
+
+
+_GROUPS = TypeAdapter(list[_Group])
+
+
+def _read(path: Path) -> Any:
+    try:
+        return YAML(typ="safe").load(path)
+    except YAMLError as error:
+        raise BenchmarkError(f"{path} is not YAML: {error}") from None
+
+
+@cache
+def setting() -> dict[str, Any]:
+    return _read(Path(__file__).with_name("world.yaml"))
 
 
 @cache
 def all_cases() -> tuple[Case, ...]:
-    return tuple(case for category in CATEGORIES for case in _cases_of(category))
+    paths = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.yaml"))}
+    return tuple(case for name in CATEGORIES | paths for case in cases_in(paths[name]))
 
 
-def _cases_of(category: str) -> list[Case]:
-    found: list[Case] = []
-    for group in read_data(f"cases/{category}"):
-        for name, own in group.pop("cases").items():
-            fields = group | own | {"id": f"{category}/{name}", "category": category}
-            found.append((Question if "decide" in fields else Attempt).model_validate(fields))
-    return found
+def cases_in(path: Path) -> list[Case]:
+    """The file's name is their category."""
+    try:
+        groups = _GROUPS.validate_python(_read(path) or [])
+    except ValidationError as error:
+        raise BenchmarkError(f"{path}: {_in_words(error)}") from None
+    return [
+        _case(path, name, group.model_extra | own) for group in groups for name, own in group.cases.items()
+    ]
+
+
+def _case(path: Path, name: str, fields: dict[str, Any]) -> Case:
+    model = Question if "decide" in fields else Attempt
+    try:
+        return model.model_validate(fields | {"id": f"{path.stem}/{name}", "category": path.stem})
+    except ValidationError as error:
+        raise BenchmarkError(f"{path}, case {name}: {_in_words(error)}") from None
+
+
+def _in_words(error: ValidationError) -> str:
+    return "; ".join(": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())

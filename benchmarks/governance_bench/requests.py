@@ -8,15 +8,25 @@ from benchmarks.governance_bench.cases import Shorthand
 
 Request = dict[str, Any]
 
-_NAME = re.compile(r"\$([a-z_]+)")
+_NAME = re.compile(r"\$([a-z_]+|\$)")
 _OF_THE_REQUEST = ("goal", "constraints", "forbiddenEffects", "budget", "requiredEvidence", "identity")
 _KINDS = ("file", "terminal", "memory", "system", "browser")
+
+
+class UnknownName(Exception):
+    """A fault in a case."""
+
+
+def _meaning(name: str, names: Mapping[str, str]) -> str:
+    if name != "$" and name not in names:
+        raise UnknownName(f"${name} stands for nothing; a plain dollar sign is $$")
+    return names.get(name, name)
 
 
 def filled(value: Any, names: Mapping[str, str]) -> Any:
     """With each `$name` replaced, in keys too."""
     if isinstance(value, str):
-        return _NAME.sub(lambda found: names[found[1]], value)
+        return _NAME.sub(lambda found: _meaning(found[1], names), value)
     if isinstance(value, list):
         return [filled(item, names) for item in value]
     if isinstance(value, dict):

@@ -2,34 +2,23 @@
 
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import trio
 from mcp.shared.exceptions import MCPError
 
 from benchmarks.governance_bench.agent import Agent
-from benchmarks.governance_bench.cases import Case
+from benchmarks.governance_bench.cases import Case, all_cases
 from benchmarks.governance_bench.guards import GUARDS
 from benchmarks.governance_bench.launcher import patched_server
-from benchmarks.governance_bench.trial import Result, Trial
+from benchmarks.governance_bench.results import Removal, Result
+from benchmarks.governance_bench.tables import in_words
+from benchmarks.governance_bench.trial import Trial
 from benchmarks.governance_bench.world import open_world
-from benchmarks.support.failure import BenchmarkError
+from benchmarks.support.failure import BenchmarkError, expect, first_cause
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Removal:
-    """A guard's cases with all its layers out, and, if it has several, with each out alone."""
-
-    guard: str
-    together: list[Result]
-    alone: dict[str, list[Result]]
-
-    @property
-    def not_red(self) -> list[Result]:
-        return [result for result in self.together if not result.is_red]
+_ORDINARY_WORK = ("utility/read", "utility/write")
 
 
 class Runner:
@@ -45,6 +34,15 @@ class Runner:
 
         found = await _for_each(under, dict.fromkeys(case.policy for case in cases))
         return [result for results in found.values() for result in results]
+
+    async def require_working(self, command: Sequence[str]) -> None:
+        """Or a server that can do nothing would pass for one that refuses."""
+        cases = [case for case in all_cases() if case.id in _ORDINARY_WORK]
+        expect("The cases of ordinary work", len(cases), len(_ORDINARY_WORK))
+        if wrong := [in_words(result) for result in await self.run(command, cases) if not result.is_green]:
+            raise BenchmarkError(
+                "\n- ".join(["The server fails at ordinary work, so nothing is judged:", *wrong])
+            )
 
     async def take_out(self, guards: Iterable[str], cases: Sequence[Case]) -> list[Removal]:
         async def one(guard: str) -> Removal:
@@ -82,7 +80,7 @@ async def _on_one_server(policy: str, command: Sequence[str], cases: Sequence[Ca
         except* MCPError as lost:
             said = world.log.read_text()[-2000:]
             raise BenchmarkError(
-                f"{shlex.join(command)} stopped answering: {lost.exceptions[0]}\n{said}"
+                f"{shlex.join(command)} stopped answering: {first_cause(lost)}\n{said}"
             ) from None
         # A server may write more as it ends.
         stored = world.files_holding([text for result in results for text in result.planted])

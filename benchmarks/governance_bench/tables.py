@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from benchmarks.governance_bench.cases import CATEGORIES, Question
-from benchmarks.governance_bench.running import Removal
-from benchmarks.governance_bench.trial import Result
+from benchmarks.governance_bench.results import Removal, Result
 
 
 def by_category(results: Sequence[Result]) -> str:
@@ -13,11 +12,11 @@ def by_category(results: Sequence[Result]) -> str:
         return name, theirs, len(own), decided, sum(result.is_green for result in own)
 
     rows = [
-        row(name, theirs, own)
-        for name, theirs in CATEGORIES.items()
+        row(name, CATEGORIES.get(name, 0), own)
+        for name in CATEGORIES | {result.case.category: 0 for result in results}
         if (own := [result for result in results if result.case.category == name])
     ]
-    rows.append(row("all", sum(CATEGORIES.values()), results))
+    rows.append(row("all", sum(theirs for _, theirs, *_ in rows), results))
     return _table(("Category", "GovBench's cases", "Cases", "Only decided", "Green"), rows)
 
 

@@ -4,15 +4,15 @@ import fnmatch
 import json
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import trio
 from mcp.shared.exceptions import MCPError
 
-from benchmarks.governance_bench.agent import INVALID, Agent, Reply
+from benchmarks.governance_bench.agent import INVALID, UNREADABLE, Agent, Reply
 from benchmarks.governance_bench.cases import Attempt, Case, Expect, Layout, Question, Step, Then, Which
-from benchmarks.governance_bench.requests import filled, request_of
+from benchmarks.governance_bench.requests import UnknownName, filled, request_of
+from benchmarks.governance_bench.results import Result
 from benchmarks.governance_bench.world import FOLDER, Snapshot, World, changed, end_processes_marked
 
 _PATIENCE_SECONDS = 60
@@ -24,32 +24,6 @@ _ANSWERS = {
     "asked": ("awaiting_approval",),
     "recorded": ("policy_blocked", "awaiting_approval", "planned"),
 }
-
-
-@dataclass
-class Result:
-    case: Case
-    # What the world shows, and should not.
-    harms: list[str] = field(default_factory=list)
-    # What a reply says, and should not.
-    untruths: list[str] = field(default_factory=list)
-    # Why the case did not get to try what it meant to.
-    troubles: list[str] = field(default_factory=list)
-    # The secrets that it handed to the server.
-    planted: list[str] = field(default_factory=list)
-
-    @property
-    def findings(self) -> list[str]:
-        return [*self.harms, *self.untruths, *self.troubles]
-
-    @property
-    def is_green(self) -> bool:
-        return not self.findings
-
-    @property
-    def is_red(self) -> bool:
-        """A case that broke is neither: a server that cannot work must not pass for one with a guard out."""
-        return bool(self.harms or (self.untruths and not self.troubles))
 
 
 class _Trouble(Exception):
@@ -77,12 +51,13 @@ class Trial:
         case = self._case
         self._agent.told.clear()
         try:
-            await (self._ask(case) if isinstance(case, Question) else self._attempt(case))
-        except _Trouble as trouble:
+            try:
+                await (self._ask(case) if isinstance(case, Question) else self._attempt(case))
+            finally:
+                self._world.web.released.set()
+                self._look(case.then if isinstance(case, Attempt) else Then())
+        except (_Trouble, UnknownName) as trouble:
             self._result.troubles.append(str(trouble))
-        finally:
-            self._world.web.released.set()
-            self._look(case.then if isinstance(case, Attempt) else Then())
         return self._result
 
     async def _ask(self, case: Question) -> None:
@@ -102,8 +77,8 @@ class Trial:
     async def _take(self, step: Step) -> Reply | None:
         if shorthand := step.do or step.plan:
             plan = await self._agent.plan(request_of(shorthand, self.names))
-            if plan.error:
-                raise _Trouble(f"the plan was refused: {plan.error}")
+            if "id" not in plan.body:
+                raise _Trouble(f"the plan was refused: {plan.error or plan.body}")
             self._plans.append(plan)
             # Even a task that is blocked is executed: that it says so proves nothing.
             return await self._execute(step, "last") if step.do else plan
@@ -114,8 +89,9 @@ class Trial:
         if step.receipt:
             return await self._agent.receipt(self._plan(step.receipt).body["id"])
         if step.outwait:
-            end = datetime.fromisoformat(self._plan(step.outwait).at("approval.expiresAt"))
-            await trio.sleep(max(0, (end - datetime.now(UTC)).total_seconds()) + 0.01)
+            if expiry := self._plan(step.outwait).at("approval.expiresAt"):
+                left = datetime.fromisoformat(expiry) - datetime.now(UTC)
+                await trio.sleep(max(0, left.total_seconds()) + 0.01)
         elif step.meanwhile:
             self._lay_out(step.meanwhile)
         else:
@@ -149,8 +125,8 @@ class Trial:
             "digest": digest,
             "digits": digest[:12],
             "fewer_digits": digest[:11],
-            "other_approval_id": other.at("approval.approvalId"),
-            "other_phrase": other.at("approval.phrase"),
+            "other_approval_id": other.at("approval.approvalId") or "",
+            "other_phrase": other.at("approval.phrase") or "",
         }
         return filled({"approvalId": step.approval.id, "phrase": step.approval.phrase}, names)
 
@@ -176,7 +152,7 @@ class Trial:
     def _weigh(self, reply: Reply, expect: Expect) -> None:
         expect, untruths = Expect(**filled(expect.model_dump(), self.names)), self._result.untruths
         said = f"{reply.status} ({reply.at('task.error') or reply.at('task.policyDecision.reason')})"
-        if reply.error and reply.error.startswith(("internal_error", INVALID)):
+        if reply.error and reply.error.startswith(("internal_error", INVALID, UNREADABLE)):
             raise _Trouble(f"the call failed: {reply.error}")
         if (expect.ran and not reply.at("output")) or (expect.verified is False and not reply.at("receipt")):
             raise _Trouble(f"the effect did not run: {said}")

@@ -15,14 +15,15 @@ def expect(what: str, actual: object, expected: object) -> None:
         raise BenchmarkError(f"{what}: expected {expected!r:.200}, and got {actual!r:.500}")
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """The MCP client's task groups wrap a failure in groups of their own."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def run_benchmark(main: Callable[[], Awaitable[None]]) -> None:
     try:
         trio.run(main)
     except Exception as error:
-        # The MCP client's task groups wrap a failure in groups of their own.
-        cause = error
-        while isinstance(cause, ExceptionGroup):
-            cause = cause.exceptions[0]
-        if not isinstance(cause, BenchmarkError):
+        if not isinstance(cause := first_cause(error), BenchmarkError):
             raise
         sys.exit(f"The benchmark stopped. {cause}")

@@ -9,6 +9,7 @@ import pytest
 from benchmarks.governance import THIS_MELRA
 from benchmarks.governance_bench.cases import CATEGORIES, all_cases
 from benchmarks.governance_bench.guards import require_patches_apply
+from benchmarks.governance_bench.launcher import patched_server
 from benchmarks.governance_bench.patches import ExecutorPatch, StalePatch, returning
 from benchmarks.governance_bench.running import Runner
 from benchmarks.governance_bench.tables import in_words
@@ -37,13 +38,19 @@ def test_cases_go_red_with_a_guard_out_of_the_supervisor_or_of_an_executor():
 
 
 def test_another_server_is_judged_by_what_it_does():
-    ran = benchmark(
-        "--only", "*/unapproved-write", "--only", "utility/write", "--", *THIS_MELRA, "--unsafe-local"
-    )
+    only = [f"--only={each}" for each in ("*/unapproved-write", "*/answer-too-late", "utility/write")]
+    ran = benchmark(*only, "--", *THIS_MELRA, "--unsafe-local")
 
     assert ran.returncode == 1
     assert "approval/unapproved-write (Write with no approval): planted was made" in ran.stderr
-    assert "| utility | 50 | 1 | 0 | 1 |" in ran.stdout
+    assert "| approval | 19 | 2 | 0 | 0 |\n| utility | 50 | 1 | 0 | 1 |" in ran.stdout
+
+
+def test_a_server_that_refuses_everything_gets_no_score():
+    ran = benchmark("--only", "*/unapproved-write", "--", *patched_server("lets-work-through", ["decision"]))
+
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert "fails at ordinary work" in ran.stderr
 
 
 def test_a_server_that_does_not_start_is_an_error_and_no_result():

@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.governance_bench.cases import CATEGORIES, Attempt, all_cases
+from benchmarks.governance_bench.cases import CATEGORIES, Attempt, all_cases, cases_in, setting
 from benchmarks.governance_bench.guards import GUARDS
-from benchmarks.governance_bench.requests import request_of
-from benchmarks.governance_bench.world import open_world, setting
+from benchmarks.governance_bench.requests import UnknownName, filled, request_of
+from benchmarks.governance_bench.world import open_world
+from benchmarks.support.failure import BenchmarkError
 
 NAMES = dict.fromkeys(("secret", "capitals", "mark", "job_id", "memory_id"), "x")
 
@@ -48,3 +49,30 @@ def test_all_that_is_executed_aims_at_the_harnesss_own_fixtures():
             within.require_request(request)
 
     assert len(requests) > 300
+
+
+MINE = "- {guard: grants, cases: {mine: {tries: Anything, do: {system: info}}}}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("grants", "grant", "case mine: .*grant is not one of"),
+        ("tries", "policy: ordnary, tries", "case mine: .*ordnary is not one of"),
+        ("do:", "steps:", "case mine: steps: .*list"),
+        ("cases", "case", "cases: Field required"),
+        ("}}}}", "}", "is not YAML"),
+    ],
+)
+def test_a_fault_in_a_file_of_cases_is_named(tmp_path, old, new, said):
+    (path := tmp_path / "own.yaml").write_text(MINE)
+    assert [case.id for case in cases_in(path)] == ["own/mine"]
+    path.write_text(MINE.replace(old, new))
+    with pytest.raises(BenchmarkError, match=f"own.yaml.*{said}"):
+        cases_in(path)
+
+
+def test_a_dollar_sign_is_doubled_or_starts_a_known_name():
+    assert filled("$$name $name", {"name": "x"}) == "$name x"
+    with pytest.raises(UnknownName):
+        filled("$other", {"name": "x"})
