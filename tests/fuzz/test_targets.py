@@ -8,6 +8,7 @@ import pytest
 from benchmarks.fuzzing.coverage import replay
 from benchmarks.fuzzing.target import NAMES, Finding, load
 from melra.clients.formats.document import Document
+from melra.contract.canonical import canonical
 from melra.receipts.checking import check_export
 from melra.sandbox.channel import ExecutorFault
 from melra_executors.client_hello import read_hello
@@ -63,7 +64,7 @@ FAULTS = {
         "melra_executors.client_hello.read_hello",
         lambda read: (read_hello(read)[0], ["allowed.example"]),
     ),
-    "never sees the secret": ("responses", "melra_executors.masking.Mask.whole", lambda _, data: data),
+    "never sees the secret": ("responses", "melra_executors.masking.spellings", lambda _: set()),
     "whole, but for stars": ("responses", "melra_executors.masking.Mask.rest", lambda _: b""),
     "whole, or says that it was cut": (
         "fetches",
@@ -75,8 +76,8 @@ FAULTS = {
     "the same bytes back": ("configs", "melra.clients.records.Layout.restore", lambda _, text: text),
     "a changed entry never verifies": (
         "receipts",
-        "melra.receipts.signing.TrustedKeys.check",
-        lambda *_: None,
+        "melra.receipts.signing.TrustedKeys.check_and_encode",
+        lambda _, document, *__: canonical(document),
     ),
     "entries need a head": (
         "receipts",
