@@ -140,7 +140,9 @@ async def test_curl_fetches_and_so_does_node_or_the_result_says_why_not(site, we
     site.extra_environment["PATH"] = os.pathsep.join([str(node.parent), SYSTEM_PATH])
     host = web.host if secure else web.plain_host
     url = f"{'https' if secure else 'http'}://{host}/a"
-    code = f"console.log(process.versions.node); fetch('{url}').then(r => r.text()).then(console.log)"
+    # Some versions ask for a tunnel even for plain HTTP, and others get the refusal as a response.
+    show = "r => r.ok ? r.text().then(console.log) : process.exit(1)"
+    code = f"console.log(process.versions.node); fetch('{url}').then({show})"
     async with site.kernel() as agent:
         assert (await agent.ok(command("curl", "-fsS", url, hosts=[host])))["output"]["stdout"] == "hello"
         output = (await agent.do(command("node", "-e", code, hosts=[host])))["output"]

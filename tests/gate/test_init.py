@@ -55,7 +55,7 @@ def passes_then_fails(project, breaking, *flags):
     ("sample", "prepare", "source"),
     [
         ("python", "true", "adder.py"),
-        ("node", "npm install --package-lock-only --offline", "adder/index.js"),
+        ("node", "npm install --package-lock-only --offline --install-links=false", "adder/index.js"),
         ("rust", "cargo generate-lockfile --offline", "src/lib.rs"),
         ("go", "true", "adder.go"),
     ],

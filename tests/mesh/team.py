@@ -63,7 +63,7 @@ def assembled(folder, backend, prepare=lambda site: {}, **variables):
     with multiplexer(site.environment, site.workspace) as panes, start_blocking_portal("trio") as portal:
         if backend == "herdr":
             panes.session.grace_seconds = 0.5
-        team = Team(site, backend, panes, portal, own_variables)
+        team = Team(site, backend, panes, portal, **own_variables)
         try:
             team.use(
                 team.bridge.call("controller_acquire", controller_id="lead", ttl_seconds=1800, **AUTHORITY)
@@ -143,7 +143,7 @@ def refusal(call, *arguments, **named):
 
 
 class Team:
-    def __init__(self, site, backend, panes, portal, own_variables):
+    def __init__(self, site, backend, panes, portal, **own_variables):
         self.site, self.backend, self.panes, self._portal = site, backend, panes, portal
         self.environment = site.environment | panes.environment
         self.bridge, self.credentials = self.new_bridge(**own_variables), {}

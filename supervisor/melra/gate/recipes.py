@@ -163,7 +163,8 @@ async def _npm(source: Source, declared: Bootstrap) -> Recipe:
         # With no shell and no Git, it can run no script and prepare nothing from a repository.
         inert = ("--ignore-scripts", "--script-shell=false", "--git=false")
         flags = ("--no-audit", "--no-fund", "--fetch-retries=2", "--fetch-retry-mintimeout=250")
-        await shop.run("npm", "ci", *inert, *flags, cwd=f"tree/{folder}", online=True)
+        # npm 9.0 to 9.4 would copy a `file:` dependency, which the lock has as a link.
+        await shop.run("npm", "ci", "--install-links=false", *inert, *flags, cwd=f"tree/{folder}", online=True)
         for each in laid:
             shop.lay(each)
 
