@@ -226,9 +226,9 @@ async def test_a_run_that_fails_accounts_for_a_step_whose_advance_was_cut_off(si
 async def test_input_that_a_job_has_been_sent_is_not_sent_again(site, monkeypatch):
     send = Job.send
 
-    async def send_and_stall(job, data):
-        monkeypatch.undo()
-        await send(job, data)
+    async def send_and_stall(*given):
+        monkeypatch.setattr(Job, "send", send)
+        await send(*given)
         await trio.sleep_forever()
 
     monkeypatch.setattr(Job, "send", send_and_stall)

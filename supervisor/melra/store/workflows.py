@@ -140,7 +140,7 @@ class WorkflowRows:
         return self._sql(sql, (run_id, self._process)).fetchone() is not None
 
     def latest(self, workspace: str | None, owner: str | None, limit: int, prefix: str = "") -> list[str]:
-        sql = f"SELECT id FROM workflow_runs WHERE {_WHOSE} AND substr(id, 1, ?) = ?"
+        sql = f"SELECT id FROM workflow_runs WHERE {_WHOSE} AND substr(id, 1, CAST(? AS INTEGER)) = ?"
         sql += " ORDER BY created_at DESC, id LIMIT ?"
         return [row[0] for row in self._sql(sql, (self._here(workspace), owner, len(prefix), prefix, limit))]
 
