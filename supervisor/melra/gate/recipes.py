@@ -164,7 +164,9 @@ async def _npm(source: Source, declared: Bootstrap) -> Recipe:
         inert = ("--ignore-scripts", "--script-shell=false", "--git=false")
         flags = ("--no-audit", "--no-fund", "--fetch-retries=2", "--fetch-retry-mintimeout=250")
         # npm 9.0 to 9.4 would copy a `file:` dependency, which the lock has as a link.
-        await shop.run("npm", "ci", "--install-links=false", *inert, *flags, cwd=f"tree/{folder}", online=True)
+        await shop.run(
+            "npm", "ci", "--install-links=false", *inert, *flags, cwd=f"tree/{folder}", online=True
+        )
         for each in laid:
             shop.lay(each)
 
