@@ -53,7 +53,8 @@ async def test_every_method_that_takes_plain_values_is_understood(site):
     async with open_store(site.home, site.environment, create=True) as store:
         calls = await store.read(lambda records: list(calls_with_plain_arguments(records)))
         complaints = {}
-        for table, name, arguments in calls:
+        # PostgreSQL prepares a statement when it comes again, and is then stricter about types.
+        for table, name, arguments in [call for call in calls for _ in range(2)]:
 
             def ask(records, table=table, name=name, arguments=arguments):
                 return getattr(getattr(records, table), name)(**arguments)
