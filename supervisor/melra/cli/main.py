@@ -61,7 +61,7 @@ def main() -> None:
     # A plugin would be a stranger's code that sees every request.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
     # Imports make many objects and little garbage.
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    shell.collect_after(_ALLOCATIONS_PER_COLLECTION)
     shell.prepare_streams()
     code = _exit_code()
     # Spares Python a last walk over everything.

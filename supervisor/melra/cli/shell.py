@@ -50,7 +50,12 @@ def _escape_unprintable(error: UnicodeError) -> tuple[str, int]:
 def settle_memory() -> None:
     """For a command that stays. All that is loaded by now need not be walked again by each collection."""
     gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    collect_after(_ALLOCATIONS_PER_COLLECTION)
+
+
+def collect_after(allocations: int) -> None:
+    """Older generations take their turns at once. With Python's ratios, their garbage would lie for hours."""
+    gc.set_threshold(allocations, 0, 0)
 
 
 def for_a_person() -> bool:

@@ -8,7 +8,7 @@ from melra.contract.effect import Effect
 from melra.contract.errors import MelraError
 from melra.policy.model import CircuitBreaker
 
-_MAX_TARGETS = 10_000
+_MAX_TARGETS = 1000
 
 
 class _Failures(NamedTuple):

@@ -29,7 +29,8 @@ def main() -> int:
     from melra.mesh.lane.life import live
 
     gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # With Python's ratios, the garbage of older generations would lie for hours.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, 0, 0)
     gc.enable()
     try:
         if len(sys.argv) != 2:
