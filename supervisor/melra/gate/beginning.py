@@ -18,6 +18,7 @@ from melra.kernel.exposure import refuse_reachable
 from melra.kernel.layout import Layout
 from melra.kernel.settings import Settings
 from melra.sandbox.layers import Layers
+from melra.store.home import home_unwritable
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,5 @@ def make_stage_folder(settings: Settings) -> Path:
         for each in (settings.home, folder):
             each.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
-        fix = "Free some disk space, and check the permissions of MELRA_HOME."
-        raise MelraError("home_unwritable", f"{folder} could not be made ({error.strerror}).", fix) from None
+        raise home_unwritable(f"{folder} could not be made ({error.strerror}).") from None
     return folder

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from melra.contract.canonical import digest
-from melra.contract.errors import MelraError
 from melra.gate.file import Bootstrap, milliseconds
 from melra.gate.recipes import BENCH, RECIPES, VENV, Recipe, Source
 from melra.gate.results import BootstrapResult
@@ -17,6 +16,7 @@ from melra.gate.stage import Ran, Scene, Step
 from melra.gate.workshop import Bench
 from melra.kernel.layout import Layout
 from melra.sandbox.layers import discard
+from melra.store.home import home_unwritable
 
 KEPT_DAYS = 14
 _CACHE = "dependencies"
@@ -51,8 +51,7 @@ class Bootstraps:
             made = await self._made(declared, recipe, result)
         except OSError as error:
             cause = f"The bootstrap {result.name!r} could not use {self._stage} ({error.strerror})."
-            fix = "Free some disk space, and check the permissions of MELRA_HOME."
-            raise MelraError("home_unwritable", cause, fix) from None
+            raise home_unwritable(cause) from None
         self._give(recipe, made)
 
     async def _made(self, declared: Bootstrap, recipe: Recipe, result: BootstrapResult) -> Path:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from melra.contract.errors import MelraError
 from melra.contract.wire import Record
 from melra.gate.saving import save
+from melra.store.home import home_unwritable
 
 _PATIENCE_SECONDS = 900
 _POLL_SECONDS = 0.02
@@ -52,8 +53,7 @@ async def held_claims(home: Path, common: Path) -> AsyncIterator[Claims]:
             each.mkdir(0o700, parents=True, exist_ok=True)
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
-        fix = "Free some disk space, and check the permissions of MELRA_HOME."
-        raise MelraError("home_unwritable", f"{folder} could not be made ({error.strerror}).", fix) from None
+        raise home_unwritable(f"{folder} could not be made ({error.strerror}).") from None
     try:
         deadline = trio.current_time() + _PATIENCE_SECONDS
         while not _locks(fd):

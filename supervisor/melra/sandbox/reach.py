@@ -3,14 +3,13 @@
 import os
 from pathlib import Path
 
-# The kernel follows no more links than this.
-_MAX_HOPS = 40
+from melra_executors.changes import MAX_HOPS
 
 
 def leads_through(path: str, workspace: Path) -> bool:
     """Whether following a path looks up any name in the workspace, where the agent decides what it means."""
     here, rest, hops = Path("/"), list(Path(path).parts), 0
-    while rest and hops <= _MAX_HOPS:
+    while rest and hops <= MAX_HOPS:
         step = Path(os.path.normpath(here / rest.pop(0)).replace("//", "/"))
         if workspace in step.parents:
             return True

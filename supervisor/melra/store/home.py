@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from melra.contract.errors import MelraError
+
 
 def find_home(environment: Mapping[str, str]) -> Path:
     return Path(os.path.realpath(home_as_spelt(environment)))
@@ -13,6 +15,11 @@ def find_home(environment: Mapping[str, str]) -> Path:
 
 def home_as_spelt(environment: Mapping[str, str]) -> str:
     return os.path.expanduser(environment.get("MELRA_HOME") or "~/.melra")
+
+
+def home_unwritable(cause: str) -> MelraError:
+    fix = "Free some disk space, and check the permissions of MELRA_HOME."
+    return MelraError("home_unwritable", cause, fix)
 
 
 def database_path(home: Path) -> Path:

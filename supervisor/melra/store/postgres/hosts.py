@@ -7,6 +7,7 @@ from pathlib import Path
 
 from melra.contract.errors import MelraError
 from melra.store.database import Connection
+from melra.store.home import home_unwritable
 from melra.store.membership import Membership, membership_path, read_membership
 from melra.store.saving import save_whole, sync_folder
 from melra.store.sealing import PAYLOAD_KEY_VARIABLE, Sealer
@@ -51,7 +52,4 @@ def remember_membership(home: Path, membership: Membership) -> None:
             save_whole(path, json.dumps(membership._asdict(), indent=2).encode() + b"\n")
             sync_folder(home)
         except OSError as error:
-            fix = "Free some disk space, and check the permissions of MELRA_HOME."
-            raise MelraError(
-                "home_unwritable", f"{path} could not be written ({error.strerror}).", fix
-            ) from None
+            raise home_unwritable(f"{path} could not be written ({error.strerror}).") from None
