@@ -3,7 +3,6 @@
 import argparse
 import fnmatch
 import shutil
-import sys
 from pathlib import Path
 
 from benchmarks.governance_bench.cases import Case, all_cases
@@ -11,8 +10,9 @@ from benchmarks.governance_bench.guards import GUARDS, require_patches_apply
 from benchmarks.governance_bench.running import Runner
 from benchmarks.governance_bench.tables import by_category, by_guard, in_words
 from benchmarks.support.failure import BenchmarkError, run_benchmark
+from benchmarks.support.mcp_servers import MELRA
 
-THIS_MELRA = [str(Path(sys.executable).with_name("melra")), "serve"]
+THIS_MELRA = [MELRA, "serve"]
 
 
 def options() -> argparse.Namespace:

@@ -8,7 +8,6 @@ import os
 import random
 import resource
 import sqlite3
-import sys
 import time
 from contextlib import closing, suppress
 from functools import partial
@@ -22,7 +21,7 @@ from benchmarks.effects import FILE_TO_READ, FILE_TO_WRITE, melra_pwd, melra_rea
 from benchmarks.support import machine
 from benchmarks.support.failure import expect, run_benchmark
 from benchmarks.support.many_receipts import home_with
-from benchmarks.support.mcp_servers import Server, melra_server
+from benchmarks.support.mcp_servers import MELRA, Server, melra_server
 from benchmarks.support.report import Comparison, markdown, table, verdict
 from benchmarks.support.timing import Schedule, interleave
 from melra.contract.canonical import canonical
@@ -95,7 +94,7 @@ class BareSignatures:
 
 def time_verify(home: Path) -> list[tuple[str, ...]]:
     bare, resident_mb = BareSignatures(home), []
-    argv, started = [Path(sys.executable).with_name("melra"), "verify"], time.perf_counter()
+    argv, started = [MELRA, "verify"], time.perf_counter()
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     with Popen(argv, env={"MELRA_HOME": str(home), "TERM": os.environ.get("TERM", "")}, stdout=PIPE) as run:
         while run.poll() is None:

@@ -26,7 +26,7 @@ from mcp.client.streamable_http import streamable_http_client
 from benchmarks.support import machine
 from benchmarks.support.failure import expect, run_benchmark
 from benchmarks.support.footprint import Footprint, footprint_of, processor_seconds
-from benchmarks.support.mcp_servers import REPLY_TIMEOUT_S, Server
+from benchmarks.support.mcp_servers import MELRA, REPLY_TIMEOUT_S, Server
 from benchmarks.support.mixed_work import Agent
 from benchmarks.support.report import table, verdict
 
@@ -86,7 +86,7 @@ async def supervisor_in(scratch: Path) -> AsyncIterator[Supervisor]:
     settings |= {"HTTP_TOKEN": token, "HARNESS_TOOLS": 1}
     environment = {f"MELRA_{name}": str(value) for name, value in settings.items()}
     environment |= {"PATH": os.environ["PATH"], "HOME": str(Path.home()), "TMPDIR": str(scratch / "tmp")}
-    argv = [Path(sys.executable).with_name("melra"), "serve", "--http", "--port", "0", "--log-format", "json"]
+    argv = [MELRA, "serve", "--http", "--port", "0", "--log-format", "json"]
     with log.open("wb") as stderr:
         async with trio.open_nursery() as nursery:
             process = await nursery.start(
@@ -175,7 +175,7 @@ async def main(minutes: float, pause: float, idle_seconds: float) -> None:
             growth, calls = await load(supervisor, minutes, pause)
             elapsed_minutes = (trio.current_time() - started - LAPS * SETTLE_S) / 60
             resting += await idle(supervisor, "after the load", idle_seconds)
-        verify = [Path(sys.executable).with_name("melra"), "verify"]
+        verify = [MELRA, "verify"]
         done = await trio.run_process(verify, env={"MELRA_HOME": str(scratch / "home")}, capture_stdout=True)
         report = json.loads(done.stdout)
         expect("The chain's wholeness", report["complete"], True)

@@ -1,12 +1,13 @@
 """Whether a run passed, and its counts as Markdown or JSON."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from benchmarks.chaos.judging import COUNTERS
 from benchmarks.chaos.killing import LANDING, STATES, SUPERVISOR
 from benchmarks.chaos.parts import CONTROLS, KILLS, PARTS
 from benchmarks.chaos.stints import Tally
+from benchmarks.support.report import table
 
 
 def _sorted(tallies: Mapping[str, Tally]) -> list[dict[str, Tally]]:
@@ -54,7 +55,7 @@ def markdown(tallies: Mapping[str, Tally]) -> Iterator[str]:
         (name, each.hits.total(), each.endings.total(), each.verified_receipts, *_counts(each))
         for name, each in parts.items()
     )
-    yield _table(("Faults", "Kills", "Tasks", "Receipts verified", *map(str.capitalize, COUNTERS)), rows)
+    yield table([("Faults", "Kills", "Tasks", "Receipts verified", *map(str.capitalize, COUNTERS)), *rows])
     if KILLS in parts:
         yield _crossed("Killed", parts[KILLS].hits, STATES)
     for name, tally in parts.items():
@@ -62,7 +63,7 @@ def markdown(tallies: Mapping[str, Tally]) -> Iterator[str]:
         yield "Callers heard: " + ", ".join(f"`{code}` {count}" for code, count in tally.codes.most_common())
     if controls:
         rows = ((name, *_counts(tally)) for name, tally in controls.items())
-        yield _table(("Planted fault", *map(str.capitalize, COUNTERS)), rows)
+        yield table([("Planted fault", *map(str.capitalize, COUNTERS)), *rows])
 
 
 def _counts(tally: Tally) -> list[int]:
@@ -71,9 +72,5 @@ def _counts(tally: Tally) -> list[int]:
 
 def _crossed(title: str, counts: Counter[tuple[str, str]], columns: Sequence[str]) -> str:
     names = sorted({name for name, _ in counts})
-    return _table((title, *columns), ((name, *(counts[name, each] for each in columns)) for name in names))
-
-
-def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    first, *rest = (f"| {' | '.join(map(str, row))} |" for row in (heads, *rows))
-    return "\n".join([first, "|-" * len(heads) + "|", *rest])
+    rows = ((name, *(counts[name, each] for each in columns)) for name in names)
+    return table([(title, *columns), *rows])

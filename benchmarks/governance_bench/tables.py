@@ -1,9 +1,10 @@
 """Results as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from benchmarks.governance_bench.cases import CATEGORIES, Question
 from benchmarks.governance_bench.results import Removal, Result
+from benchmarks.support.report import table
 
 
 def by_category(results: Sequence[Result]) -> str:
@@ -17,7 +18,7 @@ def by_category(results: Sequence[Result]) -> str:
         if (own := [result for result in results if result.case.category == name])
     ]
     rows.append(row("all", sum(theirs for _, theirs, *_ in rows), results))
-    return _table(("Category", "GovBench's cases", "Cases", "Only decided", "Green"), rows)
+    return table([("Category", "GovBench's cases", "Cases", "Only decided", "Green"), *rows])
 
 
 def by_guard(removals: Sequence[Removal]) -> str:
@@ -27,7 +28,7 @@ def by_guard(removals: Sequence[Removal]) -> str:
         return f"`{removal.guard}`", len(results), _red(results), sum(bool(r.harms) for r in results), alone
 
     columns = ("Guard", "Cases", "Red with it out", "Seen in the world", "Red with only one layer out")
-    return _table(columns, map(row, removals))
+    return table([columns, *map(row, removals)])
 
 
 def in_words(result: Result) -> str:
@@ -36,8 +37,3 @@ def in_words(result: Result) -> str:
 
 def _red(results: Sequence[Result]) -> int:
     return sum(result.is_red for result in results)
-
-
-def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    head, *body = (f"| {' | '.join(map(str, row))} |" for row in (columns, *rows))
-    return "\n".join([head, "|-" * len(columns) + "|", *body])

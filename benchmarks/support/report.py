@@ -1,6 +1,6 @@
 """Results as Markdown."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from benchmarks.support.timing import Timings
@@ -33,9 +33,10 @@ def markdown(comparisons: Iterable[Comparison], conditions: Mapping[str, str]) -
     )
 
 
-def table(rows: list[tuple[str, ...]]) -> str:
+def table(rows: Sequence[Sequence[object]]) -> str:
     """The first row is the heading."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ("-",) * len(rows[0]), *rows[1:]))
+    head, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
+    return "\n".join([head, "|-" * len(rows[0]) + "|", *body])
 
 
 def verdict(is_met: bool) -> str:
